@@ -1,0 +1,279 @@
+"""Claude Code's stream-json lines as neutral events."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+import msgspec
+
+from engines import events as ev
+from engines.claude.ending import failure_kind, spend_of, tokens_of
+from engines.fields import Json, amount, count, mapping, mappings, string, text_of, word
+
+_SILENT_TYPES = {"tool_progress", "keep_alive", "control_request", "control_response"}
+_SILENT_SUBTYPES = {
+    *("hook_started", "hook_progress", "hook_response", "ui_invalidate", "post_turn_summary"),
+    *("background_tasks_changed", "task_progress", "session_state_changed"),
+}
+TYPES = {"system", "assistant", "user", "result", "stream_event", "rate_limit_event"}
+
+_ACTIONS: dict[str, Literal["command", "read", "write"]] = {
+    "Bash": "command",
+    "PowerShell": "command",
+    "Read": "read",
+    "Write": "write",
+    "Edit": "write",
+    "MultiEdit": "write",
+    "NotebookEdit": "write",
+}
+_SUBJECTS = ("command", "file_path", "notebook_path", "pattern", "query", "url", "description")
+_CUT = "stopped by a safety classifier"
+_REMEMBERED_MESSAGES = 1000
+_LONGEST_DELTA = 900  # too short to nest so deep that the two parsers could disagree
+
+
+class _Delta(msgspec.Struct, gc=False):
+    type: Literal["content_block_delta"]
+
+
+class _DeltaLine(msgspec.Struct, gc=False):
+    type: Literal["stream_event"]
+    event: _Delta
+
+
+_check_delta = msgspec.json.Decoder(_DeltaLine).decode
+
+
+def count_deltas(lines: list[bytes], start: int) -> int:
+    """Checks that each line is valid JSON and a delta, without building its values."""
+    index = start
+    try:
+        for index in range(start, len(lines)):
+            if len(lines[index]) > _LONGEST_DELTA:
+                return index - start
+            _check_delta(lines[index])
+    except (ValueError, RecursionError):
+        return index - start
+    return len(lines) - start
+
+
+class ClaudeReader:
+    def __init__(self) -> None:
+        self._session: str | None = None
+        self._model: str | None = None
+        self._answer: list[str] = []  # the text blocks of the main thread's last message
+        self._answer_id: str | None = None
+        self._error_class: str | None = None
+        self._resets_at: float | None = None
+        self._own: ev.Spend | None = ev.Spend(usd=0.0)
+        self._streamed = ev.Tokens()
+        self._counted: dict[str | None, ev.Tokens] = {}
+        self._streaming: dict[str | None, str | None] = {}  # each thread's open message
+
+    def read(self, line: Json) -> Iterator[ev.Event]:
+        kind = word(line.get("type"))
+        if kind == "stream_event":
+            yield from self._partial(mapping(line.get("event")), line)
+            return
+        ref = word(line.get("session_id")) if kind in TYPES else None
+        # A side notice may name a session of its own.
+        aside = self._session and kind == "system" and line.get("subtype") != "init"
+        if ref and ref != self._session and not aside:
+            self._session = ref
+            yield ev.SessionNamed(ref)
+        if kind == "system":
+            yield from self._system(line)
+        elif kind == "assistant":
+            yield from self._assistant(line)
+        elif kind == "user":
+            yield from self._user(line)
+        elif kind == "result":
+            yield from self._result(line)
+        elif kind == "rate_limit_event":
+            limit = mapping(line.get("rate_limit_info"))
+            rejected = limit.get("status") == "rejected"
+            self._resets_at = amount(limit.get("resetsAt")) if rejected else None
+        elif kind not in _SILENT_TYPES:
+            yield ev.Unknown(kind)
+
+    def _partial(self, event: Json, line: Json) -> Iterator[ev.Event]:
+        kind = event.get("type")
+        if kind == "content_block_delta":
+            yield ev.PROGRESS
+        elif kind == "message_start":
+            message = mapping(event.get("message"))
+            thread = word(line.get("parent_tool_use_id"))
+            self._streaming[thread] = word(message.get("id"))
+            yield from self._count(self._streaming[thread], message.get("usage"))
+        elif kind == "message_delta":
+            message_id = self._streaming.pop(word(line.get("parent_tool_use_id")), None)
+            yield from self._count(message_id, event.get("usage"))
+
+    def _count(self, message_id: str | None, usage: object) -> Iterator[ev.Event]:
+        """Every block repeats its message's usage, so only what has grown is added."""
+        if (now := tokens_of(mapping(usage))) is None:
+            return
+        before = self._counted.get(message_id, ev.Tokens())
+        now = ev.Tokens(*map(max, msgspec.structs.astuple(now), msgspec.structs.astuple(before)))
+        if now != before:
+            self._counted[message_id] = now
+            if len(self._counted) > _REMEMBERED_MESSAGES:
+                del self._counted[next(iter(self._counted))]
+            self._streamed += now - before
+            yield ev.Streamed(self._streamed)
+
+    def _system(self, line: Json) -> Iterator[ev.Event]:
+        subtype = word(line.get("subtype"))
+        match subtype:
+            case "init":
+                servers = mappings(line.get("mcp_servers"))
+                down = (s.get("name") for s in servers if s.get("status") != "connected")
+                yield ev.Started(tuple(filter(None, map(word, down))))
+            case "api_retry":
+                reason = (count(line.get("error_status")), word(line.get("error")))
+                yield ev.Retry(" ".join(str(part) for part in reason if part))
+            case "status":
+                if line.get("status") == "compacting":
+                    yield ev.Compaction(open=True)
+                elif "compact_result" in line:
+                    yield ev.Compaction(open=False)
+            case "compact_boundary":
+                yield ev.Compaction(open=False)
+            case "thinking_tokens":
+                yield ev.PROGRESS
+            case "task_started" | "task_notification":
+                yield ev.Task(word(line.get("task_id")) or "", open=subtype == "task_started")
+            case "task_updated":
+                if mapping(line.get("patch")).get("status") in ("completed", "failed", "killed"):
+                    yield ev.Task(word(line.get("task_id")) or "", open=False)
+            case "permission_denied":
+                yield from _denials([line])
+            case "model_refusal_no_fallback":
+                category = word(line.get("api_refusal_category"))
+                yield ev.Refusal(category, word(line.get("original_model")))
+            case "model_refusal_fallback" | "model_fallback":
+                for_policy = subtype == "model_refusal_fallback"
+                yield ev.Swap(
+                    word(line.get("original_model")),
+                    word(line.get("fallback_model")),
+                    word(line.get("trigger")) or ("refusal" if for_policy else None),
+                    for_policy,
+                )
+            case "informational":
+                yield ev.Notice(string(line.get("content")) or "")
+            case _ if subtype not in _SILENT_SUBTYPES:
+                yield ev.Unknown(f"system/{subtype}")
+
+    def _assistant(self, line: Json) -> Iterator[ev.Event]:
+        message = mapping(line.get("message"))
+        parent, model = word(line.get("parent_tool_use_id")), word(message.get("model"))
+        if message.get("stop_reason") == "refusal":
+            yield ev.RefusalStop()
+        if model == "<synthetic>" or line.get("error"):  # the CLI speaks, not the model
+            if parent is None:
+                self._error_class, self._answer = word(line.get("error")), []
+            yield ev.Notice(text_of(message.get("content")))
+            return
+        if parent is None:
+            self._error_class = None
+            if model and model != self._model:
+                self._model = model
+                yield ev.Served(model)
+        message_id = word(message.get("id"))
+        yield from self._count(message_id, message.get("usage"))
+        for block in mappings(message.get("content")):
+            kind = block.get("type")
+            if kind == "text" and (text := string(block.get("text"))):
+                if parent is None:
+                    self._keep_as_answer(message_id, text)
+                yield ev.Text(text, parent)
+            elif kind in ("tool_use", "server_tool_use"):
+                yield _call(block, parent)
+            elif "tool_use_id" in block:  # a tool that the server ran
+                yield _returned(block)
+            else:
+                yield ev.Thinking(string(block.get("thinking")) or "", parent)
+
+    def _keep_as_answer(self, message_id: str | None, text: str) -> None:
+        if message_id is None or message_id != self._answer_id or len(self._answer) > 100:
+            self._answer, self._answer_id = [], message_id
+        self._answer.append(text)
+
+    def _user(self, line: Json) -> Iterator[ev.Event]:
+        content = mapping(line.get("message")).get("content")
+        for block in mappings(content):
+            if block.get("type") == "tool_result":
+                yield _returned(block)
+        synthetic = line.get("isSynthetic") is True
+        # Only the start: a compaction summary or a subagent's prompt may quote the phrase.
+        if _CUT in text_of(content)[:120]:
+            if line.get("parent_tool_use_id") is None:
+                self._answer = []
+            yield ev.Cut(synthetic)
+
+    def _result(self, line: Json) -> Iterator[ev.Event]:
+        yield from _denials(mappings(line.get("permission_denials")))
+        subtype, said = word(line.get("subtype")), string(line.get("result")) or ""
+        if not isinstance(line.get("is_error"), bool) and subtype is None:
+            yield ev.Unknown("result")  # it tells neither success nor failure
+            return
+        errors = line.get("errors")
+        words = (
+            said or "; ".join(filter(None, map(string, errors))) if type(errors) is list else said
+        )
+        fail = failure_kind(line, self._error_class, words)
+        step = spend_of(line.get("model_usage_since_last_result"))
+        if self._own and step and self._own.usd is not None and step.usd is not None:
+            self._own = ev.Spend(self._own.tokens + step.tokens, self._own.usd + step.usd)
+        else:
+            self._own = None
+        # The floor build's `result` holds only the last of several adjacent blocks.
+        whole = len(set(self._answer)) > 1 and said == self._answer[-1]
+        origin = word(mapping(line.get("origin")).get("kind"))
+        models = list(mapping(line.get("modelUsage")).values())
+        yield ev.Result(
+            # A notice left over from an earlier turn gets an empty result of its own.
+            final=bool(fail) or origin != "task-notification" or line.get("num_turns") != 0,
+            fail=fail,
+            subtype=subtype,
+            stop_reason=word(line.get("stop_reason")),
+            terminal_reason=word(line.get("terminal_reason")),
+            origin=origin,
+            status=count(line.get("api_error_status")),
+            error=words if fail else None,
+            resets_at=self._resets_at,
+            text="" if fail else "".join(self._answer) if whole or not said else said,
+            output=line.get("structured_output"),
+            own=self._own,
+            running=_running_total(line),
+            provider=word(mapping(models[0]).get("provider")) if models else None,
+            safety_stops=count(line.get("safety_stops")),
+        )
+        self._error_class = None
+
+
+def _running_total(line: Json) -> ev.Spend | None:
+    by_model = spend_of(line.get("modelUsage"))
+    main_thread = tokens_of(mapping(line.get("usage")))  # all that old builds give
+    tokens = by_model.tokens if by_model and by_model.tokens.total else main_thread
+    return None if tokens is None else ev.Spend(tokens, amount(line.get("total_cost_usd")))
+
+
+def _call(block: Json, parent: str | None) -> ev.ToolCall:
+    name, given = word(block.get("name")) or "unknown", mapping(block.get("input"))
+    subject = next(filter(None, (string(given.get(key)) for key in _SUBJECTS)), None)
+    return ev.ToolCall(
+        word(block.get("id")) or "", name, given, _ACTIONS.get(name), subject, parent
+    )
+
+
+def _returned(block: Json) -> ev.ToolResult:
+    return ev.ToolResult(
+        word(block.get("tool_use_id")) or "",
+        text_of(block.get("content")),
+        is_error=block.get("is_error") is True,
+    )
+
+
+def _denials(denials: list[Json]) -> Iterator[ev.Event]:
+    for denial in denials:
+        yield ev.Denied(word(denial.get("tool_use_id")) or "", word(denial.get("tool_name")))

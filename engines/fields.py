@@ -1,0 +1,41 @@
+"""Reading JSON that may hold anything: a value of the wrong type reads as absent."""
+
+from typing import Any
+
+Json = dict[str, Any]
+
+_LARGEST = 2**53
+
+
+def mapping(value: object) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
+def mappings(value: object) -> list[Json]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def string(value: object) -> str | None:
+    return value if isinstance(value, str) else None
+
+
+def word(value: object) -> str | None:
+    """An id, a name or a code. Cut short, so that no record grows with its input."""
+    return value[:200] if isinstance(value, str) and value else None
+
+
+def count(value: object) -> int | None:
+    return value if type(value) is int and 0 <= value < _LARGEST else None
+
+
+def amount(value: object) -> float | None:
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return None
+    return float(value) if 0 <= value < _LARGEST else None
+
+
+def text_of(content: object) -> str:
+    """The text of a string or of a list of content blocks."""
+    if isinstance(content, str):
+        return content
+    return "\n".join(text for block in mappings(content) if (text := string(block.get("text"))))
