@@ -1,0 +1,31 @@
+"""A scripted model on loopback, so that the real CLIs run with no account and no network."""
+
+from driver.testing.server import ScriptedModel
+from driver.testing.steps import (
+    Answer,
+    CallTool,
+    Delegate,
+    Drop,
+    Hang,
+    HttpError,
+    Refuse,
+    RunCommand,
+    Say,
+    UsageLimit,
+    WriteFile,
+)
+
+__all__ = [
+    "Answer",
+    "CallTool",
+    "Delegate",
+    "Drop",
+    "Hang",
+    "HttpError",
+    "Refuse",
+    "RunCommand",
+    "Say",
+    "ScriptedModel",
+    "UsageLimit",
+    "WriteFile",
+]

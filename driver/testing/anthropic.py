@@ -1,0 +1,107 @@
+"""A step as a reply of Anthropic's Messages API."""
+
+import json
+import os
+from uuid import uuid4
+
+from driver.testing import steps
+from driver.testing.wire import TOKENS_PER_REPLY, Reply
+from engines.fields import Json, mappings, text_of
+
+_ERROR_TYPES = {
+    400: "invalid_request_error",
+    401: "authentication_error",
+    403: "permission_error",
+    404: "not_found_error",
+    429: "rate_limit_error",
+    529: "overloaded_error",
+}
+
+
+def prompts(request: Json) -> list[str]:
+    messages = mappings(request.get("messages"))
+    return [text_of(m.get("content")) for m in messages if m.get("role") == "user"]
+
+
+def reply(step: steps.Step, request: Json, resets_at: int) -> Reply:
+    if isinstance(step, steps.HttpError):
+        return _error(step.status, step.message, {})
+    if isinstance(step, steps.UsageLimit):
+        limit = {"status": "rejected", "reset": str(resets_at), "representative-claim": "five_hour"}
+        headers = {f"anthropic-ratelimit-unified-{key}": value for key, value in limit.items()}
+        # With an API key the CLI ignores those headers, and passes the message on.
+        return _error(
+            429, f"Usage limit reached|{resets_at}", headers | {"x-should-retry": "false"}
+        )
+    usage = {
+        "input_tokens": TOKENS_PER_REPLY.input,
+        "output_tokens": TOKENS_PER_REPLY.output,
+        "cache_read_input_tokens": TOKENS_PER_REPLY.cache_read,
+        "cache_creation_input_tokens": TOKENS_PER_REPLY.cache_write,
+    }
+    message: Json = {
+        "id": f"msg_{uuid4().hex}",
+        "type": "message",
+        "role": "assistant",
+        "model": getattr(step, "model", None) or request.get("model"),
+        "content": [],
+        "usage": {**usage, "output_tokens": 1},
+    }
+    events: list[Json] = [{"type": "message_start", "message": message}]
+    if isinstance(step, steps.Hang | steps.Drop):
+        return Reply(events=events)
+    block = _block(step, request)
+    stop: Json = {"stop_reason": "tool_use" if block["type"] == "tool_use" else "end_turn"}
+    if isinstance(step, steps.Refuse):
+        details = {"type": "refusal", "category": step.category, "explanation": "Scripted."}
+        stop = {"stop_reason": "refusal", "stop_details": details}
+    if not request.get("stream"):
+        whole = {**message, **stop, "content": [block], "usage": usage}
+        return Reply(body=whole, tokens=TOKENS_PER_REPLY)
+    if block["type"] == "text":
+        opening, delta = {**block, "text": ""}, {"type": "text_delta", "text": block["text"]}
+    else:
+        opening = {**block, "input": {}}
+        delta = {"type": "input_json_delta", "partial_json": json.dumps(block["input"])}
+    events += [
+        {"type": "content_block_start", "index": 0, "content_block": opening},
+        {"type": "content_block_delta", "index": 0, "delta": delta},
+        {"type": "content_block_stop", "index": 0},
+        {
+            "type": "message_delta",
+            "delta": stop,
+            "usage": {"output_tokens": usage["output_tokens"]},
+        },
+        {"type": "message_stop"},
+    ]
+    return Reply(events=events, tokens=TOKENS_PER_REPLY)
+
+
+def _block(step: steps.Speech, request: Json) -> Json:
+    match step:
+        case steps.Say():
+            return {"type": "text", "text": step.text}
+        case steps.Refuse():
+            return {"type": "text", "text": "I will"}
+        case steps.Answer():
+            if any(t.get("name") == "StructuredOutput" for t in mappings(request.get("tools"))):
+                return _call("StructuredOutput", step.value)
+            return {"type": "text", "text": json.dumps(step.value)}
+        case steps.WriteFile():
+            return _call("Write", {"file_path": os.fspath(step.path), "content": step.content})
+        case steps.RunCommand():
+            return _call("Bash", {"command": step.command})
+        case steps.CallTool():
+            return _call(step.name, step.arguments)
+        case steps.Delegate():
+            task = {"description": "Help", "prompt": step.prompt}
+            return _call("Agent", {**task, "subagent_type": "general-purpose"})
+
+
+def _call(name: str, arguments: object) -> Json:
+    return {"type": "tool_use", "id": f"toolu_{uuid4().hex}", "name": name, "input": arguments}
+
+
+def _error(status: int, message: str, headers: dict[str, str]) -> Reply:
+    error = {"type": _ERROR_TYPES.get(status, "api_error"), "message": message}
+    return Reply(status, headers, {"type": "error", "error": error})

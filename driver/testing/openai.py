@@ -1,0 +1,96 @@
+"""A step as a reply of OpenAI's Responses API."""
+
+import json
+import os
+from uuid import uuid4
+
+from driver.testing import steps
+from driver.testing.wire import TOKENS_PER_REPLY, Reply
+from engines.fields import Json, mappings, text_of
+
+
+def prompts(request: Json) -> list[str]:
+    items = mappings(request.get("input"))
+    told = (i for i in items if i.get("role") == "user" or i.get("type") == "agent_message")
+    return [json.dumps(i) if i.get("role") != "user" else text_of(i.get("content")) for i in told]
+
+
+def reply(step: steps.Step, request: Json, resets_at: int) -> Reply:
+    if isinstance(step, steps.HttpError):
+        return Reply(step.status, body={"error": {"message": step.message}})
+    if isinstance(step, steps.UsageLimit):
+        limit = {"used-percent": "100", "window-minutes": "300", "reset-at": str(resets_at)}
+        error = {"type": "usage_limit_reached", "plan_type": "plus", "resets_at": resets_at}
+        return Reply(429, {f"x-codex-primary-{k}": v for k, v in limit.items()}, {"error": error})
+    response: Json = {"id": f"resp_{uuid4().hex}"}
+    events: list[Json] = [{"type": "response.created", "response": response}]
+    if isinstance(step, steps.Hang | steps.Drop):
+        return Reply(events=events)
+    if isinstance(step, steps.Refuse):
+        cut = {**response, "incomplete_details": {"reason": "content_filter"}}
+        return Reply(events=[*events, {"type": "response.incomplete", "response": cut}])
+    tokens = TOKENS_PER_REPLY
+    usage = {
+        "input_tokens": tokens.total - tokens.output,
+        "input_tokens_details": {
+            "cached_tokens": tokens.cache_read,
+            "cache_write_tokens": tokens.cache_write,
+        },
+        "output_tokens": tokens.output,
+        "output_tokens_details": {"reasoning_tokens": 0},
+        "total_tokens": tokens.total,
+    }
+    events += [{"type": "response.output_item.done", "item": i} for i in _items(step, request)]
+    events.append({"type": "response.completed", "response": {**response, "usage": usage}})
+    served = step.model if isinstance(step, steps.Say) else None
+    return Reply(headers={"openai-model": served} if served else {}, events=events, tokens=tokens)
+
+
+def _items(
+    step: steps.Say
+    | steps.Answer
+    | steps.WriteFile
+    | steps.RunCommand
+    | steps.CallTool
+    | steps.Delegate,
+    request: Json,
+) -> list[Json]:
+    # Current models call their tools from JavaScript; older and unknown ones call functions.
+    offered = {tool.get("name") for tool in mappings(request.get("tools"))}
+    call = _function_call if "exec_command" in offered else _javascript_call
+    match step:
+        case steps.Say():
+            return [_message(step.text)]
+        case steps.Answer():
+            return [_message(json.dumps(step.value))]
+        case steps.WriteFile():
+            added = "".join(f"+{line}\n" for line in step.content.removesuffix("\n").split("\n"))
+            patch = f"*** Begin Patch\n*** Add File: {os.fspath(step.path)}\n{added}*** End Patch"
+            if call is _javascript_call:
+                return [call("apply_patch", patch)]
+            return [call("exec_command", {"cmd": f"apply_patch <<'EOF'\n{patch}\nEOF\n"})]
+        case steps.RunCommand():
+            command = {"cmd": step.command, "login": False, "yield_time_ms": 30_000}
+            return [call("exec_command", command)]
+        case steps.CallTool():
+            return [call(step.name.replace("-", "_"), step.arguments)]
+        case steps.Delegate():
+            task = {"task_name": "helper", "message": step.prompt, "fork_turns": "none"}
+            calls = (_function_call("spawn_agent", task), _function_call("wait_agent", {}))
+            return [{**each, "namespace": "collaboration"} for each in calls]
+
+
+def _message(text: str) -> Json:
+    content = [{"type": "output_text", "text": text}]
+    return {"type": "message", "role": "assistant", "content": content}
+
+
+def _javascript_call(tool: str, argument: object) -> Json:
+    code = f"text(await tools[{json.dumps(tool)}]({json.dumps(argument)}))"
+    return {"type": "custom_tool_call", "call_id": uuid4().hex, "name": "exec", "input": code}
+
+
+def _function_call(tool: str, argument: object) -> Json:
+    namespace, _, name = tool.rpartition("__")
+    call = {"type": "function_call", "call_id": uuid4().hex, "arguments": json.dumps(argument)}
+    return {**call, "name": name, **({"namespace": namespace} if namespace else {})}
