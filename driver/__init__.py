@@ -1,0 +1,52 @@
+"""Run Claude Code and Codex unattended. A name is imported when it is first used."""
+
+import sys
+from importlib import import_module
+
+if sys.platform == "win32":
+    raise ImportError("turn-driver needs POSIX processes; on Windows, run it under WSL")
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from driver.record.replay import replay
+    from driver.record.result import TurnResult
+    from driver.setup.locate import BelowFloor, EngineNotFound
+    from driver.turn import run_turn, run_turn_sync
+    from engines.events import FailKind
+    from engines.request import ConfigError, McpServer, TurnRequest
+
+_HOMES = {
+    "BelowFloor": "driver.setup.locate",
+    "ConfigError": "engines.request",
+    "EngineNotFound": "driver.setup.locate",
+    "FailKind": "engines.events",
+    "McpServer": "engines.request",
+    "TurnRequest": "engines.request",
+    "TurnResult": "driver.record.result",
+    "replay": "driver.record.replay",
+    "run_turn": "driver.turn",
+    "run_turn_sync": "driver.turn",
+}
+
+__all__ = [
+    "BelowFloor",
+    "ConfigError",
+    "EngineNotFound",
+    "FailKind",
+    "McpServer",
+    "TurnRequest",
+    "TurnResult",
+    "replay",
+    "run_turn",
+    "run_turn_sync",
+]
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'driver' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

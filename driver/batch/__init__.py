@@ -1,0 +1,1 @@
+"""One pipeline over many jobs, here or on Dask."""

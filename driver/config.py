@@ -1,0 +1,114 @@
+"""The engine table, with the user's config.toml laid over it."""
+
+import importlib
+import os
+import tomllib
+from functools import lru_cache
+from pathlib import Path
+from typing import Annotated, Any
+
+import platformdirs
+from packaging.version import Version
+from pydantic import AfterValidator, Field
+
+import engines
+from driver.userfiles import build, read_toml
+from engines.contract import Engine
+from engines.request import ConfigError, Input, Positive
+
+Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+
+class Prices(Input):
+    """Dollars for a million tokens. A cache price that is left out is the input price."""
+
+    input: Dollars
+    output: Dollars
+    cache_read: Dollars | None = None
+    cache_write: Dollars | None = None
+
+
+class EngineRow(Input):
+    adapter: str
+    program: str
+    floor: Annotated[str, AfterValidator(lambda text: str(Version(text)))]
+    why: str
+    package: str | None = None
+    licence: str = "unknown"
+    size_mb: int | None = None
+    path_variable: str | None = None
+    path: str | None = None
+    stall_s: Positive = 360
+    max_message_chars: int = Field(1_000_000, gt=0)
+    tiers: dict[str, str] = {}
+    efforts: dict[str, str] = {}
+    prices: dict[str, Prices] = {}
+
+
+class _Config(Input):
+    engines: dict[str, EngineRow]
+
+
+def config_file() -> Path:
+    moved = os.environ.get("TURN_DRIVER_CONFIG")
+    return Path(moved) if moved else platformdirs.user_config_path("turn-driver") / "config.toml"
+
+
+def engines_dir() -> Path:
+    moved = os.environ.get("TURN_DRIVER_ENGINES_DIR")
+    return (
+        Path(moved).resolve() if moved else platformdirs.user_data_path("turn-driver") / "engines"
+    )
+
+
+def table() -> dict[str, EngineRow]:
+    file = config_file()
+    return _load(file, file_identity(file))
+
+
+def row_of(name: str) -> EngineRow:
+    rows = table()
+    if name not in rows:
+        raise ConfigError(f"unknown engine {name!r}; the engines are {', '.join(rows)}")
+    return rows[name]
+
+
+def adapter_of(row: EngineRow) -> Engine:
+    try:
+        engine: Engine = importlib.import_module(row.adapter).ENGINE
+    except (ImportError, AttributeError) as error:
+        raise ConfigError(f"cannot load the adapter {row.adapter!r}: {error}") from None
+    return engine
+
+
+def adapters() -> dict[str, Engine]:
+    return {name: adapter_of(row) for name, row in table().items()}
+
+
+def file_identity(file: Path | str) -> tuple[int, ...] | None:
+    """Changes when the file is edited or replaced. None if it is not there."""
+    try:
+        stat = os.stat(file)
+    except OSError:
+        return None
+    return stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+
+
+@lru_cache(maxsize=8)
+def _load(file: Path, identity: object) -> dict[str, EngineRow]:
+    shipped = tomllib.loads(Path(engines.__file__).with_name("table.toml").read_text("utf-8"))
+    merged = _overlay(shipped, read_toml(file) if identity else {})
+    rows = build(_Config, merged, str(file)).engines
+    return {name: _with_absolute_path(row, file.parent) for name, row in rows.items()}
+
+
+def _with_absolute_path(row: EngineRow, folder: Path) -> EngineRow:
+    if not row.path:
+        return row
+    return row.model_copy(update={"path": os.path.abspath(folder / os.path.expanduser(row.path))})
+
+
+def _overlay(under: Any, over: Any) -> Any:
+    if not isinstance(under, dict) or not isinstance(over, dict):
+        return over
+    return {**under, **{key: _overlay(under.get(key), value) for key, value in over.items()}}

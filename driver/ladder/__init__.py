@@ -1,0 +1,1 @@
+"""Stages: a pure policy that picks the next step, checks, and pipelines."""

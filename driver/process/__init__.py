@@ -1,0 +1,1 @@
+"""Starting, watching and ending processes. Knows no file format and no engine."""

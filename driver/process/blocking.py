@@ -1,0 +1,47 @@
+"""Running a coroutine from plain code, so that Ctrl-C and SIGTERM both cancel it cleanly."""
+
+import asyncio
+import signal
+import threading
+from collections.abc import Coroutine
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+_DEFAULTS = (signal.SIG_DFL, signal.default_int_handler)
+
+
+def block_on(work: Coroutine[Any, Any, T], *, as_interrupt: bool = False) -> T:
+    """After the clean-up a signal has its usual effect, or with `as_interrupt` that of Ctrl-C."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:
+        work.close()
+        raise RuntimeError("an event loop is running here: await the async function instead")
+    caught: list[int] = []
+    ours = [
+        number
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+        if threading.current_thread() is threading.main_thread()
+        and signal.getsignal(number) in _DEFAULTS
+    ]
+
+    async def main() -> T:
+        task = asyncio.ensure_future(work)
+
+        def cancel(number: int) -> None:
+            caught.append(number)
+            task.cancel()
+
+        for number in ours:
+            asyncio.get_running_loop().add_signal_handler(number, cancel, number)
+        return await task
+
+    try:
+        return asyncio.run(main())  # closing the loop puts the default handlers back
+    finally:
+        if caught and as_interrupt:
+            raise KeyboardInterrupt from None
+        if caught:
+            signal.raise_signal(caught[0])

@@ -1,0 +1,102 @@
+"""A child's three pipes on the event loop. Nothing here blocks."""
+
+import asyncio
+import fcntl
+import os
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+
+_SMALL_PIPE = 64 * 1024
+_LARGE_PIPE = 1024 * 1024
+_READ_BYTES = 256 * 1024
+
+
+class _Pipe:
+    def __init__(self, ours: int, theirs: int) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._fd = ours
+        self.theirs = theirs
+        os.set_blocking(ours, False)
+
+    def hand_over(self) -> None:
+        """Closes our copy of the child's end."""
+        if self.theirs >= 0:
+            os.close(self.theirs)
+        self.theirs = -1
+
+    def close(self) -> None:
+        self.hand_over()
+        if self._fd >= 0:
+            self._unwatch()
+            os.close(self._fd)
+        self._fd = -1
+
+    def _unwatch(self) -> None:
+        raise NotImplementedError
+
+
+class Input(_Pipe):
+    """Delivers the bytes as fast as the child takes them, then closes."""
+
+    def __init__(self, data: bytes) -> None:
+        theirs, ours = os.pipe()
+        super().__init__(ours, theirs)
+        self._left = memoryview(data)
+        self._watched = False
+
+    def write(self) -> None:
+        try:
+            self._left = self._left[os.write(self._fd, self._left) :]
+        except BlockingIOError:
+            pass
+        except OSError:  # the child left without reading; its exit tells why
+            self._left = memoryview(b"")
+        if not self._left:
+            self.close()
+        elif not self._watched:
+            self._watched = True
+            self._loop.add_writer(self._fd, self.write)
+
+    def _unwatch(self) -> None:
+        if self._watched:
+            self._loop.remove_writer(self._fd)
+
+
+class Output(_Pipe):
+    """One read for each turn of the loop, so that a flood cannot starve other turns."""
+
+    def __init__(self, deliver: Callable[[bytes], None]) -> None:
+        super().__init__(*os.pipe())
+        self._deliver = deliver
+        self._size = _SMALL_PIPE
+        self._loop.add_reader(self._fd, self._read)
+
+    def drain(self) -> None:
+        """Takes what the pipe holds, without waiting for a writer that may never close it."""
+        left = 2 * _LARGE_PIPE
+        while self._fd >= 0 and left > 0 and (size := self._read()):
+            left -= size
+
+    def _read(self) -> int:
+        try:
+            chunk = os.read(self._fd, self._size)
+        except BlockingIOError:
+            return 0
+        if not chunk:
+            self.close()
+            return 0
+        if len(chunk) == self._size == _SMALL_PIPE:
+            self._grow()
+        self._deliver(chunk)
+        return len(chunk)
+
+    def _grow(self) -> None:
+        """Only for a pipe that fills, since each user has a quota of pipe memory."""
+        self._size = _READ_BYTES
+        if sys.platform == "linux":
+            with suppress(OSError):
+                fcntl.fcntl(self._fd, fcntl.F_SETPIPE_SZ, _LARGE_PIPE)
+
+    def _unwatch(self) -> None:
+        self._loop.remove_reader(self._fd)

@@ -1,0 +1,209 @@
+"""The one supervisor. Whoever starts a process here gets it back ended, with all its children."""
+
+import asyncio
+import os
+import shutil
+import subprocess
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
+from typing import Protocol
+
+from msgspec import Struct
+
+from driver.process import pipes, table
+from driver.process.guardian import GUARDIAN
+from driver.process.tree import INTERRUPT_S, Tree
+from driver.process.watchdog import Alarm
+from engines.events import FailKind
+from engines.request import ConfigError
+
+_SNAPSHOT_S = 1.0
+_EXIT_POLL_S = 0.02  # where the system cannot tell us
+_SETTLE_S = 0.1  # a helper that is already leaving is no leak
+
+
+class Program(Struct, frozen=True):
+    argv: Sequence[str]
+    env: Mapping[str, str]
+    cwd: Path | str | None = None
+    stdin: bytes = b""
+    private: Path | None = None  # a folder that the guardian removes if the driver dies
+
+
+class Watcher(Protocol):
+    """Times are seconds since the spawn, on a monotonic clock."""
+
+    def spawned(self, leader: table.Identity) -> None: ...
+
+    def stdout(self, chunk: bytes, now: float) -> None: ...
+
+    def stderr(self, chunk: bytes) -> None: ...
+
+    def alarm(self) -> Alarm: ...
+
+
+class Exit(Struct):
+    code: int | None = None  # None if it never started
+    killed: bool = False
+    wall_s: float = 0.0
+    leaked: int = 0
+    stop: Alarm | None = None
+    # Held back so that the caller can finish its record first; it must then raise it.
+    cancellation: asyncio.CancelledError | None = None
+
+
+@contextmanager
+def guarded(marker: str, private: Path | None) -> Iterator[None]:
+    """Whenever the driver dies inside this, the guardian ends the tree and removes `private`."""
+    try:
+        GUARDIAN.watch(marker, None, private)
+    except OSError as error:
+        GUARDIAN.release(marker)
+        raise ConfigError(f"cannot start the guardian process: {error}") from None
+    try:
+        yield
+    finally:
+        if private:
+            shutil.rmtree(private, ignore_errors=True)
+        GUARDIAN.release(marker)
+
+
+async def supervise(program: Program, watcher: Watcher, marker: str) -> Exit:
+    """Call it inside `guarded`."""
+    return await _Supervisor(program, watcher, marker).run()
+
+
+class _Supervisor:
+    def __init__(self, program: Program, watcher: Watcher, marker: str) -> None:
+        self._program, self._watcher, self._marker = program, watcher, marker
+        self._loop = asyncio.get_running_loop()
+        self._exit = Exit()
+        self._began = time.monotonic()
+        self._waiter: asyncio.Future[None] | None = None
+        self._due = 0.0
+        self._poll_s = _EXIT_POLL_S
+
+    async def run(self) -> Exit:
+        with ExitStack() as stack:
+            try:
+                stdin = stack.enter_context(closing(pipes.Input(self._program.stdin)))
+                stdout = stack.enter_context(closing(pipes.Output(self._on_stdout)))
+                stderr = stack.enter_context(closing(pipes.Output(self._watcher.stderr)))
+                process = self._spawn(stdin, stdout, stderr)
+            except (OSError, ValueError) as error:
+                return Exit(stop=Alarm(0, FailKind.CANNOT_START, f"could not start: {error}"))
+            table.tag(process.pid, self._marker)
+            leader = table.identify(process.pid)
+            tree = Tree(self._marker, leader)
+            try:
+                with suppress(OSError):  # the marker alone still guards it
+                    GUARDIAN.watch(self._marker, leader, self._program.private)
+                self._watcher.spawned(leader)
+                self._wake_on_exit(process.pid, stack)
+                stdin.write()
+                await self._watch(process, tree)
+                await self._end(process, tree)
+            except BaseException:  # the loop itself may be going, so this cannot await
+                for pause in tree.sweep():
+                    time.sleep(pause)
+                process.poll()
+                raise
+            stdout.drain()
+            stderr.drain()
+        self._exit.code, self._exit.wall_s = process.poll(), self._now()
+        return self._exit
+
+    def _spawn(
+        self, stdin: pipes.Input, stdout: pipes.Output, stderr: pipes.Output
+    ) -> subprocess.Popen[bytes]:
+        """Not a coroutine, so no cancellation can fall between the spawn and its record."""
+        # A driver inside a turn passes the outer turn's marker on.
+        markers = f"{os.environ.get(table.MARKER_VARIABLE, '')} {self._marker}".strip()
+        self._began = time.monotonic()
+        process = subprocess.Popen(
+            self._program.argv,
+            env={**self._program.env, table.MARKER_VARIABLE: markers},
+            cwd=self._program.cwd,
+            stdin=stdin.theirs,
+            stdout=stdout.theirs,
+            stderr=stderr.theirs,
+            start_new_session=True,
+        )
+        for pipe in (stdin, stdout, stderr):
+            pipe.hand_over()
+        return process
+
+    async def _watch(self, process: subprocess.Popen[bytes], tree: Tree) -> None:
+        """Returns when the process has left, or must be stopped."""
+        snapshot_at = _SNAPSHOT_S
+        while process.poll() is None:
+            alarm, now = self._watcher.alarm(), self._now()
+            if self._exit.cancellation:
+                alarm = Alarm(now, FailKind.CANCELLED, "the caller cancelled it")
+            if alarm.at <= now:
+                self._exit.stop, self._exit.killed = alarm, True
+                break
+            if now >= snapshot_at:
+                tree.snapshot(max_age_s=_SNAPSHOT_S)
+                GUARDIAN.keep_alive()
+                snapshot_at = now + _SNAPSHOT_S
+            self._due = alarm.at
+            await self._pause(min(alarm.at - now, self._poll_s))
+        self._due = 0.0
+
+    async def _end(self, process: subprocess.Popen[bytes], tree: Tree) -> None:
+        if self._exit.killed:
+            tree.interrupt()
+            deadline = self._now() + INTERRUPT_S
+            while process.poll() is None and (left := deadline - self._now()) > 0:
+                await self._pause(min(left, self._poll_s))
+        if not tree.alive():
+            return
+        if process.poll() is not None:
+            await self._pause(_SETTLE_S)
+            self._exit.leaked = len(tree.alive())
+        await self._follow(tree.sweep())
+
+    async def _follow(self, pauses: Iterator[float]) -> None:
+        for pause in pauses:
+            await self._pause(pause)
+
+    async def _pause(self, seconds: float) -> None:
+        """Notes a cancellation and goes on: that is how clean-up is shielded from it."""
+        self._waiter = self._loop.create_future()
+        timer = self._loop.call_later(seconds, self._wake)
+        try:
+            await self._waiter
+        except asyncio.CancelledError as cancellation:
+            self._exit.cancellation = cancellation
+        finally:
+            timer.cancel()
+
+    def _wake(self) -> None:
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_result(None)
+
+    def _wake_on_exit(self, pid: int, stack: ExitStack) -> None:
+        try:
+            fd = os.pidfd_open(pid)
+        except (AttributeError, OSError):
+            return
+
+        def exited() -> None:
+            self._loop.remove_reader(fd)
+            self._wake()
+
+        stack.callback(os.close, fd)
+        stack.callback(self._loop.remove_reader, fd)
+        self._loop.add_reader(fd, exited)
+        self._poll_s = _SNAPSHOT_S
+
+    def _on_stdout(self, chunk: bytes) -> None:
+        self._watcher.stdout(chunk, self._now())
+        if self._watcher.alarm().at < self._due:
+            self._wake()
+
+    def _now(self) -> float:
+        return time.monotonic() - self._began

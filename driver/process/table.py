@@ -1,0 +1,129 @@
+"""This machine's processes. The guardian imports this file, so it imports little."""
+
+import os
+import resource
+import sys
+import time
+from contextlib import suppress
+from functools import cache, cached_property
+from typing import NamedTuple
+
+MARKER_VARIABLE = "TURN_DRIVER_TURN"
+HAS_PROC = sys.platform == "linux" and os.path.exists("/proc/self/stat")
+# Linux inherits this limit and has long ignored it. As a tag it survives a cleared environment.
+_RLIMIT_LOCKS = 10
+
+
+class Identity(NamedTuple):
+    """A pid can be used again; a pid and its start time cannot."""
+
+    pid: int
+    start: float
+
+
+class Process:
+    def __init__(self, pid: int, start: float, parent: int, zombie: bool) -> None:
+        self.identity = Identity(pid, start)
+        self.parent = parent
+        self.zombie = zombie
+
+    @cached_property
+    def markers(self) -> list[str]:
+        """The turns that this process says it belongs to."""
+        pid, found = self.identity.pid, []
+        if not HAS_PROC:
+            import psutil
+
+            with suppress(psutil.Error, OSError):
+                return psutil.Process(pid).environ().get(MARKER_VARIABLE, "").split()
+            return []
+        with suppress(OSError):
+            found.append(f"{resource.prlimit(pid, _RLIMIT_LOCKS)[0]:x}")
+        with suppress(OSError), open(f"/proc/{pid}/environ", "rb", buffering=0) as file:
+            value = (b"\0" + file.readall()).partition(f"\0{MARKER_VARIABLE}=".encode())[2]
+            found += value.partition(b"\0")[0].decode(errors="replace").split()
+        return found
+
+
+def new_marker() -> str:
+    return f"1{os.urandom(7).hex()}"
+
+
+def tag(pid: int, marker: str) -> None:
+    if HAS_PROC:
+        with suppress(OSError, ValueError):
+            resource.prlimit(pid, _RLIMIT_LOCKS, (int(marker, 16), resource.RLIM_INFINITY))
+
+
+def look_up(pid: int) -> Process | None:
+    if not HAS_PROC:
+        import psutil
+
+        with suppress(psutil.Error):
+            found = psutil.Process(pid)
+            return Process(pid, found.create_time(), found.ppid(), found.status() == "zombie")
+        return None
+    try:
+        with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
+            fields = file.read(1024).rpartition(b")")[2].split()
+        # A process whose main thread has left shows as a zombie while its other threads work.
+        zombie = fields[0] in b"ZX" and int(fields[17]) <= 1
+        return Process(pid, int(fields[19]), int(fields[1]), zombie)
+    except (OSError, IndexError):
+        return None
+
+
+def identify(pid: int) -> Identity:
+    found = look_up(pid)
+    return found.identity if found else Identity(pid, 0)
+
+
+def is_alive(who: Identity) -> bool:
+    found = look_up(who.pid)
+    return found is not None and found.identity == who and not found.zombie
+
+
+def send(who: Identity, signal: int) -> None:
+    if is_alive(who):
+        with suppress(ProcessLookupError, PermissionError):
+            os.kill(who.pid, signal)
+
+
+@cache
+def machine() -> str:
+    """Names the space in which an Identity means something."""
+    with suppress(OSError), open("/proc/sys/kernel/random/boot_id") as boot:
+        return f"{os.uname().nodename} {boot.read().strip()} {os.readlink('/proc/self/ns/pid')}"
+    return os.uname().nodename
+
+
+class _Table:
+    """One table serves every turn, and each process is read once."""
+
+    def __init__(self) -> None:
+        self._seen: dict[object, Process] = {}
+        self._at = float("-inf")
+
+    def scan(self, max_age_s: float = 0) -> list[Process]:
+        if time.monotonic() - self._at >= max_age_s:
+            before = self._seen
+            self._seen = {
+                key: found
+                for pid, key in _listing()
+                if (found := before.get(key) or look_up(int(pid)))
+            }
+            self._at = time.monotonic()
+        return list(self._seen.values())
+
+
+def _listing() -> list[tuple[str | int, object]]:
+    """Each pid, with a key that changes when the pid is used again."""
+    if HAS_PROC:
+        with os.scandir("/proc") as entries:
+            return [(e.name, (e.name, e.inode())) for e in entries if e.name.isdigit()]
+    import psutil
+
+    return [(p.pid, (p.pid, p.info["create_time"])) for p in psutil.process_iter(["create_time"])]
+
+
+scan = _Table().scan

@@ -1,0 +1,96 @@
+"""Bytes to lines, and a line to JSON. Never raises, and knows no engine."""
+
+import codecs
+import io
+import json
+import re
+
+import msgspec
+
+from engines.fields import Json
+
+MAX_LINE_BYTES = 128 * 1024 * 1024
+_SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
+_decode = msgspec.json.Decoder().decode
+
+
+class Lines:
+    """Splits on the byte \\n alone. The result does not depend on how the input is chunked."""
+
+    def __init__(self) -> None:
+        self.too_long = 0
+        self._head: bytes | None = b""  # until the encoding is known
+        self._utf16: codecs.IncrementalDecoder | None = None
+        self._pending = bytearray()
+        self._skipping = False
+
+    def feed(self, chunk: bytes) -> list[bytes]:
+        if self._head is not None:
+            self._head += chunk
+            if len(self._head) < 2:
+                return []
+            chunk, self._head = self._head, None
+            self._utf16 = _utf16_decoder(chunk)
+        if self._utf16:
+            chunk = self._utf16.decode(chunk).encode()
+        lines = io.BytesIO(chunk).readlines()
+        rest = lines.pop() if lines and not lines[-1].endswith(b"\n") else b""
+        if lines and (self._pending or self._skipping):
+            self._hold(lines[0])
+            lines[:1] = self._release()
+        self._hold(rest)
+        return lines
+
+    def close(self) -> list[bytes]:
+        self._hold(self._head or b"")
+        return self._release()
+
+    def _hold(self, piece: bytes) -> None:
+        if self._skipping:
+            return
+        self._pending += piece
+        if len(self._pending) - piece.endswith(b"\n") > MAX_LINE_BYTES:
+            self._pending, self._skipping = bytearray(), True
+            self.too_long += 1
+
+    def _release(self) -> list[bytes]:
+        line, self._pending, self._skipping = bytes(self._pending), bytearray(), False
+        return [line] if line else []
+
+
+def _utf16_decoder(start: bytes) -> codecs.IncrementalDecoder | None:
+    encodings = {b"\xff\xfe": "le", b"{\0": "le", b"\xfe\xff": "be", b"\0{": "be"}
+    order = encodings.get(start[:2])
+    return codecs.getincrementaldecoder(f"utf-16-{order}")("replace") if order else None
+
+
+def parse(line: bytes) -> Json | None:
+    """The line's object, or None. Every string in it can be written as UTF-8."""
+    try:
+        value = _decode(line)
+    except (ValueError, RecursionError):
+        value = _parse_leniently(line.decode(errors="replace").lstrip("\ufeff"))
+    return value if isinstance(value, dict) else None
+
+
+def is_blank(line: bytes) -> bool:
+    return not line.removeprefix(codecs.BOM_UTF8).strip()
+
+
+def _parse_leniently(text: str) -> object:
+    try:
+        value = json.loads(text, strict=False, parse_constant=lambda _: None, parse_float=_finite)
+        if not _SURROGATE_ESCAPE.search(text):
+            return value
+        return json.loads(valid_unicode(json.dumps(value, ensure_ascii=False)))
+    except (ValueError, RecursionError):
+        return None
+
+
+def _finite(digits: str) -> float | None:
+    number = float(digits)
+    return number if abs(number) != float("inf") else None
+
+
+def valid_unicode(text: str) -> str:
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

@@ -1,0 +1,114 @@
+"""The rows of a `.meta` file: what stdout lacks. Readers skip rows and keys they do not know."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from driver.process.table import Identity
+from driver.secrets import Fingerprint
+from engines.contract import Facts
+from engines.events import FailKind, Spend
+
+FORMAT = 1
+
+
+class Price(Struct, frozen=True):
+    """Dollars for a million tokens."""
+
+    input: float
+    output: float
+    cache_read: float
+    cache_write: float
+
+
+class Header(Struct, tag="header", kw_only=True):
+    format: int = FORMAT
+    engine: str
+    label: str
+    attempt: int
+    repair: int
+    started_at: float
+    zone: str | int  # the child's: a name, or else seconds east of UTC
+    request: dict[str, Any]
+    cli: dict[str, str]
+    billing: str
+    write_boundary: Literal["enforced", "partial"]
+    model: str | None  # as given to the CLI
+    required_servers: list[str]
+    baseline: Spend | None  # the session's running total before this turn; None if unknown
+    price: Price | None
+    cli_home: str
+    message_sha256: str
+    secrets: list[Fingerprint]
+    machine: str
+    driver: Identity
+    marker: str
+
+
+class Spawned(Struct, tag="process"):
+    leader: Identity
+
+
+class Mark(Struct, tag="mark"):
+    """The stream had reached `offset` at `at_ms`. Reads that held only deltas leave no mark."""
+
+    offset: int
+    at_ms: int
+
+
+class SideFacts(Struct, tag="facts"):
+    facts: Facts
+
+
+class Footer(Struct, tag="footer", kw_only=True):
+    spawned: bool = True
+    code: int | None = None
+    killed: bool | None = None
+    wall_s: float | None = None
+    leaked: int | None = None
+    stop: FailKind | None = None
+    stop_detail: str | None = None  # alone, a stop that is no failure of its own
+    not_kept: str | None = None
+    cut_off: bool = False  # written by a later driver
+
+
+Row = Header | Spawned | Mark | SideFacts | Footer
+_decode = msgspec.json.Decoder(Row).decode
+
+
+class Meta(Struct):
+    header: Header | None = None
+    leader: Identity | None = None
+    facts: Facts = Facts()
+    footer: Footer | None = None
+
+
+def parse_row(line: bytes) -> Row | None:
+    with suppress(ValueError, RecursionError):
+        row: Row = _decode(line)
+        return row
+    return None
+
+
+def rows_of(stream: Path) -> Iterator[Row]:
+    with suppress(OSError), stream.with_suffix(".meta").open("rb") as file:
+        yield from filter(None, map(parse_row, file))
+
+
+def read_meta(stream: Path) -> Meta:
+    meta = Meta()
+    for row in rows_of(stream):
+        match row:
+            case Header():
+                meta.header = row
+            case Spawned():
+                meta.leader = row.leader
+            case SideFacts():
+                meta.facts = row.facts
+            case Footer():
+                meta.footer = row
+    return meta

@@ -1,0 +1,86 @@
+"""Reading a stream back from disk, with the times at which its parts arrived."""
+
+import io
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from driver.config import adapters
+from driver.record.decoder import Decoder
+from driver.record.meta import Header, Mark, Meta, Row, read_meta, rows_of
+from driver.record.recorder import STDERR_TAIL_BYTES, Recorder
+from driver.record.result import TurnResult
+from engines.events import Event
+
+CHUNK_BYTES = 256 * 1024
+
+
+def replay(file: str | os.PathLike[str]) -> TurnResult:
+    """The record of a stream: ours, or anyone's. Raises only if the file cannot be opened."""
+    return Playback(Path(file)).finish()
+
+
+def recorder_for(header: Header | None) -> Recorder:
+    known = adapters()
+    if header and header.engine in known:
+        return Recorder(Decoder.of(header.engine, known[header.engine]))
+    return Recorder(Decoder(known))
+
+
+class Playback:
+    """One pass over a stream, in flat memory. Iterate for the events; `finish` for the record."""
+
+    def __init__(
+        self, file: Path, chunks: Iterable[tuple[bytes, int | None]] | None = None
+    ) -> None:
+        self.file = file.resolve()
+        self.meta: Meta = read_meta(self.file)
+        self.recorder = recorder_for(self.meta.header)
+        self._chunks = _stored_chunks(file) if chunks is None else chunks
+        self._size = 0
+        self._events = self._play()
+
+    def __iter__(self) -> Iterator[tuple[list[Event], int | None]]:
+        return self._events
+
+    def finish(self) -> TurnResult:
+        for _ in self._events:
+            pass
+        return self.recorder.result(self.meta, self.file, self._size, self._stderr())
+
+    def _play(self) -> Iterator[tuple[list[Event], int | None]]:
+        for chunk, at_ms in self._chunks:
+            self._size += len(chunk)
+            yield self.recorder.feed(chunk, at_ms), at_ms
+        if self.meta.footer is None:  # a live attempt may have ended meanwhile
+            self.meta = read_meta(self.file)
+        yield self.recorder.close(self.meta.footer.wall_s if self.meta.footer else None), None
+
+    def _stderr(self) -> bytes | None:
+        if self.meta.header is None:
+            return None
+        try:
+            with self.file.with_suffix(".stderr").open("rb") as file:
+                file.seek(max(0, os.fstat(file.fileno()).st_size - STDERR_TAIL_BYTES))
+                return file.read(STDERR_TAIL_BYTES)
+        except OSError:
+            return None
+
+
+def marked_chunks(stream: io.BufferedReader, rows: Iterable[Row]) -> Iterator[tuple[bytes, int]]:
+    for row in rows:
+        while isinstance(row, Mark) and (left := row.offset - stream.tell()) > 0:
+            if not (chunk := stream.read(min(left, CHUNK_BYTES))):
+                return
+            yield chunk, row.at_ms
+
+
+def unmarked_chunks(stream: io.BufferedReader) -> Iterator[tuple[bytes, None]]:
+    while chunk := stream.read1(CHUNK_BYTES):
+        yield chunk, None
+
+
+def _stored_chunks(file: Path) -> Iterator[tuple[bytes, int | None]]:
+    with file.open("rb") as stream:
+        yield from marked_chunks(stream, rows_of(file.resolve()))
+        yield from unmarked_chunks(stream)

@@ -1,0 +1,87 @@
+"""Counting tool calls, once for each call id, in bounded memory."""
+
+from collections import Counter
+from typing import Any
+
+from engines import events as ev
+
+MAX_READS = 500
+MAX_NAMES = 1000
+_REMEMBERED = 20_000  # an id that returns after so many others counts again
+_OTHER = "(other)"
+
+
+class ToolTally:
+    def __init__(self) -> None:
+        self._names: dict[str, int] = {}
+        self._errors: Counter[str] = Counter()
+        self._calls: dict[str, tuple[str, str | None]] = {}  # id: name and action
+        self._older_calls: dict[str, tuple[str, str | None]] = {}
+        self._open: set[str] = set()
+        self._errored: dict[str, str] = {}
+        self._denied: dict[str, None] = {}
+        self._reads: dict[str, None] = {}
+        self._reads_truncated = False
+        self._refused = self._commands = self._writes_failed = 0
+        self._waiting_since = self._wait_ms = 0
+
+    def call(self, call: ev.ToolCall, at_ms: int | None) -> None:
+        if call.id and (call.id in self._calls or call.id in self._older_calls):
+            return
+        if len(self._calls) >= _REMEMBERED:
+            self._older_calls, self._calls = self._calls, {}
+        name = call.name if call.name in self._names or len(self._names) < MAX_NAMES else _OTHER
+        self._names[name] = self._names.get(name, 0) + 1
+        self._calls[call.id] = (name, call.action)
+        if not self._open:
+            self._waiting_since = at_ms or 0
+        if len(self._open) < _REMEMBERED:
+            self._open.add(call.id)
+        if call.action == "command":
+            self._commands += 1
+        elif call.action == "read" and call.subject and call.subject not in self._reads:
+            if len(self._reads) < MAX_READS:
+                self._reads[call.subject[:4096]] = None
+            else:
+                self._reads_truncated = True
+
+    def result(self, result: ev.ToolResult, at_ms: int | None) -> None:
+        if result.id not in self._open:
+            return
+        self._open.remove(result.id)
+        if not self._open:
+            self._wait_ms += (at_ms or 0) - self._waiting_since
+        if result.is_error:
+            name, action = self._calls.get(result.id) or self._older_calls.get(result.id, ("", ""))
+            self._writes_failed += action == "write"
+            if name.startswith("mcp__") and result.id not in self._denied:
+                self._errors[name] += 1
+                _remember(self._errored, result.id, name)
+
+    def denied(self, denial: ev.Denied, at_ms: int | None) -> None:
+        if denial.id and denial.id in self._denied:
+            return
+        self._refused += 1
+        _remember(self._denied, denial.id, None)
+        if name := self._errored.pop(denial.id, None):  # Claude lists some only at the end
+            self._errors[name] -= 1
+
+    def fields(self, shows_reads: bool, end_ms: int | None) -> dict[str, Any]:
+        still_waiting = end_ms - self._waiting_since if self._open and end_ms else 0
+        return {
+            "tool_calls": sum(self._names.values()),
+            "tool_calls_by_name": self._names,
+            "tool_calls_errored_by_name": dict(+self._errors),
+            "tool_calls_refused": self._refused,
+            "command_tool_calls": self._commands,
+            "writes_failed": self._writes_failed,
+            "reads": list(self._reads) if shows_reads else None,
+            "reads_truncated": self._reads_truncated if shows_reads else None,
+            "tool_wait_ms": None if end_ms is None else self._wait_ms + still_waiting,
+        }
+
+
+def _remember(recent: dict[str, Any], key: str, value: object) -> None:
+    recent[key] = value
+    if len(recent) > _REMEMBERED:
+        del recent[next(iter(recent))]

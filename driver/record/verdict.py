@@ -1,0 +1,97 @@
+"""Whether a turn failed, and why. The exit code never decides."""
+
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from zoneinfo import ZoneInfo
+
+from driver.record.fold import Fold
+from driver.record.meta import Footer, Header, Meta
+from driver.record.result import Failure
+from engines.contract import Engine
+from engines.events import FailKind, Result
+from engines.resets import reset_time
+
+MAX_DETAIL = 500
+
+
+def failure(kind: FailKind, detail: str, resets_at: float | None = None) -> Failure:
+    return Failure(kind=kind, detail=detail[:MAX_DETAIL], resets_at=resets_at)
+
+
+def ending_of(fold: Fold, footer: Footer | None) -> Result | None:
+    """The result that ends the turn. Our own interrupt of a finished turn is not one."""
+    if footer and footer.killed and footer.stop is None:
+        return fold.before_interrupt if not fold.went_on else None
+    return None if fold.went_on else fold.last_final
+
+
+def broken_terms(fold: Fold, header: Header, engine: Engine) -> Failure | None:
+    """What the request rules out. A live turn is stopped as soon as one shows."""
+    if down := [name for name in fold.servers_down if name in header.required_servers]:
+        return failure(FailKind.CANNOT_START, f"MCP server {', '.join(down)} did not start")
+    expected = header.request.get("resume") or fold.session_ref
+    for ref in (fold.session_ref, fold.other_session):
+        if ref and ref != expected:
+            return _changed_session(expected, ref)
+    if header.request.get("allow_model_swap"):
+        return None
+    if swap := fold.swap:
+        kind = FailKind.REFUSED if swap.for_policy else FailKind.MODEL_MISMATCH
+        return failure(kind, f"{swap.from_model} was swapped for {swap.to_model} ({swap.cause})")
+    if wanted := header.model and engine.family(header.model):
+        for model in fold.models:
+            if engine.family(model) not in (wanted, None):
+                return failure(FailKind.MODEL_MISMATCH, f"asked for {header.model}, got {model}")
+    return None
+
+
+def verdict(fold: Fold, meta: Meta, engine: Engine, stderr: str) -> Failure | None:
+    footer, header = meta.footer, meta.header
+    if footer and footer.stop:
+        return failure(footer.stop, footer.stop_detail or "")
+    ending = ending_of(fold, footer)
+    broken = broken_terms(fold, header, engine) if header else None
+    if not header and fold.other_session:
+        broken = _changed_session(fold.session_ref, fold.other_session)
+    refused = ending is not None and ending.fail is FailKind.REFUSED
+    if broken and not (refused and broken.kind is FailKind.MODEL_MISMATCH):
+        return broken
+    if ending is None:
+        return _no_ending(fold, footer, engine, stderr.strip()[-400:])
+    if ending.fail is None:
+        return None
+    kind = meta.facts.fail or ending.fail
+    detail = ending.error or ending.terminal_reason or ending.stop_reason or ending.subtype or ""
+    if kind is not FailKind.RATE_LIMITED:
+        return failure(kind, detail)
+    resets_at = ending.resets_at or meta.facts.resets_at or reset_time(detail, _ended(meta))
+    return failure(kind, detail, resets_at)
+
+
+def _changed_session(expected: str | None, got: str) -> Failure:
+    return failure(FailKind.SESSION_LOST, f"expected session {expected}, but the CLI named {got}")
+
+
+def _no_ending(fold: Fold, footer: Footer | None, engine: Engine, stderr: str) -> Failure:
+    if footer is None:
+        return failure(FailKind.NO_RESULT, "the stream ends without a result")
+    if footer.cut_off:
+        return failure(FailKind.NO_RESULT, "cut off: its driver died before the turn ended")
+    began = fold.starts or fold.session_ref or fold.streamed or fold.models or fold.went_on
+    could_not_start = not began and (footer.code or 0) > 0
+    kind = FailKind.CANNOT_START if could_not_start else FailKind.NO_RESULT
+    detail = f"exited with code {footer.code} and no result"
+    return failure(
+        engine.kind_of_stderr(stderr) or kind, f"{detail}: {stderr}" if stderr else detail
+    )
+
+
+def _ended(meta: Meta) -> datetime | None:
+    if not meta.header or not meta.footer or meta.footer.wall_s is None:
+        return None
+    zone: tzinfo
+    try:
+        named = meta.header.zone
+        zone = ZoneInfo(named) if isinstance(named, str) else timezone(timedelta(seconds=named))
+    except (KeyError, ValueError, OSError):
+        zone = UTC
+    return datetime.fromtimestamp(meta.header.started_at + meta.footer.wall_s, zone)

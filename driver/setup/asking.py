@@ -1,0 +1,30 @@
+"""Asking a CLI a short question once, however many turns want the answer."""
+
+import asyncio
+import time
+from collections.abc import Mapping
+from weakref import WeakValueDictionary
+
+from driver.process.capture import Captured, capture
+from driver.process.supervisor import Program
+
+TIMEOUT_S = 10.0
+# A version manager's shim stays the same file when the program behind it changes.
+_FRESH_S = 300.0
+_MOST_KEPT = 256
+
+_answers: dict[object, tuple[float, Captured]] = {}
+_asking: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
+
+
+async def ask(argv: tuple[str, ...], env: Mapping[str, str], depends_on: object) -> Captured:
+    key = (argv, depends_on)
+    async with _asking.setdefault((key, id(asyncio.get_running_loop())), asyncio.Lock()):
+        asked_at, answer = _answers.get(key, (0.0, None))
+        if answer is None or time.monotonic() - asked_at > _FRESH_S:
+            answer = await capture(Program(argv, env, "/"), TIMEOUT_S)
+            if len(_answers) > _MOST_KEPT:
+                _answers.clear()
+            if answer.code == 0 and answer.stop is None:
+                _answers[key] = (time.monotonic(), answer)
+        return answer

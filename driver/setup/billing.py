@@ -1,0 +1,130 @@
+"""Who pays for a turn, and which credentials the child therefore sees."""
+
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+
+from driver.config import file_identity
+from driver.setup.asking import ask
+from driver.setup.environment import cli_home, inherited, matching
+from driver.userfiles import read_text
+from engines.contract import Account, Engine
+from engines.request import Billing, ConfigError, TurnRequest
+
+
+def plain_environment(account: Account, added: Mapping[str, str]) -> dict[str, str]:
+    """The child's environment with no credential in it."""
+    env = {**inherited(account.home_variable), **added}
+    for name in matching(env, (name for names in account.variables.values() for name in names)):
+        del env[name]
+    return env
+
+
+async def stored_sign_in(engine: Engine, program: str, env: Mapping[str, str]) -> Billing | None:
+    home = cli_home(engine.account, env)
+    depends_on = (home, file_identity(program), file_identity(home / engine.account.sign_in_file))
+    answer = await ask((program, *engine.account.status_args), env, depends_on)
+    if answer.stop or answer.code is None:
+        # Guessing "signed out" would let a key replace a subscription.
+        why = answer.stop.detail if answer.stop else "no exit code"
+        raise ConfigError(f"{program} did not tell its sign-in state ({why}); set `billing`")
+    return engine.stored_sign_in(answer.code, answer.output)
+
+
+async def choose(
+    request: TurnRequest, engine: Engine, program: str, plain: dict[str, str]
+) -> tuple[Billing, dict[str, str]]:
+    """The mode, and the child's environment under it."""
+    account = engine.account
+    offered = {**os.environ, **request.env}
+    if request.billing == "auto":
+        mode = await _auto(request, engine, program, plain)
+    else:
+        mode = request.billing
+    if mode not in account.variables:
+        raise ConfigError(f"billing: {request.engine} has no {mode!r} mode")
+    credentials = matching(offered, account.variables[mode])
+    if mode == "api-key":
+        # A key that the request gives is never outranked by an inherited one.
+        asked = request.billing == "api-key"
+        credentials = _keys(account, request.env) or credentials
+        credentials = credentials or (_keys(account, offered) if asked else {})
+    if request.billing != "auto":
+        await _confirm(request, engine, program, plain, credentials)
+    keys = matching(request.env, account.variables["api-key"])
+    if keys and mode != "api-key":
+        raise ConfigError(f"env sets {', '.join(keys)}, which would override billing={mode!r}")
+    # Cloud credentials in `env` may be meant for the agent's own commands.
+    return mode, {**plain, **request.env, **credentials}
+
+
+async def _auto(
+    request: TurnRequest, engine: Engine, program: str, plain: dict[str, str]
+) -> Billing:
+    account = engine.account
+    if _keys(account, request.env):
+        return "api-key"
+    if _switched_on({**os.environ, **request.env}, account):
+        return "cloud"
+    _refuse_ignored_provider(request, engine, plain)
+    if matching({**os.environ, **request.env}, account.variables["subscription"]):
+        return "subscription"
+    key = matching(os.environ, account.variables["api-key"])
+    if key or (cli_home(account, plain) / account.sign_in_file).exists():
+        return await stored_sign_in(engine, program, plain) or (
+            "api-key" if key else "subscription"
+        )
+    return "subscription"
+
+
+async def _confirm(
+    request: TurnRequest,
+    engine: Engine,
+    program: str,
+    plain: dict[str, str],
+    credentials: dict[str, str],
+) -> None:
+    """A mode that was asked for by name must not turn into another."""
+    account, mode = engine.account, request.billing
+    if mode == "cloud":
+        if not _switched_on(credentials, account) and "user" not in request.settings:
+            raise ConfigError(f"billing='cloud' needs one of {', '.join(account.cloud_switches)}")
+    elif mode == "api-key":
+        if not credentials and await stored_sign_in(engine, program, plain) != "api-key":
+            raise ConfigError(f"billing='api-key' needs {account.variables['api-key'][0]}")
+    elif not credentials and (cli_home(account, plain) / account.sign_in_file).exists():
+        stored = await stored_sign_in(engine, program, plain)
+        if stored not in (None, "subscription"):
+            raise ConfigError(
+                f"billing='subscription', but the stored sign-in is {stored}; "
+                f"run `{account.sign_in}`"
+            )
+
+
+def _keys(account: Account, env: Mapping[str, str]) -> dict[str, str]:
+    aliased = {account.key_aliases[k]: v for k, v in matching(env, account.key_aliases).items()}
+    return matching(env, account.variables["api-key"]) or aliased
+
+
+def _switched_on(env: Mapping[str, str], account: Account) -> bool:
+    switches = matching(env, account.cloud_switches).values()
+    return any(value.lower() not in ("0", "false") for value in switches)
+
+
+def _refuse_ignored_provider(request: TurnRequest, engine: Engine, env: dict[str, str]) -> None:
+    if request.base_url:
+        return
+    variable = engine.account.url_variable
+    if variable and os.environ.get(variable) and variable not in request.env:
+        raise ConfigError(
+            f"{variable} is set, and is not passed on: give it as `base_url`, or set `billing`"
+        )
+    file, key = cli_home(engine.account, env) / engine.account.settings_file, None
+    if "user" not in request.settings:
+        with suppress(ConfigError):
+            key = engine.other_provider(read_text(file))
+    if key:
+        raise ConfigError(
+            f"{file} names another provider ({key}), and user settings are not loaded: "
+            'set settings=["user"] to use it, or set `billing` to go without it'
+        )

@@ -1,0 +1,107 @@
+"""Finding a copy of a CLI that meets its floor."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from packaging.version import Version
+
+from driver.config import EngineRow, config_file, engines_dir, file_identity
+from driver.setup.asking import ask
+from engines.request import ConfigError
+
+_VERSION = r"v?(\d+\.\d+\.\d+(?:-[\w.-]+)?)(?:\+[\w.-]+)?"
+
+
+class EngineNotFound(ConfigError):
+    """No copy of the CLI was found."""
+
+
+class BelowFloor(ConfigError):
+    """The CLI is older than its floor, or its version cannot be read."""
+
+
+class Copy(NamedTuple):
+    path: str
+    version: str | None
+    problem: str | None  # None if it can be used
+
+
+def meets(version: str, floor: str) -> bool:
+    """Whatever follows a dash makes a pre-release, as it does on npm."""
+    release, _, suffix = version.partition("-")
+    return Version(release) > Version(floor) if suffix else Version(release) >= Version(floor)
+
+
+def managed_path(name: str, row: EngineRow) -> Path:
+    return engines_dir() / name / "node_modules" / ".bin" / row.program
+
+
+def pinned(row: EngineRow) -> tuple[str, str] | None:
+    """The path that the user chose, and where they chose it."""
+    if row.path_variable and (path := os.environ.get(row.path_variable)):
+        return os.path.abspath(os.path.expanduser(path)), row.path_variable
+    return (row.path, f"`path` in {config_file()}") if row.path else None
+
+
+async def inspect(path: str, row: EngineRow, env: Mapping[str, str]) -> Copy:
+    answer = await ask((path, "--version"), env, file_identity(path))
+    if answer.stop:
+        return Copy(path, None, f"did not tell its version (--version: {answer.stop.detail})")
+    version = _version_in(answer.output, row.program) if answer.code == 0 else None
+    if version is None:
+        said = answer.output.strip()[-200:] or "nothing"
+        return Copy(
+            path, None, f"gave no version (--version exited {answer.code}, saying {said!r})"
+        )
+    return Copy(path, version, None if meets(version, row.floor) else f"is version {version}")
+
+
+async def search(name: str, row: EngineRow, env: Mapping[str, str]) -> list[Copy]:
+    """Every copy that was tried, in order. Only the last can be usable."""
+    copies = []
+    for path in _candidates(name, row):
+        copies.append(await inspect(path, row, env))
+        if copies[-1].problem is None:
+            break
+    return copies
+
+
+async def locate(name: str, row: EngineRow, env: Mapping[str, str]) -> Copy:
+    copies = await search(name, row, env)
+    if not copies or copies[-1].problem:
+        raise refusal(name, row, copies)
+    return copies[-1]
+
+
+def refusal(name: str, row: EngineRow, copies: list[Copy]) -> ConfigError:
+    mend = f"run `turn-driver install {name}`"
+    if chosen := pinned(row):
+        mend = f"point {chosen[1]} at a good copy, or remove it and {mend}"
+    if not copies:
+        where = f"at {chosen[0]}" if chosen else f"on PATH or in {engines_dir()}"
+        return EngineNotFound(f"{row.program} was not found {where}. To mend it, {mend}.")
+    found = "; ".join(f"{copy.path} {copy.problem}" for copy in copies)
+    return BelowFloor(f"{found}. The floor is {row.floor}: {row.why}. To mend it, {mend}.")
+
+
+def _candidates(name: str, row: EngineRow) -> Iterator[str]:
+    if chosen := pinned(row):
+        yield from filter(os.path.isfile, chosen[:1])
+        return
+    # A relative entry would run whatever the current folder holds.
+    on_path = (os.path.join(d, row.program) for d in os.get_exec_path() if os.path.isabs(d))
+    seen = set()
+    for path in (*on_path, str(managed_path(name, row))):
+        if os.access(path, os.X_OK) and os.path.isfile(path) and file_identity(path) not in seen:
+            seen.add(file_identity(path))
+            yield path
+
+
+def _version_in(output: str, program: str) -> str | None:
+    """A warning may hold a version too, so only a line that is a version counts."""
+    named = rf"(?:[\w-]*{re.escape(program)}[\w-]*(?: code| cli)?(?: version)?:? )?"
+    found = re.findall(rf"(?im)^\s*{named}{_VERSION}(?: \(.*\))?\s*$", output)
+    return str(found[-1]) if found else None

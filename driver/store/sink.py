@@ -1,0 +1,130 @@
+"""The files of one attempt. None is ever overwritten, and a full disk never fails the turn."""
+
+import fcntl
+import hashlib
+import io
+from contextlib import ExitStack
+from pathlib import Path
+
+import msgspec
+
+from driver.record.meta import Header, Row
+from driver.store.folder import RunFolder, Stem, private, safe_name
+from engines.request import ConfigError
+
+MAX_STDERR_BYTES = 16 * 1024 * 1024
+_STDERR_END_BYTES = 64 * 1024
+
+
+class _File:
+    """Stops at the first failed write, so that what it holds is an exact prefix."""
+
+    def __init__(self, path: Path) -> None:
+        self.raw: io.FileIO = open(path, "xb", buffering=0, opener=private)  # noqa: SIM115
+        self.path = path
+        self.size = 0
+        self.error: str | None = None
+
+    def write(self, data: bytes) -> memoryview:
+        """Returns the part that was kept."""
+        view, done = memoryview(data), 0
+        try:
+            while done < len(view) and not self.error:
+                done += self.raw.write(view[done:])
+        except OSError as error:
+            self.error = (
+                f"{self.path.name} was kept up to byte {self.size + done}: {error.strerror}"
+            )
+        self.size += done
+        return view[:done]
+
+
+class Sink:
+    """Holds a lock on its `.meta` file, which tells others that the attempt is running."""
+
+    def __init__(self, folder: RunFolder, stem: Stem, header: Header, message: bytes) -> None:
+        self.path = folder.stream(stem)
+        self.sha256 = hashlib.sha256()
+        self.stderr_end = b""
+        self._stderr_seen = 0
+        with ExitStack() as undo:
+
+            def create(path: Path, content: bytes = b"") -> _File:
+                file = _File(path)
+                undo.callback(path.unlink)
+                undo.callback(file.raw.close)
+                if content and file.raw.write(content) != len(content):
+                    raise OSError(0, "No space left on device")
+                return file
+
+            create(folder.dispatch(stem), message).raw.close()
+            self._meta = create(self.path.with_suffix(".meta"), _line(header))
+            fcntl.flock(self._meta.raw, fcntl.LOCK_EX)
+            self._stderr = create(self.path.with_suffix(".stderr"))
+            self._stdout = create(self.path)
+            undo.pop_all()
+
+    @property
+    def size(self) -> int:
+        return self._stdout.size
+
+    def stdout(self, chunk: bytes) -> None:
+        self.sha256.update(self._stdout.write(chunk))
+
+    def stderr(self, chunk: bytes) -> None:
+        self._stderr.write(chunk[: max(0, MAX_STDERR_BYTES - self._stderr_seen)])
+        self._stderr_seen += len(chunk)
+        self.stderr_end = (self.stderr_end + chunk[-_STDERR_END_BYTES:])[-_STDERR_END_BYTES:]
+
+    def note(self, row: Row) -> None:
+        self._meta.write(_line(row))
+
+    def end_stderr(self) -> None:
+        """Past its limit, stderr keeps its start and its end."""
+        if (over := self._stderr_seen - MAX_STDERR_BYTES) > 0:
+            if over > _STDERR_END_BYTES:
+                self._stderr.write(f"\n[{over - _STDERR_END_BYTES} bytes not kept]\n".encode())
+            self._stderr.write(self.stderr_end[-over:])
+
+    def not_kept(self) -> str | None:
+        errors = [file.error for file in (self._stdout, self._stderr, self._meta) if file.error]
+        if (lost := self._stderr_seen - MAX_STDERR_BYTES - _STDERR_END_BYTES) > 0:
+            errors.append(f"{lost} bytes from the middle of stderr were not kept")
+        return "; ".join(errors) or None
+
+    def close(self) -> None:
+        for file in (self._stdout, self._stderr, self._meta):
+            file.raw.close()
+
+
+def claim(folder: RunFolder, header: Header, message: bytes) -> Sink:
+    """Takes `header.attempt`, or fills in the next free number where that is 0."""
+    folder.create()
+    pinned = bool(header.attempt or header.repair)
+    while True:
+        if not pinned:
+            header.attempt = folder.next_attempt(header.label)
+        elif not header.attempt:  # a repair of the latest attempt
+            header.attempt = max(1, folder.next_attempt(header.label) - 1)
+        stem = Stem(safe_name(header.label), header.attempt, header.repair)
+        try:
+            return Sink(folder, stem, header, message)
+        except FileExistsError as error:
+            raced = Path(error.filename) == folder.dispatch(stem)
+            if pinned or not raced:
+                raise ConfigError(f"{error.filename} exists, and is never overwritten") from None
+        except OSError as error:
+            raise folder.unwritable(error) from None
+
+
+def is_running(stream: Path) -> bool:
+    try:
+        with stream.with_suffix(".meta").open("rb") as meta:
+            fcntl.flock(meta, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
+def _line(row: Row) -> bytes:
+    return msgspec.json.encode(row) + b"\n"

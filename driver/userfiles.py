@@ -1,0 +1,88 @@
+"""Files that people write: read as they were saved, and refused with the place and the cause."""
+
+import codecs
+import re
+import tomllib
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, ValidationError
+
+from engines.request import ConfigError
+
+Model = TypeVar("Model", bound=BaseModel)
+MAX_FILE_BYTES = 64 * 1024 * 1024
+
+
+def read_text(file: Path) -> str:
+    try:
+        with file.open("rb") as opened:
+            data = opened.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise ConfigError(f"cannot read {file}: {error.strerror}") from None
+    if len(data) > MAX_FILE_BYTES:
+        raise ConfigError(f"{file} is larger than {MAX_FILE_BYTES >> 20} MiB")
+    return re.sub(r"\r+\n|\r", "\n", decode(data, str(file)))
+
+
+def decode(data: bytes, source: str) -> str:
+    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        encoding = "utf-32"
+    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        encoding = "utf-16"
+    else:
+        encoding = {0: "utf-16-be", 1: "utf-16-le"}.get(data[:2].find(0), "utf-8")
+    try:
+        return data.decode(encoding).lstrip("\ufeff")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ConfigError(f"{source}, line {line}: not UTF-8; save it as UTF-8") from None
+
+
+def read_toml(file: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(file))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise ConfigError(f"{file} is not valid TOML: {error}") from None
+
+
+def nearest(name: str, known: Iterable[str]) -> str:
+    from difflib import get_close_matches
+
+    close = get_close_matches(name.lower(), list(known), n=1, cutoff=0.5)
+    return f"; did you mean {close[0]!r}?" if close else ""
+
+
+def build(model: type[Model], fields: Mapping[str, Any], where: str) -> Model:
+    try:
+        return model.model_validate(fields)
+    except ValidationError as error:
+        problems = (f"{where}: {problem}" for problem in describe(error, model))
+        raise ConfigError("\n".join(problems)) from None
+
+
+def describe(error: ValidationError, model: type[BaseModel]) -> Iterator[str]:
+    for problem in error.errors():
+        path = [str(part) for part in problem["loc"] if "[" not in str(part)]
+        if problem["type"] == "extra_forbidden":
+            inside = f" in {'.'.join(path[:-1])}" if path[:-1] else ""
+            yield f"unknown key {path[-1]!r}{inside}{nearest(path[-1], _keys(model, path[:-1]))}"
+        else:
+            message = problem["msg"].removeprefix("Value error, ")
+            yield f"{'.'.join(path)}: {message}" if path else message
+
+
+def _keys(model: type[BaseModel], path: list[str]) -> Iterable[str]:
+    """The keys of the model that stands at `path`."""
+    for part in path:
+        if field := model.model_fields.get(part):
+            model = next(_models_in(field.annotation), model)
+    return model.model_fields
+
+
+def _models_in(annotation: object) -> Iterator[type[BaseModel]]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
+    for inner in get_args(annotation):
+        yield from _models_in(inner)

@@ -1,0 +1,1 @@
+"""Ways to read a run folder. Nothing here starts a turn."""
