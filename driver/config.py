@@ -39,7 +39,7 @@ class EngineRow(Input):
     path_variable: str | None = None
     path: str | None = None
     stall_s: Positive = 360
-    max_message_chars: int = Field(1_000_000, gt=0)
+    max_message_chars: int = Field(default=1_000_000, gt=0)
     tiers: dict[str, str] = {}
     efforts: dict[str, str] = {}
     prices: dict[str, Prices] = {}

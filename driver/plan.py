@@ -80,7 +80,7 @@ async def make_plan(request: TurnRequest) -> Plan:
         effort=row.efforts.get(start.effort or ""),
         schema=schema,
         project_docs=project_docs(cwd, engine.doc_names) if request.project_docs else "",
-        spent=start.spent,
+        told=start.system_prompt_sha256 == _sha256(request.system_prompt or ""),
         env=env,
         private=private,
     )
@@ -109,7 +109,8 @@ async def make_plan(request: TurnRequest) -> Plan:
         baseline=start.spent,
         price=price_of(row, launch.model),
         cli_home=str(home),
-        message_sha256=hashlib.sha256(request.message.encode()).hexdigest(),
+        message_sha256=_sha256(request.message),
+        system_prompt_sha256=start.system_prompt_sha256,
         secrets=known_secrets,
         machine=table.machine(),
         driver=table.identify(os.getpid()),
@@ -129,11 +130,13 @@ class _Start(NamedTuple):
     effort: str | None
     spent: Spend | None
     lost: str | None = None
+    system_prompt_sha256: str | None = None  # of the session's first turn
 
 
 def _starting_point(request: TurnRequest, engine: Engine, folder: RunFolder, home: Path) -> _Start:
     if not request.resume:
-        return _Start(request.model, request.effort, Spend(usd=0.0))
+        told = _sha256(request.system_prompt or "")
+        return _Start(request.model, request.effort, Spend(usd=0.0), None, told)
     spent = engine.spent_before(request.resume, HomeFiles(home))
     if (earlier := remembered(folder, request.resume)) is None:
         lost = f"{request.resume!r} is no session id of {request.engine}"
@@ -142,7 +145,7 @@ def _starting_point(request: TurnRequest, engine: Engine, folder: RunFolder, hom
     if earlier.engine != request.engine:
         raise ConfigError(f"resume: session {request.resume} belongs to {earlier.engine}")
     model, effort = request.model or earlier.model, request.effort or earlier.effort
-    return _Start(model, effort, spent or earlier.total)
+    return _Start(model, effort, spent or earlier.total, None, earlier.system_prompt_sha256)
 
 
 def folder_of(request: TurnRequest) -> RunFolder:
@@ -165,6 +168,10 @@ def secret_values(request: TurnRequest, env: dict[str, str]) -> list[str]:
     for server in request.mcp_servers.values():
         values += [*server.env.values(), *server.headers.values()]
     return values
+
+
+def _sha256(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
 
 
 def _absolute(path: Path) -> Path:

@@ -1,6 +1,7 @@
 """Recognising secret values in text without storing them."""
 
 import hashlib
+import os
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
@@ -57,3 +58,7 @@ def mask(value: Any, secrets: list[Fingerprint]) -> Any:
 
 def _digest(text: str, salt: str) -> str:
     return hashlib.sha256((salt + text).encode(errors="replace")).hexdigest()[:16]
+
+
+def known_env(added: Mapping[str, str]) -> dict[str, str]:
+    return {**os.environ, **added}

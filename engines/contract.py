@@ -24,14 +24,14 @@ class Launch(Struct, frozen=True):
     effort: str | None
     schema: Json | None
     project_docs: str
-    spent: Spend | None  # by the session, before this turn
+    told: bool  # the session that is resumed began with this `system_prompt`
     env: dict[str, str]
     private: Path  # where `Command.files` will be
 
-    def instructions(self, *, docs: bool = True, schema: bool = False) -> str:
+    def instructions(self, *, docs: bool = True, own: bool = True, schema: bool = False) -> str:
         """The added instructions. `schema` asks in words, for one that the CLI cannot take."""
         form = f"Answer with only a JSON value that meets this schema: {json.dumps(self.schema)}"
-        parts = (docs and self.project_docs, self.request.system_prompt, schema and form)
+        parts = (docs and self.project_docs, own and self.request.system_prompt, schema and form)
         return "\n\n".join(part for part in parts if part)
 
     def mcp_tools(self) -> dict[str, list[str] | None]:

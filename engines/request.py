@@ -54,9 +54,9 @@ class McpServer(Input):
 
     command: Name | None = None
     args: list[Argument] = []
-    env: Environment = Field({}, repr=False)
+    env: Environment = Field(default={}, repr=False)
     url: Name | None = None
-    headers: dict[Argument, Argument] = Field({}, repr=False)
+    headers: dict[Argument, Argument] = Field(default={}, repr=False)
     optional: bool = False
     startup_timeout_s: Positive = 30
 
@@ -76,9 +76,9 @@ class TurnRequest(Input):
     message: Words
     cwd: Path | None = None
     run_dir: Path | None = None
-    label: Words = Field("turn", min_length=1)
-    attempt: int | None = Field(None, ge=1, le=10**9)
-    repair: int = Field(0, ge=0, le=10**9)
+    label: Words = Field(default="turn", min_length=1)
+    attempt: int | None = Field(default=None, ge=1, le=10**9)
+    repair: int = Field(default=0, ge=0, le=10**9)
     model: Name | None = None
     effort: Literal["low", "medium", "high", "max"] | None = None
     resume: Name | None = None
@@ -98,7 +98,7 @@ class TurnRequest(Input):
     tool_timeout_s: Positive = 1800
     max_cost_usd: Positive | None = None
     allow_model_swap: bool = False
-    env: Environment = Field({}, repr=False)
+    env: Environment = Field(default={}, repr=False)
     extra_args: list[Argument] = []
 
     @field_validator("message")

@@ -43,6 +43,7 @@ class Header(Struct, tag="header", kw_only=True):
     price: Price | None
     cli_home: str
     message_sha256: str
+    system_prompt_sha256: str | None  # that the session began with
     secrets: list[Fingerprint]
     machine: str
     driver: Identity

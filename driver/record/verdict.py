@@ -52,8 +52,9 @@ def verdict(fold: Fold, meta: Meta, engine: Engine, stderr: str) -> Failure | No
     broken = broken_terms(fold, header, engine) if header else None
     if not header and fold.other_session:
         broken = _changed_session(fold.session_ref, fold.other_session)
-    refused = ending is not None and ending.fail is FailKind.REFUSED
-    if broken and not (refused and broken.kind is FailKind.MODEL_MISMATCH):
+    said = ending.fail if ending else None
+    outranked = broken and said is FailKind.REFUSED and broken.kind is FailKind.MODEL_MISMATCH
+    if broken and broken.kind is not said and not outranked:
         return broken
     if ending is None:
         return _no_ending(fold, footer, engine, stderr.strip()[-400:])

@@ -45,6 +45,10 @@ class RunFolder:
         self.root = run_dir / "_driver"
         self.streams = self.root / "streams"
 
+    @property
+    def lock(self) -> Path:
+        return self.root / "lock"
+
     def create(self) -> None:
         if self.streams.is_dir():
             return
@@ -92,8 +96,30 @@ class RunFolder:
             low, high = (middle, high) if taken(middle) else (low, middle)
         return high
 
+    def next_repair(self, label: str, attempt: int, repair: int) -> int:
+        """A driver that died while it made a repair's files has used up that number."""
+        while os.path.lexists(self.dispatch(Stem(safe_name(label), attempt, repair))):
+            repair += 1
+        return repair
+
     def stage_files(self, label: str) -> Path:
         return self.root / "stages" / safe_name(label)
+
+    def job(self, job_id: str) -> "RunFolder":
+        return RunFolder(self.run_dir / "jobs" / safe_name(job_id))
+
+    def jobs(self) -> list["RunFolder"]:
+        """The run folders of a batch's jobs; none if this is no batch folder."""
+        names = _names(self.run_dir / "jobs") if self.brakes.exists() else []
+        return [RunFolder(self.run_dir / "jobs" / name) for name in names]
+
+    @property
+    def brakes(self) -> Path:
+        return self.root / "brakes.json"
+
+    @property
+    def results(self) -> Path:
+        return self.run_dir / "results.jsonl"
 
     def relative(self, file: Path) -> str:
         return str(file).removeprefix(f"{self.run_dir}/")

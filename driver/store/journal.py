@@ -14,7 +14,7 @@ from driver.record.result import TurnResult
 from driver.secrets import mask
 from driver.store.folder import RunFolder, Stem, private, safe_name
 from engines.events import Spend
-from engines.fields import Json, count
+from engines.fields import Json, count, mapping, string
 
 _FREE_TEXT = ("error_text", "reads")
 
@@ -39,13 +39,11 @@ def append(file: Path, type: str, fields: Mapping[str, Any]) -> Json:
     return row
 
 
-def read(file: Path, containing: bytes = b"") -> Journal:
+def read(file: Path) -> Journal:
     journal = Journal()
     try:
         with file.open("rb") as lines:
             for line in lines:
-                if containing not in line:
-                    continue
                 if (row := parse(line)) is None:
                     journal.torn += not is_blank(line)
                 elif (count(row.get("format")) or 0) > FORMAT:
@@ -55,6 +53,18 @@ def read(file: Path, containing: bytes = b"") -> Journal:
     except (FileNotFoundError, NotADirectoryError):
         pass
     return journal
+
+
+def turns(folder: RunFolder) -> list[Json]:
+    rows = (row for file in folder.journals() for row in read(file).rows)
+    return [row for row in rows if row.get("type") == "turn"]
+
+
+def streams_without_row(folder: RunFolder) -> list[Path]:
+    """The attempts that are running or were cut off."""
+    streams = [folder.stream(stem) for stem in folder.stems()]
+    journalled = {string(mapping(row.get("stream")).get("file")) for row in turns(folder)}
+    return [stream for stream in streams if folder.relative(stream) not in journalled]
 
 
 def turn_fields(
@@ -79,6 +89,7 @@ def turn_fields(
         "started_at": header.started_at,
         "dispatch": folder.relative(folder.dispatch(stem)),
         "message_sha256": header.message_sha256,
+        "system_prompt_sha256": header.system_prompt_sha256,
         "stream_sha256": stream_sha256,
         "model": header.model,
         "effort": header.request.get("effort"),

@@ -28,6 +28,7 @@ def build(launch: Launch) -> Command:
     _refuse_what_codex_lacks(launch)
     servers, files, env = _mcp_servers(launch)
     schema = launch.schema and strict_schema(launch.schema)
+    worded = launch.schema is not None and not schema
     trust = {"trust_level": "trusted" if "project" in request.settings else "untrusted"}
     searches = request.access == "run" or "web_search" in request.allowed_tools
     config = {
@@ -45,10 +46,7 @@ def build(launch: Launch) -> Command:
         "default_permissions": "turn",
         "permissions.turn": _profile(launch),
         "model_reasoning_effort": launch.effort,
-        "developer_instructions": launch.instructions(
-            schema=launch.schema is not None and not schema
-        )
-        or None,
+        "developer_instructions": launch.instructions(schema=worded) or None,
         **servers,
         **_provider(launch),
     }
@@ -66,9 +64,10 @@ def build(launch: Launch) -> Command:
     # Every option stands before `resume`: one after it can discard the others.
     args += [*request.extra_args, *(["resume", request.resume] if request.resume else []), "-"]
     widened = any(re.search(_WIDENING_ARG, arg) for arg in request.extra_args)
-    return Command(
-        args, request.message.encode(), env, files, enforced=not widened and not request.settings
-    )
+    # A resumed thread keeps its first instructions, so new ones go before the message.
+    new = request.resume and launch.instructions(docs=False, own=not launch.told, schema=worded)
+    stdin = f"{new}\n\n{request.message}" if new else request.message
+    return Command(args, stdin.encode(), env, files, enforced=not widened and not request.settings)
 
 
 def _refuse_what_codex_lacks(launch: Launch) -> None:

@@ -1,5 +1,6 @@
 """Codex's rollout files have what its stdout lacks: one turn's own tokens, and error codes."""
 
+import re
 from datetime import datetime
 from pathlib import Path
 
@@ -17,6 +18,7 @@ _ERRORS = {
     "internal_server_error": FailKind.API_ERROR,
     # `usage_limit_exceeded` is absent: it also stands for an empty account, and the words differ.
 }
+_REJECTED = r"_exceeded|overloaded|unauthorized|http_connection_failed|internal_server_error"
 _WANTED = ("token_usage_record", "task_complete", "resets_at", "spawn_agent")
 
 
@@ -35,7 +37,7 @@ def facts(thread: str, started_at: float, files: SideFiles) -> Facts:
 def _read(path: Path, started_at: float, files: SideFiles) -> tuple[Facts, bool]:
     """One thread's facts since the spawn, and whether it ever started a child thread."""
     by_turn: dict[str | None, Tokens] = {}
-    fail, resets_at, delegated, errored = None, None, False, False
+    fail, resets_at, delegated, rejected = None, None, False, False
     for row in files.rows(path, *_WANTED):
         payload = mapping(row.get("payload"))
         delegated |= "spawn_agent" in f"{payload.get('name')} {payload.get('input')}"
@@ -44,12 +46,12 @@ def _read(path: Path, started_at: float, files: SideFiles) -> tuple[Facts, bool]
         if tokens := tokens_of(mapping(payload.get("turn_token_usage"))):
             by_turn[word(payload.get("turn_id"))] = tokens
         elif payload.get("type") == "task_complete":
-            errored = bool(payload.get("error"))
-            fail = _ERRORS.get(word(mapping(payload.get("error")).get("codex_error_info")) or "")
+            code = mapping(payload.get("error")).get("codex_error_info")
+            fail, rejected = _ERRORS.get(word(code) or ""), bool(re.search(_REJECTED, str(code)))
         elif "rate_limits" in payload:
             resets_at = _latest_reset(mapping(payload["rate_limits"]))
-    # Zero is a fact only for a turn that Codex itself ended in an error.
-    known = by_turn or errored
+    # Zero is a fact only for a turn that the server turned away: a broken reply has no count.
+    known = by_turn or rejected
     return Facts(sum(by_turn.values(), Tokens()) if known else None, fail, resets_at), delegated
 
 
