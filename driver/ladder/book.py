@@ -66,9 +66,12 @@ class Book:
         wanted = {"type": "turn", "attempt": attempt, "repair": repair}.items()
         return next((row for row in rows if wanted <= row.items()), None)
 
+    def masked(self, text: str | None) -> str | None:
+        return text and str(secrets.mask(text, self._secrets))
+
     def write(self, type: str, **fields: Any) -> Json:
         for name in {"detail", "feedback", "name", "why"} & set(fields):
-            fields[name] = secrets.mask(fields[name], self._secrets)
+            fields[name] = self.masked(fields[name])
         row = {"label": self._stage.label, "at": round(time.time(), 3), **fields}
         return journal.append(self._journal, type, row)
 

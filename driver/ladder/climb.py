@@ -54,6 +54,7 @@ class Climb:
             except OSError as error:  # unrecorded work could be paid for again and again
                 why = f"the stage's files could not be kept: {error}"
                 result = self._outcome(End("blocked", "run_folder", why))
+        result.detail = self.book.masked(result.detail)
         self._context.tell(StageEnded(result.label, result.outcome))
         return result
 

@@ -70,8 +70,12 @@ class Context(Struct):
         return spent_in(row for file in files for row in journal.read(file).rows)
 
     def tell(self, event: Event) -> None:
-        try:
-            if self.on_event:
-                self.on_event(event)
-        except Exception:
-            log.exception("on_event failed; the stage goes on")
+        tell(self.on_event, event)
+
+
+def tell(on_event: OnEvent | None, event: Event) -> None:
+    try:
+        if on_event:
+            on_event(event)
+    except Exception:
+        log.exception("on_event failed; the work goes on")

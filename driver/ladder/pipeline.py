@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 from pydantic import Field
 
 from driver.ladder.stage import JUDGE_SUFFIX, Budget, Stage, StageResult, inherit
@@ -40,6 +41,12 @@ class Pipeline(Struct, kw_only=True):
     cwd: Path | None = None  # for a stage that names none
     literal: bool = False  # `${` is plain text
     env_known: bool = True  # false where another machine will run it
+
+    def given(
+        self, values: Mapping[str, str] | None, overrides: Mapping[str, Any] | None = None
+    ) -> "Pipeline":
+        added = {name: str(value) for name, value in (values or {}).items()}
+        return replace(self, values=self.values | added, overrides=dict(overrides or {}))
 
     def stages(self) -> list[Stage]:
         """Every stage, with a stand-in for each answer that is not yet given."""
@@ -94,7 +101,7 @@ class Pipeline(Struct, kw_only=True):
         if name.startswith("env."):
             if self.env_known and name[4:] not in os.environ:
                 raise ConfigError(f"${{{name}}}: the variable {name[4:]} is not set")
-            return os.environ[name[4:]] if self.env_known else name
+            return os.environ.get(name[4:], name)
         known = [*values, *(f"{label}.{part}" for label in answers for part in _PARTS)]
         hint = nearest(name, known) or f"; the known names are {', '.join(known) or 'none'}"
         raise ConfigError(f"unknown name ${{{name}}} in `{field}`{hint}")

@@ -50,8 +50,8 @@ async def run_pipeline(
     `overrides` are fields laid over every stage and rung, such as `ScriptedModel.options`.
     """
     pipeline = load(Path(stages)) if isinstance(stages, str | os.PathLike) else of_stages(stages)
-    pipeline.values |= {name: str(value) for name, value in (values or {}).items()}
-    pipeline.budget, pipeline.overrides = budget or pipeline.budget, dict(overrides or {})
+    pipeline = pipeline.given(values, overrides)
+    pipeline.budget = budget or pipeline.budget
     planned, folder = await prepare(pipeline, run_dir)
     return await run_prepared(pipeline, planned, folder, Brakes(), on_event)
 

@@ -1,0 +1,140 @@
+"""Running a batch's jobs on a Dask cluster that shares its folder. Dask does all the transport."""
+
+import asyncio
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any
+
+from driver.batch.brakes import SharedBrakes
+from driver.batch.job import Batch, job_result, run_job
+from driver.batch.jobs import Job
+from driver.batch.results import JobResult
+from driver.batch.survey import validate_samples
+from driver.ladder.pipeline import Pipeline
+from driver.secrets import is_secret_name
+from driver.store.lock import RunFolderBusy, holder
+from engines.fields import mapping, mappings
+from engines.request import ConfigError
+
+NO_WORKER_S = 300.0
+_CONNECT_S = 15
+_POLL_S = 0.5
+_STOPPING_S = 30.0
+
+
+class Cluster:
+    def __init__(self, batch: Batch, address: str) -> None:
+        self._batch, self._address = batch, address
+        self._client: Any = None
+        self._worker_seen = time.monotonic()
+
+    async def prepare(self, samples: list[Job], parallel: int | None) -> int:
+        _refuse_written_secrets(self._batch.pipeline)
+        try:
+            from distributed import Client
+        except ImportError:
+            raise ConfigError('--dask needs the extra: pip install ".[dask]"') from None
+        connect: Any = Client
+        try:
+            self._client = await connect(
+                self._address, asynchronous=True, set_as_default=False, timeout=_CONNECT_S
+            )
+            await self._client.wait_for_workers(1, timeout=_CONNECT_S)
+            problems = await self._client.run(
+                _check_worker, self._batch, samples, on_error="return"
+            )
+        except Exception as error:  # Dask raises many kinds for a wrong address
+            raise ConfigError(f"no Dask worker answers at {self._address}: {error}") from None
+        if found := [f"worker {worker}: {why}" for worker, why in problems.items() if why]:
+            raise ConfigError("\n".join(found))
+        return parallel or sum((await self._client.nthreads()).values())
+
+    async def run(self, job: Job) -> JobResult:
+        try:
+            future = self._client.submit(_work, self._batch, job, pure=False)
+            answer = asyncio.ensure_future(future.result())
+            try:
+                while not answer.done():
+                    await self._require_a_worker()
+                    await asyncio.wait([answer], timeout=10)
+            except asyncio.CancelledError:
+                SharedBrakes(self._batch.folder, self._batch.budget).stop()
+                await asyncio.wait([answer], timeout=_STOPPING_S)
+                raise
+            finally:
+                answer.cancel()
+                future.release()
+            if answer.cancelled():
+                raise ConnectionError("the scheduler dropped the job")
+            return JobResult.model_validate_json(answer.result())
+        except Exception as error:  # the cluster's trouble is this job's outcome
+            return job_result(self._batch, job, "blocked", "cluster", repr(error)[:500])
+
+    async def close(self) -> None:
+        if self._client:
+            await self._client.close()
+
+    async def _require_a_worker(self) -> None:
+        if await self._client.nthreads():
+            self._worker_seen = time.monotonic()
+        elif time.monotonic() - self._worker_seen > NO_WORKER_S:
+            raise ConnectionError(f"the cluster has had no worker for {NO_WORKER_S:g} s")
+
+
+def _refuse_written_secrets(pipeline: Pipeline) -> None:
+    """The pipeline crosses the wire, so it may only name its secrets."""
+    stages = [pipeline.defaults, pipeline.overrides, *pipeline.written]
+    rungs = [*stages, *(rung for stage in stages for rung in mappings(stage.get("fallback")))]
+    servers = [mapping(s) for rung in rungs for s in mapping(rung.get("mcp_servers")).values()]
+    for holder_ in (*rungs, *servers):
+        written = {k: v for k, v in mapping(holder_.get("env")).items() if is_secret_name(k)}
+        headers = mapping(holder_.get("headers")).items()
+        written |= {k: v for k, v in headers if is_secret_name(k) or "auth" in k.lower()}
+        for name, value in written.items():
+            if "${env." not in str(value):
+                raise ConfigError(
+                    f"{name} would be sent to the workers; set it in their environment, "
+                    'and where a stage must pass it on, write "${env.NAME}"'
+                )
+
+
+async def _check_worker(batch: Batch, samples: list[Job]) -> str | None:
+    def check() -> None:
+        if not batch.folder.root.is_dir():
+            raise ConfigError(f"it does not share the folder {batch.out}")
+        asyncio.run(validate_samples(batch, samples))
+
+    try:
+        with ThreadPoolExecutor(1) as pool:  # the worker's own loop must stay free
+            await asyncio.wrap_future(pool.submit(check))
+    except ConfigError as error:
+        return str(error)
+    return None
+
+
+def _work(batch: Batch, job: Job) -> str:
+    return asyncio.run(_while_wanted(batch, job)).model_dump_json()
+
+
+async def _while_wanted(batch: Batch, job: Job) -> JobResult:
+    """Dask cannot stop a running task, so the task watches for its driver's end."""
+    brakes, work = SharedBrakes(batch.folder, batch.budget), None
+    while holder(batch.folder) and brakes.current_run() == batch.run:
+        work = work or asyncio.ensure_future(_when_free(batch, job))
+        if (await asyncio.wait([work], timeout=_POLL_S))[0]:
+            return work.result()
+    if work:
+        work.cancel()
+        await asyncio.wait([work])
+    return job_result(batch, job, "not_run", "cancelled")
+
+
+async def _when_free(batch: Batch, job: Job) -> JobResult:
+    """The worker that had the job before may still be ending its turn."""
+    deadline = time.monotonic() + _STOPPING_S
+    while time.monotonic() < deadline:
+        with suppress(RunFolderBusy):
+            return await run_job(batch, job, shared=True)
+        await asyncio.sleep(_POLL_S)
+    return await run_job(batch, job, shared=True)

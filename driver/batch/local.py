@@ -1,0 +1,54 @@
+"""Running a batch's jobs in this process."""
+
+import os
+import resource
+from contextlib import suppress
+from pathlib import Path
+
+from driver.batch.job import Batch, run_job
+from driver.batch.jobs import Job
+from driver.batch.results import JobResult
+from driver.batch.survey import validate_samples
+from engines.request import ConfigError
+
+_JOB_BYTES = 400 * 1024**2  # a CLI takes about 200 MB, and its commands need room too
+_JOBS_PER_CORE = 4
+_FILES_PER_JOB = 12
+_SPARE_FILES = 64
+
+
+class Here:
+    def __init__(self, batch: Batch) -> None:
+        self._batch = batch
+
+    async def prepare(self, samples: list[Job], parallel: int | None) -> int:
+        await validate_samples(self._batch, samples)
+        parallel = parallel or default_parallel()
+        _allow_open_files(parallel)
+        return parallel
+
+    async def run(self, job: Job) -> JobResult:
+        return await run_job(self._batch, job)
+
+    async def close(self) -> None:
+        pass
+
+
+def default_parallel() -> int:
+    import psutil
+
+    memory = psutil.virtual_memory().available
+    with suppress(OSError, ValueError):  # a container's own limit
+        memory = min(memory, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return max(1, min(memory // _JOB_BYTES, _JOBS_PER_CORE * (os.cpu_count() or 1)))
+
+
+def _allow_open_files(parallel: int) -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    needed = parallel * _FILES_PER_JOB + _SPARE_FILES
+    if 0 <= soft < needed:
+        try:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (needed, hard))
+        except (OSError, ValueError):
+            why = f"{parallel} jobs at once need {needed} open files, and the limit is {hard}"
+            raise ConfigError(why) from None
