@@ -8,6 +8,9 @@ if sys.platform == "win32":
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from driver.batch.run import BatchResult, run_batch
+    from driver.ladder.run import PipelineResult, run_pipeline, run_stage
+    from driver.ladder.stage import Budget, Check, Stage, StageResult
     from driver.record.replay import replay
     from driver.record.result import TurnResult
     from driver.setup.locate import BelowFloor, EngineNotFound
@@ -16,27 +19,45 @@ if TYPE_CHECKING:
     from engines.request import ConfigError, McpServer, TurnRequest
 
 _HOMES = {
+    "BatchResult": "driver.batch.run",
     "BelowFloor": "driver.setup.locate",
+    "Budget": "driver.ladder.stage",
+    "Check": "driver.ladder.stage",
     "ConfigError": "engines.request",
     "EngineNotFound": "driver.setup.locate",
     "FailKind": "engines.events",
     "McpServer": "engines.request",
+    "PipelineResult": "driver.ladder.run",
+    "Stage": "driver.ladder.stage",
+    "StageResult": "driver.ladder.stage",
     "TurnRequest": "engines.request",
     "TurnResult": "driver.record.result",
     "replay": "driver.record.replay",
+    "run_batch": "driver.batch.run",
+    "run_pipeline": "driver.ladder.run",
+    "run_stage": "driver.ladder.run",
     "run_turn": "driver.turn",
     "run_turn_sync": "driver.turn",
 }
 
 __all__ = [
+    "BatchResult",
     "BelowFloor",
+    "Budget",
+    "Check",
     "ConfigError",
     "EngineNotFound",
     "FailKind",
     "McpServer",
+    "PipelineResult",
+    "Stage",
+    "StageResult",
     "TurnRequest",
     "TurnResult",
     "replay",
+    "run_batch",
+    "run_pipeline",
+    "run_stage",
     "run_turn",
     "run_turn_sync",
 ]

@@ -70,7 +70,7 @@ class RunFolder:
         return [self.root / name for name in _names(self.root) if name.endswith(".jsonl")]
 
     def dispatch(self, stem: Stem) -> Path:
-        return self.root / f"{stem}.dispatch.txt"
+        return dispatch_of(self.stream(stem))
 
     def stream(self, stem: Stem) -> Path:
         return self.streams / f"{stem}.jsonl"
@@ -147,3 +147,7 @@ def _names(folder: Path) -> list[str]:
         return sorted(os.listdir(folder))
     except OSError:
         return []
+
+
+def dispatch_of(stream: Path) -> Path:
+    return stream.parent.parent / f"{stream.stem}.dispatch.txt"

@@ -1,0 +1,3 @@
+from driver.cli.app import main
+
+main()

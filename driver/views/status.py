@@ -1,0 +1,148 @@
+"""A run in one screen: a line for each attempt, the totals, and what failed."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator
+
+from driver.views import text
+from driver.views.runs import Attempt, Ending, Run, Totals, totals_of
+from driver.views.text import Screen
+
+STYLES = {
+    "ok": "green",
+    "passed": "green",
+    "recovered": "yellow",
+    "parked": "yellow",
+    "running": "cyan",
+    "failed": "red",
+    "blocked": "red",
+    "cut off": "red",
+    "not_run": "dim",
+}
+_MARKS = {"ok": "✓", "recovered": "~", "failed": "✗", "running": "▸", "cut off": "!"}
+_HEADINGS = ("  stage", "engine", "model", "outcome", "time", "tokens", "cost", "c/r/e")
+_NAME, _MODEL, _OUTCOME, _FIRST_NUMBER = 0, 2, 3, 4
+_EXAMPLES = 3
+
+
+def status_lines(run: Run, screen: Screen, *, failed_only: bool = False) -> Iterator[str]:
+    shown = [a for a in run.attempts if not failed_only or a.state in ("failed", "cut off")]
+    if shown:
+        yield from _table(shown, screen)
+        yield screen.line("  c/r/e: classifier cuts, refusals, tool errors; +: at least", "dim")
+        yield ""
+    totals = totals_of(run.attempts)
+    states = ", ".join(f"{n:,} {state}" for state, n in totals.states.items())
+    yield screen.line(f"{text.counted(totals.attempts, 'attempt')}: {states or 'none yet'}", "bold")
+    yield screen.line(spending(totals))
+    for wait in run.waits if run.active else ():
+        if (left := wait.started_at + wait.wait_s - time.time()) > 0:
+            yield screen.line(f"{wait.name} waits {text.duration(left)} more: {wait.why}", "cyan")
+    if run.stages:
+        yield ""
+        yield from (screen.line(ending(stage), STYLES.get(stage.outcome)) for stage in run.stages)
+    if run.jobs:
+        yield ""
+        yield from _jobs(run.jobs, screen)
+    if failures := run.failures():
+        yield ""
+        yield screen.line("Failed attempts by cause", "bold")
+    for cause, group in failures.items():
+        yield screen.line(f"{len(group):>5}  {cause}: {_examples([a.name for a in group])}", "red")
+        if detail := group[-1].detail:
+            yield screen.line(f"       {gist(detail)}", "dim")
+    for problem in run.problems:
+        yield screen.paint(text.one_line(problem), "yellow")
+
+
+def spending(totals: Totals) -> str:
+    used = text.tokens(totals.tokens, at_least=not totals.tokens_exact)
+    return f"{text.duration(totals.wall_s)} in turns, {used} tokens, cost {cost(totals)}"
+
+
+def cost(totals: Totals) -> str:
+    if totals.unknown_costs in (0, totals.attempts):
+        return text.dollars(totals.cost_usd)
+    return f"{text.dollars(totals.known_cost_usd)} and {totals.unknown_costs:,} unknown"
+
+
+def ending(end: Ending) -> str:
+    line = f"{end.name}: {end.outcome}"
+    if end.passed_after:
+        line += f" after {', '.join(end.passed_after)}"
+    if end.cause:
+        line += f" ({end.cause})"
+    if end.resets_at:
+        return f"{line}; come back at {text.clock(end.resets_at)}"
+    return f"{line}: {gist(end.detail)}" if end.detail else line
+
+
+def gist(detail: str) -> str:
+    """A command's verdict is in its first line and its last."""
+    lines = detail.strip().split("\n")
+    return text.one_line(" … ".join(lines[:1] + lines[1:][-1:]))
+
+
+def job_groups(jobs: list[Ending]) -> dict[str, list[Ending]]:
+    groups: dict[str, list[Ending]] = {}
+    for job in jobs:
+        if job.outcome != "passed":
+            groups.setdefault(f"{job.outcome} ({job.cause})", []).append(job)
+    return groups
+
+
+def _jobs(jobs: list[Ending], screen: Screen) -> Iterator[str]:
+    counts = ", ".join(f"{n:,} {name}" for name, n in Counter(j.outcome for j in jobs).items())
+    yield screen.line(f"{text.counted(len(jobs), 'job')} ended: {counts}", "bold")
+    for title, group in job_groups(jobs).items():
+        line = f"{len(group):>5}  {title}: {_examples([job.name for job in group])}"
+        yield screen.line(line, STYLES.get(group[0].outcome))
+
+
+def _examples(names: list[str]) -> str:
+    more = f" and {len(names) - _EXAMPLES:,} more" if len(names) > _EXAMPLES else ""
+    return ", ".join(names[:_EXAMPLES]) + more
+
+
+def _row(attempt: Attempt) -> tuple[str, ...]:
+    troubles = (attempt.cuts, attempt.refusals, attempt.tool_errors)
+    return (
+        f"{_MARKS[attempt.state]} {text.one_line(attempt.name)}",
+        text.one_line(attempt.engine or "?"),
+        text.one_line(attempt.model or "?"),
+        text.one_line(attempt.cause or attempt.state),
+        text.duration(attempt.wall_s),
+        text.tokens(attempt.tokens, at_least=not attempt.tokens_exact),
+        text.dollars(attempt.cost_usd),
+        "?" if attempt.cuts is None else "{}/{}/{}".format(*troubles),
+    )
+
+
+def _table(attempts: list[Attempt], screen: Screen) -> Iterator[str]:
+    rows = [_HEADINGS, *map(_row, attempts)]
+    widths = [max(map(text.cells, set(column))) for column in zip(*rows, strict=True)]
+    gap = "  " if sum(widths) + 2 * (len(widths) - 1) <= screen.width else " "
+    for column, least in ((_NAME, 20), (_MODEL, 11), (_NAME, 10), (_MODEL, 6), (_OUTCOME, 7)):
+        over = sum(widths) + len(gap) * (len(widths) - 1) - screen.width
+        widths[column] -= max(0, min(over, widths[column] - least))
+    padded: list[dict[str, str]] = [{} for _ in widths]  # most cells repeat
+    for row, attempt in zip(rows, [None, *attempts], strict=True):
+        line = [
+            seen.get(cell) or seen.setdefault(cell, _pad(cell, width, column))
+            for column, (cell, width, seen) in enumerate(zip(row, widths, padded, strict=True))
+        ]
+        if attempt is None:
+            yield screen.paint(gap.join(line), "dim")
+            continue
+        for column in (_NAME, _OUTCOME):
+            line[column] = screen.paint(line[column], STYLES[attempt.state])
+        yield gap.join(line)
+
+
+def _pad(cell: str, width: int, column: int) -> str:
+    if column in (_NAME, _MODEL) and text.cells(cell) > width:  # their ends tell them apart
+        keep = 2 if column == _NAME else 0
+        cell = cell[:keep] + text.fit(cell[keep:][::-1], width - keep)[::-1]
+    cell = text.fit(cell, width)
+    room = " " * (width - text.cells(cell))
+    return room + cell if column >= _FIRST_NUMBER else cell + room
