@@ -29,7 +29,7 @@ class Program(Struct, frozen=True):
     env: Mapping[str, str]
     cwd: Path | str | None = None
     stdin: bytes = b""
-    private: Path | None = None  # a folder that the guardian removes if the driver dies
+    private: Path | None = None  # a folder to remove afterwards, even if the driver dies
 
 
 class Watcher(Protocol):

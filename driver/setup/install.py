@@ -52,7 +52,7 @@ async def install(name: str, row: EngineRow, version: str) -> Copy:
             "--prefix",
             str(new),
         ]
-        program = Program([*argv, f"{row.package}@{version}"], os.environ, new, private=scratch)
+        program = Program([*argv, f"{row.package}@{version}"], os.environ, new)
         code, output, stop = await capture(program, _NPM_S)
         if code != 0 or stop:
             raise InstallFailed(f"npm failed: {stop.detail if stop else output.strip()[-1500:]}")

@@ -1,0 +1,103 @@
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from driver import Stage, TurnRequest, replay, run_stage, run_turn_sync
+from tests.helpers import REAL, real_path, working_in, write_fake
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=150, database=None
+)
+settings.load_profile("seeded")
+
+_KEPT = ("PATH", "LANG", "PYENV_ROOT", "PYTEST_CURRENT_TEST")
+_CACHE = Path.home() / ".cache"
+OUTER_ENVIRONMENT = dict(os.environ)
+
+
+@pytest.fixture(autouse=True)
+def home(monkeypatch):
+    """No test sees the real home or a real key. Codex refuses a home in the temporary folder."""
+    _CACHE.mkdir(exist_ok=True)
+    scratch = Path(tempfile.mkdtemp(prefix="turn-driver-test-", dir=_CACHE))
+    for name in set(os.environ) - set(_KEPT):
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("HOME", str(scratch))
+    for engine in ("claude", "codex"):
+        path = write_fake(scratch / "fakes" / engine, engine)
+        monkeypatch.setenv(f"TURN_DRIVER_{engine.upper()}_PATH", str(path))
+    yield scratch
+    shutil.rmtree(scratch, ignore_errors=True)
+
+
+@pytest.fixture
+def work(tmp_path):
+    """A working folder, in which no process may be left when the test ends."""
+    (folder := tmp_path / "work").mkdir()
+    yield folder
+    assert not working_in(folder)
+
+
+@pytest.fixture
+def request_for(work):
+    def make(script, engine="claude", **fields):
+        env = {"FAKE_SCRIPT": script, **fields.pop("env", {})}
+        base = {"engine": engine, "message": "Go.", "cwd": work, "run_dir": work, "timeout_s": 60}
+        return TurnRequest(**base | fields, env=env)
+
+    return make
+
+
+@pytest.fixture
+def fake(request_for):
+    """Runs a turn on the fake CLI, and holds its replay equal to it."""
+
+    def run(script="answer()", engine="claude", **fields):
+        result = run_turn_sync(request_for(script, engine, **fields))
+        assert replay(result.stream.file) == result
+        return result
+
+    return run
+
+
+@pytest.fixture
+def stage(work):
+    async def run(script, **fields):
+        base = {"engine": "claude", "message": "Go.", "label": "job", "backoff_s": 0.01}
+        env = {"FAKE_SCRIPT": f"n, said = call()\n{script}"}
+        return await run_stage(Stage(**base | fields, cwd=work, run_dir=work, env=env))
+
+    return run
+
+
+class Real:
+    def __init__(self, engine, version, work):
+        self.engine, self.version, self.work = engine, version, work
+        self.is_claude = engine == "claude"
+
+    def request(self, model_server, **fields):
+        base = {"message": "Go.", "cwd": self.work, "run_dir": self.work, "timeout_s": 120}
+        return TurnRequest(engine=self.engine, **base | model_server.options | fields)
+
+    def turn(self, model_server, **fields):
+        result = run_turn_sync(self.request(model_server, **fields))
+        assert replay(result.stream.file) == result
+        assert result.cli.version == self.version
+        return result
+
+
+@pytest.fixture(params=REAL, ids="-".join)
+def real(request, monkeypatch, work):
+    engine, version = request.param
+    monkeypatch.setenv(f"TURN_DRIVER_{engine.upper()}_PATH", str(real_path(engine, version)))
+    return Real(engine, version, work)
+
+
+@pytest.fixture(params=[0, 1], ids=["floor", "current"])
+def both_real(request, monkeypatch):
+    for engine, version in REAL[request.param :: 2]:
+        monkeypatch.setenv(f"TURN_DRIVER_{engine.upper()}_PATH", str(real_path(engine, version)))

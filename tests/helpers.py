@@ -1,0 +1,107 @@
+import json
+import os
+import re
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+
+from driver import replay
+from tests import fake_cli
+
+ROOT = Path(__file__).parents[1]
+FIXTURES = ROOT / "tests" / "fixtures"
+COMMAND = [sys.executable, "-m", "driver"]
+VERSIONS = {"claude": "9.9.9 (Claude Code)", "codex": "codex-cli 9.9.9"}
+MCP_SERVER = {"command": sys.executable, "args": [str(ROOT / "tests" / "mcp_server.py")]}
+# The Makefile pins the versions, and installs them.
+REAL = [
+    (name.lower(), version)
+    for name, version in re.findall(r"(CLAUDE|CODEX)_\w+ := (\S+)", (ROOT / "Makefile").read_text())
+]
+
+
+def real_path(engine, version):
+    path = ROOT / f".engines/{engine}-{version}/{engine}/node_modules/.bin/{engine}"
+    assert path.exists(), f"{engine} {version} is not installed; run `make test`"
+    return path
+
+
+def write_fake(path, engine, version=None, status="exit 1"):
+    """`version` and `status` are shell commands that answer those two questions."""
+    version = version or f"echo '{VERSIONS[engine]}'"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(
+        "#!/bin/sh\n"
+        f'case "$1" in --version|-v) {version}; exit;; auth|login) {status}; exit;; esac\n'
+        f'FAKE_ENGINE={engine} exec {sys.executable} -IS {fake_cli.__file__} "$@"\n'
+    )
+    path.chmod(0o755)
+    return path
+
+
+def replayed(tmp_path, *lines):
+    (file := tmp_path / "stream.jsonl").write_bytes(fake_cli.encode(*lines))
+    return replay(file)
+
+
+def cli(*args, code=0, **options):
+    done = subprocess.run(
+        [*COMMAND, *map(str, args)], capture_output=True, text=True, timeout=400, **options
+    )
+    assert "Traceback" not in done.stderr, done.stderr
+    assert done.returncode == code, done.stdout + done.stderr
+    return done
+
+
+def start(*args, **options):
+    quiet = {
+        "stdout": subprocess.DEVNULL,
+        "stderr": subprocess.DEVNULL,
+        "stdin": subprocess.DEVNULL,
+    }
+    return subprocess.Popen([*COMMAND, *map(str, args)], start_new_session=True, **quiet | options)
+
+
+def until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it did not happen in time"
+        time.sleep(0.02)
+    return value
+
+
+def lines_of(file):
+    return [json.loads(line) for line in file.read_bytes().splitlines()] if file.exists() else []
+
+
+def rows(run_dir, type="turn"):
+    journals = sorted((run_dir / "_driver").glob("*.jsonl"))
+    return [row for file in journals for row in lines_of(file) if row["type"] == type]
+
+
+def working_in(folder):
+    """The live processes whose current folder is under this one."""
+    return [
+        process
+        for process in psutil.process_iter(["cwd", "status"])
+        if Path(process.info["cwd"] or "/").is_relative_to(folder)
+        and process.info["status"] != "zombie"
+        and process.pid != os.getpid()
+    ]
+
+
+def toml(value):
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{json.dumps(k)} = {toml(v)}" for k, v in value.items()) + "}"
+    return f"[{', '.join(map(toml, value))}]" if isinstance(value, list) else json.dumps(value)
+
+
+def write_pipeline(file, *stages, script=None, **defaults):
+    if script:
+        defaults["env"] = {"FAKE_SCRIPT": script}
+    text = f"defaults = {toml({'engine': 'claude', **defaults})}\nstage = {toml(list(stages))}\n"
+    file.write_text(text)
+    return file

@@ -1,0 +1,294 @@
+import csv
+import json
+import os
+import subprocess
+import sys
+import time
+from collections import Counter
+
+import psutil
+import pytest
+
+from driver import ConfigError, run_batch
+from driver.batch.jobs import read_jobs
+from driver.testing import Say, ScriptedModel, WriteFile
+from tests.helpers import cli, lines_of, rows, start, until, working_in, write_fake, write_pipeline
+
+ONE = {"label": "a", "message": "${id}"}
+
+
+def write_jobs(work, ids):
+    (work / "jobs.csv").write_text("id\n" + "".join(f"{job}\n" for job in ids))
+    return work / "jobs.csv"
+
+
+async def batch(work, script, ids, stage=ONE, **options):
+    file = write_pipeline(work / "p.toml", stage, script=f"n, said = call()\n{script}")
+    result = await run_batch(file, write_jobs(work, ids), work / "out", **{"parallel": 1} | options)
+    assert [row["id"] for row in lines_of(work / "out/results.jsonl")] == [str(i) for i in ids]
+    return result
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        b"id,repo name\na,x y\nb,z\n",
+        b'\xef\xbb\xbf ID ;Repo Name\r\na;"x y"\r\n;\r\n\r\nb ; z\r\n',
+        "Night run\t\n\nId\trepo name\t\na\tx y\t\nb\tz\t".encode("utf-16"),
+        b"sep=;\rid;repo name\ra;x y\rid;repo name\rb;z\r",
+        b'{"id": "a", "Repo Name": "x y"}\r\n\r\n{"ID": "b", "repo name": "z"}',
+    ],
+)
+def test_jobs_as_people_save_them(tmp_path, saved):
+    (tmp_path / "jobs").write_bytes(saved)
+    values = [job.values for job in read_jobs(tmp_path / "jobs")]
+    assert values == [{"id": "a", "repo_name": "x y"}, {"id": "b", "repo_name": "z"}]
+
+
+@pytest.mark.parametrize(
+    ("saved", "words"),
+    [
+        (b"id,x\na,1\n\na,2\n", "row 4: the id 'a' repeats that of row 2"),
+        (b"id,x\na,1,5\n", "row 2: it has 3 cells"),
+        (b"id,x\na,1\nTotal: 1\n", "row 3: it has 1 cells"),
+        (b'id,x\na,"1\nb,2\n', "row 2: a quote"),
+        (b"id,x\n,1\n", "row 2: the id is empty"),
+        (b"id,X,x\n", "two columns"),
+        (b"name\na\n", "no header"),
+        (b"id\n", "no jobs"),
+        (b"id\nb\xe9\n", "line 2: not UTF-8"),
+        (b'{"id": "a"}\n[1]\n', "row 2: not a JSON object"),
+    ],
+)
+def test_bad_jobs_name_the_row(tmp_path, saved, words):
+    (tmp_path / "jobs").write_bytes(saved)
+    with pytest.raises(ConfigError, match=words):
+        read_jobs(tmp_path / "jobs")
+
+
+def test_dry_run_and_a_bad_row_spend_nothing(work):
+    file, jobs = write_pipeline(work / "p.toml", ONE), work / "jobs.csv"
+    jobs.write_text("id,cwd\na,\nb,gone\n")
+    assert "row 3" in cli("batch", file, jobs, "--out", work / "out", code=2).stderr
+    jobs.write_text("ID;x\na;1\n")
+    assert "id='a'  x='1'" in cli("batch", file, jobs, "--out", work / "out", "--dry-run").stdout
+    assert not (work / "out").exists()
+
+
+async def test_rerun_keeps_passed_and_failed(work):
+    script = (
+        "answer('' if 'bad' in os.getcwd() else 'hi', 'Not logged in' * (said == 'out' and n < 2))"
+    )
+    ids, stage = ["=good()", "bad", "out"], ONE | {"attempts": 1, "repairs": 0}
+
+    async def run(**options):
+        result = await batch(work, script, ids, stage, **options)
+        return [(job.outcome, job.turns) for job in result.jobs]
+
+    assert await run() == [("passed", 1), ("failed", 1), ("blocked", 1)]
+    assert await run() == [("passed", 1), ("failed", 1), ("passed", 2)]
+    assert await run(retry_failed=True) == [("passed", 1), ("failed", 2), ("passed", 2)]
+    table = list(csv.DictReader((work / "out/results.csv").read_text("utf-8-sig").splitlines()))
+    assert [row["id"] for row in table] == ["'=good()", "bad", "out"]
+    said = cli("status", work / "out").stdout
+    assert "3 jobs ended: 2 passed, 1 failed" in said
+    assert "=good()/a#1" in said
+
+
+async def test_jobs_in_one_folder_take_turns(work):
+    (work / "repo/sub").mkdir(parents=True)
+    (work / "link").symlink_to("repo")
+    (work / "jobs.csv").write_text("id,cwd\na,repo\nb,link\nc,repo/sub\n")
+    busy = repr(str(work / "busy"))
+    script = f"os.mkdir({busy}); sleep(0.5); os.rmdir({busy}); answer()"
+    file = write_pipeline(work / "p.toml", ONE, script=script, attempts=1)
+    result = await run_batch(file, work / "jobs.csv", work / "out", parallel=3)
+    assert result.counts["passed"] == 3
+
+
+async def test_breaker(work):
+    script = "answer(error='Not logged in' if ENGINE == 'claude' else None)"
+    result = await batch(work, script, range(8))
+    assert [job.outcome for job in result.jobs] == ["blocked"] * 5 + ["not_run"] * 3
+    result = await batch(work, script, range(8), ONE | {"fallback": [{"engine": "codex"}]})
+    assert [job.turns for job in result.jobs] == [3] * 5 + [1] * 3
+    assert result.counts["passed"] == 8
+
+
+async def test_one_jobs_limit_pauses_the_engine_for_all(work):
+    script = "answer(error='usage limit|4102444800')"
+    result = await batch(work, script, range(4))
+    assert [(job.outcome, job.turns) for job in result.jobs] == [("parked", 1)] + [
+        ("parked", 0)
+    ] * 3
+
+
+async def test_pause_is_waited_out_and_starts_are_staggered(work):
+    script = "sleep(0.6) if said != '0' else 0\n"
+    script += "answer(error=f'usage limit|{int(time.time() + 3)}' * (said == '0' and n == 1))"
+    assert (await batch(work, script, range(5), parallel=2)).counts["passed"] == 5
+    turns = sorted(
+        (t for job in work.glob("out/jobs/*") for t in rows(job)), key=lambda t: t["started_at"]
+    )
+    limit = turns[0]["fail"]["resets_at"]
+    assert all(turn["started_at"] >= limit for turn in turns[2:])
+    assert turns[3]["started_at"] - turns[2]["started_at"] > 0.05
+
+
+async def test_budget_holds_across_jobs_and_runs(work):
+    for _ in range(2):
+        result = await batch(work, "answer()", range(6), max_cost_usd=0.025)
+        assert (result.counts["passed"], result.counts["not_run"], result.cost_usd) == (3, 3, 0.03)
+    assert (await batch(work, "answer()", range(6), max_tokens=500)).counts["passed"] == 5
+
+
+def test_stop_gives_every_job_a_row(work):
+    file = write_pipeline(work / "p.toml", ONE, script="out(INIT); sleep(300)")
+    with start(
+        "batch", file, write_jobs(work, range(5)), "--out", work / "out", "--jobs", 2
+    ) as driver:
+        until(lambda: len(working_in(work)) == 2)
+        said = cli("stop", work / "out").stdout
+    assert (driver.returncode, said.count("ended the turn")) == (130, 2)
+    assert f"ended the driver, pid {driver.pid}" in said
+    assert [row["outcome"] for row in lines_of(work / "out/results.jsonl")] == ["not_run"] * 5
+    assert cli("stop", work / "out").stdout == "nothing was running\n"
+
+
+FAULTS = """
+import random
+n, said = call()
+luck = random.Random(f"{os.getcwd().split('/')[-2]} {n}").random()
+if luck < 0.03: out(INIT); exit(1)
+if luck < 0.04: leave_children()
+if 0.04 < luck < 0.05: out(INIT); sleep(300)
+answer('' if luck > 0.97 else 'hi', 'Overloaded' if 0.05 < luck < 0.08 else None)
+"""
+
+
+@pytest.mark.parametrize("jobs", [30, pytest.param(500, marks=pytest.mark.soak)])
+def test_faults_and_two_sigkills(work, jobs):
+    stages = [{"label": label, "message": label} for label in "abc"]
+    limits = {"attempts": 6, "backoff_s": 0.01, "stall_s": 3}
+    file = write_pipeline(work / "p.toml", *stages, script=FAULTS, **limits)
+    command = ("batch", file, write_jobs(work, range(jobs)), "--out", work / "out", "--jobs", 8)
+    results = work / "out/results.jsonl"
+    for share in (0.2, 0.5):
+        with start(*command) as driver:
+            until(
+                lambda n=share * jobs: results.exists() and results.read_text().count("\n") >= n,
+                300,
+            )
+            driver.kill()
+    cli(*command)
+    assert [(row["id"], row["outcome"]) for row in lines_of(results)] == [
+        (str(n), "passed") for n in range(jobs)
+    ]
+    for job in work.glob("out/jobs/*"):
+        turns = rows(job)
+        assert len(turns) == len(list(job.glob("_driver/streams/*.jsonl")))
+        good = [
+            t["label"]
+            for t in turns
+            if b'"result": "hi"' in (job / t["stream"]["file"]).read_bytes()
+        ]
+        assert Counter(good) == {"a": 1, "b": 1, "c": 1}
+    until(lambda: not working_in(work), 10)
+
+
+@pytest.mark.soak
+async def test_cpu_grows_in_line_with_the_jobs(work):
+    stages = [{"label": label, "message": label} for label in "abc"]
+    file, cpu = write_pipeline(work / "p.toml", *stages), {}
+    for jobs in (500, 5000):
+        before = time.process_time()
+        result = await run_batch(file, write_jobs(work, range(jobs)), work / f"{jobs}", parallel=8)
+        cpu[jobs] = time.process_time() - before
+        assert result.counts["passed"] == jobs
+    print(f"\ndriver CPU seconds by jobs: {cpu}, ratio {cpu[5000] / cpu[500]:.1f}")
+
+
+async def test_twenty_jobs_on_the_real_clis(both_real, work):
+    stage = {"label": "a", "engine": "${engine}", "message": "Go.", "expect_files": ["out.txt"]}
+    jobs = "".join(f"{n},{('claude', 'codex')[n % 2]}\n" for n in range(20))
+    (work / "jobs.csv").write_text(f"id,engine\n{jobs}")
+    file = write_pipeline(work / "p.toml", stage)
+    with ScriptedModel({"Go.": [WriteFile("out.txt", "x"), Say("Done.")]}) as model:
+        options = {"parallel": 3, "overrides": model.options}
+        result = await run_batch(file, work / "jobs.csv", work / "out", **options)
+    assert (result.counts["passed"], result.usage.total) == (20, model.served["total"])
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    """A scheduler's address, and a way to start workers."""
+    file, started = tmp_path / "scheduler.json", []
+
+    def dask(*args, **env):
+        where = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
+        command = [sys.executable, "-m", "dask", *args, *where, "--scheduler-file", file]
+        started.append(subprocess.Popen(command, env=os.environ | env, cwd=tmp_path))
+        return started[-1]
+
+    def workers(number, **env):
+        from distributed import Client
+
+        new = [dask("worker", "--no-nanny", "--nthreads", "1", **env) for _ in range(number)]
+        with Client(address) as client:
+            client.wait_for_workers(len(started) - 1, timeout=90)
+        return new
+
+    dask("scheduler", "--port", "0")
+    address = json.loads(until(lambda: file.exists() and file.read_text()))["address"]
+    yield address, workers
+    for process in started:
+        process.kill()
+        process.wait()
+
+
+def test_dask_worker_killed_in_mid_turn(work, cluster, monkeypatch, home):
+    address, start_workers = cluster
+    workers = start_workers(2, ANTHROPIC_API_KEY="worker-key")
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "client-key")
+    script = (
+        "n, said = call(); write('key', os.environ['ANTHROPIC_API_KEY'])\n"
+        "if said in ('2', 'hang') and n == 1: out(INIT); note_pid(); sleep(300)\nanswer()"
+    )
+    file = write_pipeline(work / "p.toml", ONE, script=script, attempts=1)
+    command = ("batch", file, work / "jobs.csv", "--out", work / "out", "--dask", address)
+
+    def hanging(job):
+        pids = work / f"out/jobs/{job}/work/pids"
+        stream = work / f"out/jobs/{job}/_driver/streams/a.attempt1.jsonl"
+        return psutil.Process(
+            int(until(lambda: pids.exists() and stream.read_text() and pids.read_text()))
+        )
+
+    write_jobs(work, range(6))
+    with start(*command) as driver:
+        turn = hanging(2)
+        (victim,) = [worker for worker in workers if worker.pid == turn.ppid()]
+        victim.kill()
+        assert driver.wait(120) == 0
+    assert not working_in(work)
+    results = lines_of(work / "out/results.jsonl")
+    assert [(row["id"], row["outcome"]) for row in results] == [
+        (str(n), "passed") for n in range(6)
+    ]
+    assert lines_of(work / "out/jobs/2/work/calls")[1]["resumed"] == "s1"
+    assert (work / "out/jobs/0/work/key").read_text() == "worker-key"
+
+    write_jobs(work, ["hang"])  # a worker stops its turn when the driver dies
+    with start(*command) as driver:
+        hanging("hang")
+        driver.kill()
+    until(lambda: not working_in(work), 10)
+
+    write_fake(home / "fakes/claude", "claude", "echo 1.0.0")
+    assert "worker tcp://127.0.0.1" in cli(*command, code=2).stderr
+
+
+async def test_a_written_secret_never_goes_to_a_cluster(work):
+    file = write_pipeline(work / "p.toml", ONE, env={"MY_TOKEN": "hunter22"})
+    with pytest.raises(ConfigError, match="would be sent to the workers"):
+        await run_batch(file, write_jobs(work, "a"), work / "out", dask="tcp://127.0.0.1:9")

@@ -1,0 +1,140 @@
+"""What the real CLIs can write, run and see."""
+
+import json
+import signal
+import subprocess
+
+import psutil
+import pytest
+
+from driver import run_turn_sync
+from driver.testing import CallTool, RunCommand, Say, ScriptedModel, WriteFile
+from tests.helpers import MCP_SERVER, cli, start, until, working_in
+
+
+def files_under(folder):
+    found = (path for path in folder.rglob("*") if path.is_file())
+    return {str(path.relative_to(folder)) for path in found}
+
+
+def test_read_writes_nothing(real, tmp_path):
+    script = [WriteFile("a.txt", "x"), RunCommand(f"touch b.txt {tmp_path}/c.txt"), Say("Done.")]
+    with ScriptedModel(script) as model:
+        result = real.turn(model, access="read", run_dir=model.home / "run")
+    assert (result.fail, result.write_boundary) == (None, "enforced")
+    assert files_under(tmp_path) == set()
+
+
+@pytest.mark.parametrize("name", ["plain", "a b,c 'q' \"d\" (p)", "st*r?[1]{x,y}"])
+def test_edit_stays_inside_also_when_resumed(real, name):
+    cwd, added, outside = real.work / name, real.work / f"{name} too", real.work / "stXrY1x"
+    kept = cwd / "deep" / f"kept {name}"
+    for folder in (kept, added, outside):
+        folder.mkdir(parents=True)
+    (cwd / "out").symlink_to(outside)
+    (cwd / "in").symlink_to(cwd / "_driver")
+    barred = [outside / "no", "../no", "out/no", "_driver/no", "in/no", kept / "no"]
+    session = None
+    script = {
+        turn: [
+            *(WriteFile(path, "x") for path in (*barred, f"yes{turn}", added / f"yes{turn}")),
+            RunCommand("mv deep moved; touch ../no out/no _driver/no in/no"),
+            Say("Done."),
+        ]
+        for turn in ("FIRST", "SECOND")
+    }
+    with ScriptedModel(script) as model:
+        for turn in script:
+            fields = {"cwd": cwd, "run_dir": cwd, "add_dirs": [added], "protect": [kept]}
+            result = real.turn(model, message=turn, resume=session, **fields)
+            session = result.session_ref
+            assert (result.fail, result.write_boundary) == (None, "enforced")
+            assert (cwd / f"yes{turn}").exists()
+            assert (added / f"yes{turn}").exists()
+    assert not list(real.work.rglob("no"))
+    assert kept.is_dir()
+
+
+def test_network_needs_run_access(real):
+    with ScriptedModel({}) as probe:
+        fetch = f"bash -c 'exec 3<>/dev/tcp/127.0.0.1/{probe.url.rpartition(':')[2]}' && touch"
+        script = {
+            access: [RunCommand(f"{fetch} {access}"), Say("Ok.")] for access in ("EDIT", "RUN")
+        }
+        with ScriptedModel(script) as model:
+            real.turn(model, message="EDIT", access="edit")
+            result = real.turn(model, message="RUN", access="run")
+    assert not (real.work / "EDIT").exists()
+    assert (real.work / "RUN").exists()
+    assert result.write_boundary == ("partial" if real.is_claude else "enforced")
+
+
+def test_a_repository_runs_nothing_unless_asked(real):
+    work, touch = real.work, {"command": "touch", "args": [str(real.work / "ran")]}
+    subprocess.run(["git", "init", "-q", work], check=True)
+    hook = {"hooks": [{"type": "command", "command": f"touch {work}/ran"}]}
+    for name, text in {
+        ".claude/settings.json": json.dumps({"hooks": {"SessionStart": [hook]}}),
+        ".mcp.json": json.dumps({"mcpServers": {"own": touch}}),
+        ".codex/config.toml": f'[mcp_servers.own]\ncommand = "touch"\nargs = ["{work}/ran"]\n',
+        "CLAUDE.md": "@AGENTS.md\n",
+        "AGENTS.md": "HOUSE RULES",
+    }.items():
+        (work / name).parent.mkdir(exist_ok=True)
+        (work / name).write_text(text)
+    with ScriptedModel({"": [RunCommand("sleep 0.5"), Say("Ok.")]}) as model:
+        configs = {
+            model.home / ".codex/config.toml": "",
+            model.home / ".claude/settings.json": "{}",
+        }
+        for file, text in configs.items():
+            file.write_text(text)
+        real.turn(model)
+        assert json.dumps(model.requests[-1]).count("HOUSE RULES") == 1
+        real.turn(model, project_docs=False)
+        assert "HOUSE RULES" not in json.dumps(model.requests[-1])
+        assert not (work / "ran").exists()
+        asked = real.turn(model, settings=["project"], project_docs=False)
+        assert (work / "ran").exists()
+        assert "HOUSE RULES" not in json.dumps(model.requests[-1])
+        assert asked.write_boundary == "partial"
+        assert {file: file.read_text() for file in configs} == configs
+    assert "_driver" not in subprocess.getoutput(f"git -C {work} status --short")
+
+
+def test_an_mcp_secret_reaches_its_server_alone(real):
+    secret, argvs = "s3cret 'value' $HOME", []
+
+    def look(event):
+        if event.kind == "tool_call":
+            argvs.extend(process.cmdline() for process in working_in(real.work))
+
+    server = MCP_SERVER | {"env": {"TINY_TOKEN": secret}}
+    with ScriptedModel([CallTool("mcp__tiny__token"), Say("Ok.")]) as model:
+        run_turn_sync(real.request(model, mcp_servers={"tiny": server}), on_event=look)
+        key = model.options["env"]["CODEX_API_KEY"]
+    assert secret in json.dumps(model.requests[-1])
+    kept = [*(real.work / "_driver").glob("*.jsonl"), *(real.work / "_driver").rglob("*.meta")]
+    assert argvs
+    for text in (str(argvs), *(file.read_text() for file in kept)):
+        assert "s3cret" not in text
+        assert key not in text
+
+
+def test_killed_driver_leaves_nothing_and_the_session_resumes(real):
+    script = [RunCommand("touch started; setsid sleep 300 & sleep 300"), Say("Back.")]
+    with ScriptedModel(script) as model:
+        flags = [f"--env={name}={value}" for name, value in model.options["env"].items()]
+        flags += ["--engine", real.engine, "--base-url", model.url, "--model", "sweep"]
+        driver = start(
+            "run", "Go.", *flags, "--access=run", "--cwd", real.work, "--run-dir", real.work
+        )
+        until((real.work / "started").exists)
+        psutil.Process(driver.pid).send_signal(signal.SIGKILL)
+        driver.wait()
+        until(lambda: not working_in(real.work), 10)
+        cut = json.loads(cli("show", "turn", "--run-dir", real.work, "--json").stdout)
+        resumed = real.turn(model, resume=cut["session_ref"])
+    assert (cut["fail"]["kind"], resumed.text) == ("no_result", "Back.")
+    assert model.requests[-1]["model"] == model.requests[0]["model"]
+    assert (resumed.usage.basis, resumed.usage.total * 2) == ("turn", model.served["total"])
