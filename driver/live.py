@@ -26,7 +26,8 @@ log = logging.getLogger("driver")
 class LiveTurn:
     def __init__(self, plan: Plan, sink: Sink, on_event: OnEvent | None) -> None:
         self._plan, self._sink, self._on_event = plan, sink, on_event
-        self._recorder = Recorder(Decoder.of(plan.header.engine, plan.engine))
+        self._recorder = Recorder(Decoder({plan.header.engine: plan.engine}, plan.header.engine))
+        self._recorder.decoder.wants_output = on_event is not None
         self._meta = Meta(plan.header)
         self._received = 0
         self._stop: Alarm | None = None

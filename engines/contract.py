@@ -102,6 +102,8 @@ class Engine:
     doc_names: tuple[str, ...] = ()  # in each folder, the first that exists
     reports_cost = False  # and so can cap it within a turn
     shows_reads = False
+    # A TypedDict of a line that carries tool output, with only the keys that the record needs.
+    bulky_line: type | None = None
 
     def command(self, launch: Launch) -> Command:
         """Raises ConfigError, by name, for an option that the CLI cannot honour."""

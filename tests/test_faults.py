@@ -145,7 +145,9 @@ async def test_cancelled_at_any_moment_of_the_start(request_for, work):
 
 def start_turn(work, script):
     flags = ("--cwd", work, "--run-dir", work, "--env", f"FAKE_SCRIPT={script}")
-    driver = start("run", "Go.", *flags, stdin=subprocess.PIPE)
+    driver = start(
+        "run", "Go.", *flags, "--system-prompt", "It goes by a private file.", stdin=subprocess.PIPE
+    )
     until(lambda: any(f.stat().st_size for f in work.glob("_driver/streams/*.jsonl")))
     return driver
 

@@ -14,7 +14,8 @@ from driver.record.decoder import Decoder
 from driver.record.meta import Meta
 from driver.record.recorder import Recorder
 from driver.record.replay import recorder_for
-from engines.claude import ENGINE, Claude
+from engines.claude import Claude
+from engines.codex import Codex
 from engines.resets import reset_time
 from tests.fake_cli import (
     DELTA,
@@ -191,42 +192,76 @@ def test_wrong_types_leave_a_record_that_can_be_written(lines, data):
 
 
 class NoShortcut(Claude):
+    bulky_line = None
+
     def count_deltas(self, lines, start):
         return 0
 
 
+class NoCodexShortcut(Codex):
+    bulky_line = None
+
+
+APPROVAL = "MCP tool call requires approval"
+BULK = "stopped by a safety classifier \n" * 50
+START = {"type": "message_start", "message": {"id": "m", "usage": {"input_tokens": 5}}}
+MCP_USE = assistant({"type": "tool_use", "id": "t1", "name": "mcp__s__t"})
+SHORTCUT_LINES = {
+    "claude": [
+        *[line for line in LINES if line["type"] == "stream_event"][:8],
+        *(DELTA, DELTA | {"event": START}, MCP_USE),
+        *(line | {"event": DELTA["event"], "inner": DELTA} for line in (OK, USE, INIT)),
+        *(returned(BULK), returned(BULK, is_error=True), returned("", text=BULK)),
+        returned(BULK) | {"session_id": "s2"},
+        RET | {"message": {"content": [{"type": "text", "text": BULK}]}},
+    ],
+    "codex": [
+        item(phase, **fields, aggregated_output=BULK)
+        for phase in ("started", "completed")
+        for fields in (
+            {"type": "command_execution", "status": "declined"},
+            {"type": "mcp_tool_call", "server": "s", "tool": "t", "status": "failed", "id": "a"},
+            {"type": "mcp_tool_call", "status": "failed", "error": {"message": APPROVAL}},
+            {"type": "agent_message", "text": BULK, "status": "completed"},
+        )
+    ],
+}
+REPEATED = [',"type":"result","subtype":"success"}', ',"event":{"type":"ping"}}', ',"item":{}}']
+DAMAGED = [
+    "}{}",
+    "",
+    *(f',"x":{x}}}' for x in (r'"\q"', r'"\u12"', '"\x01"', "01", "[1,]", "1e999")),
+]
+
+
 @st.composite
-def respelled(draw):
-    """A delta, or a line that imitates one, in any key order and spacing, whole or damaged."""
+def respelled(draw, engine):
+    """A line that a shortcut takes or must not take: any key order and spacing, whole or not."""
 
     def spell(value):
+        if isinstance(value, list):
+            return f"[{','.join(map(spell, value))}]"
         if not isinstance(value, dict):
             return json.dumps(value)
         space = draw(st.sampled_from(["", " ", "\t "]))
         pairs = draw(st.permutations(list(value.items())))
         return "{" + ",".join(f'{space}"{k}"{space}:{space}{spell(v)}' for k, v in pairs) + "}"
 
-    start = {"type": "message_start", "message": {"id": "m", "usage": {"input_tokens": 5}}}
-    imitations = [line | {"event": DELTA["event"], "inner": DELTA} for line in (OK, USE, INIT)]
-    real = [line for line in LINES if line["type"] == "stream_event"][:8]
-    line = spell(draw(st.sampled_from([DELTA, DELTA | {"event": start}, *real, *imitations])))
-    repeated = [',"type":"result","subtype":"success"}', ',"event":{"type":"ping"}}', "}{}", ""]
-    damaged = [
-        ',"x":"\\q"}',
-        ',"x":"\\u12"}',
-        ',"x":"\x01"}',
-        ',"x":01}',
-        ',"x":[1,]}',
-        ',"x":1e999}',
-    ]
-    return (line[:-1] + draw(st.sampled_from(["}"] * 8 + repeated + damaged))).encode() + b"\n"
+    line = spell(draw(st.sampled_from(SHORTCUT_LINES[engine])))
+    return (line[:-1] + draw(st.sampled_from(["}"] * 10 + REPEATED + DAMAGED))).encode() + b"\n"
 
 
-@given(st.lists(respelled(), max_size=8))
-def test_the_shortcut_gives_the_record_of_the_full_parse(lines):
-    stream = [b"".join(encode(DELTA) + line for line in lines)]
-    fast, full = (Recorder(Decoder.of("claude", engine)) for engine in (ENGINE, NoShortcut()))
-    assert record_of(stream, fast) == record_of(stream, full)
+@pytest.mark.parametrize(
+    ("name", "fast", "full"),
+    [("claude", Claude(), NoShortcut()), ("codex", Codex(), NoCodexShortcut())],
+)
+@given(data=st.data())
+def test_the_shortcuts_give_the_record_of_the_full_parse(name, fast, full, data):
+    lines = data.draw(st.lists(respelled(name), max_size=8))
+    stream = [encode(MCP_USE, *([DELTA, line] for line in lines), DONE)]
+    quick, whole = (Decoder({name: engine}, name) for engine in (fast, full))
+    quick.wants_output = False
+    assert record_of(stream, Recorder(quick)) == record_of(stream, Recorder(whole))
 
 
 NOW = datetime(2027, 1, 10, 12, 0, 30, tzinfo=ZoneInfo("America/New_York"))

@@ -1,6 +1,7 @@
 """The one supervisor. Whoever starts a process here gets it back ended, with all its children."""
 
 import asyncio
+import math
 import os
 import shutil
 import subprocess
@@ -83,6 +84,7 @@ class _Supervisor:
         self._began = time.monotonic()
         self._waiter: asyncio.Future[None] | None = None
         self._due = 0.0
+        self._left_at = math.inf
         self._poll_s = _EXIT_POLL_S
 
     async def run(self) -> Exit:
@@ -146,7 +148,7 @@ class _Supervisor:
                 self._exit.stop, self._exit.killed = alarm, True
                 break
             if now >= snapshot_at:
-                tree.snapshot(max_age_s=_SNAPSHOT_S)
+                tree.snapshot(not_before=time.monotonic() - _SNAPSHOT_S)
                 GUARDIAN.keep_alive()
                 snapshot_at = now + _SNAPSHOT_S
             self._due = alarm.at
@@ -159,7 +161,7 @@ class _Supervisor:
             deadline = self._now() + INTERRUPT_S
             while process.poll() is None and (left := deadline - self._now()) > 0:
                 await self._pause(min(left, self._poll_s))
-        if not tree.alive():
+        if process.poll() is not None and tree.only_the_leader(since=self._left_at):
             return
         if process.poll() is not None:
             await self._pause(_SETTLE_S)
@@ -193,6 +195,7 @@ class _Supervisor:
 
         def exited() -> None:
             self._loop.remove_reader(fd)
+            self._left_at = time.monotonic()
             self._wake()
 
         stack.callback(os.close, fd)

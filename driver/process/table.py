@@ -1,5 +1,6 @@
 """This machine's processes. The guardian imports this file, so it imports little."""
 
+import math
 import os
 import resource
 import sys
@@ -102,17 +103,18 @@ class _Table:
 
     def __init__(self) -> None:
         self._seen: dict[object, Process] = {}
-        self._at = float("-inf")
+        self._began: tuple[float, float] = (-math.inf, -math.inf)  # the last two scans
 
-    def scan(self, max_age_s: float = 0) -> list[Process]:
-        if time.monotonic() - self._at >= max_age_s:
-            before = self._seen
+    def scan(self, not_before: float = math.inf) -> list[Process]:
+        """Every process. Where the last two scans began since `not_before`, they serve again."""
+        if self._began[0] < not_before:
+            began, before = time.monotonic(), self._seen
             self._seen = {
                 key: found
                 for pid, key in _listing()
                 if (found := before.get(key) or look_up(int(pid)))
             }
-            self._at = time.monotonic()
+            self._began = (self._began[1], began)
         return list(self._seen.values())
 
 

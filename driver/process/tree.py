@@ -1,5 +1,6 @@
 """The processes of one turn, and how they are ended. Signals go by identity, never by name."""
 
+import math
 import time
 from collections.abc import Iterable, Iterator
 from signal import SIGCONT, SIGINT, SIGKILL, SIGTERM
@@ -21,9 +22,9 @@ class Tree:
         self.leader = leader
         self._members = {leader} if leader else set()
 
-    def snapshot(self, max_age_s: float = 0) -> set[Identity]:
+    def snapshot(self, not_before: float = math.inf) -> set[Identity]:
         since = self.leader.start if self.leader else 0
-        newer = [process for process in table.scan(max_age_s) if process.identity.start >= since]
+        newer = [process for process in table.scan(not_before) if process.identity.start >= since]
         found = [
             process.identity
             for process in newer
@@ -45,6 +46,10 @@ class Tree:
             if found := [member for member in self.snapshot() if table.is_alive(member)]:
                 return found
         return []
+
+    def only_the_leader(self, since: float) -> bool:
+        """Whether nothing else was there, by looks since the leader left. Turns share those."""
+        return all(self.snapshot(since) <= {self.leader} for _ in range(2))
 
     def interrupt(self) -> None:
         """Asks the leader alone, so that it can end its own tools and report its usage."""

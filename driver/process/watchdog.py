@@ -6,6 +6,7 @@ from engines import events as ev
 
 LINGER_S = 10.0
 _MOST_OPEN = 10_000
+_ONLY_PROGRESS = {ev.Progress, ev.Text, ev.Thinking}
 _NO_PROGRESS = {ev.Retry, ev.Notice, ev.Unknown, ev.SessionNamed, ev.Streamed, ev.Denied}
 
 
@@ -33,7 +34,9 @@ class Watchdog:
         """Takes the events of one read, which may be none."""
         progressed = self._progress_at is None
         for event in events:
-            if type(event) is ev.ToolResult:
+            if type(event) in _ONLY_PROGRESS:
+                pass
+            elif type(event) is ev.ToolResult:
                 self._calls.pop(event.id, None)
             elif type(event) is ev.ToolCall:
                 self._ended_at = None

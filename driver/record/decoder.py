@@ -1,27 +1,35 @@
 """Bytes to neutral events, for a known engine or for whichever one the stream turns out to be."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import cache
+
+import msgspec
 
 from driver.record.lines import Lines, is_blank, parse
 from engines.contract import Engine, Reader
 from engines.events import PROGRESS, Event, Unknown
 from engines.fields import Json, word
 
+_BULKY = 1000
+
+
+@cache
+def _skimmer(shape: type) -> Callable[[bytes], Json]:
+    return msgspec.json.Decoder(shape).decode
+
 
 class Decoder:
-    def __init__(self, candidates: Mapping[str, Engine]) -> None:
+    def __init__(self, candidates: Mapping[str, Engine], name: str | None = None) -> None:
         self.name: str | None = None
         self.engine = Engine()
         self._candidates = candidates
         self._reader: Reader | None = None
         self._lines = Lines()
         self._unreadable = 0
-
-    @classmethod
-    def of(cls, name: str, engine: Engine) -> "Decoder":
-        decoder = cls({name: engine})
-        decoder._choose(name)
-        return decoder
+        self._skim: Callable[[bytes], Json] | None = None
+        self.wants_output = True  # of tools. The record alone needs none.
+        if name:
+            self._choose(name)
 
     @property
     def bad_lines(self) -> int:
@@ -35,20 +43,28 @@ class Decoder:
 
     def _read(self, lines: list[bytes]) -> list[Event]:
         events: list[Event] = []
-        next_index = 0
-        for index, line in enumerate(lines):
-            if index < next_index:
-                continue
-            if (value := parse(line)) is None:
+        index = 0
+        while index < len(lines):
+            line = lines[index]
+            index += 1
+            if (value := parse(line) if len(line) < _BULKY else self._parse_bulky(line)) is None:
                 self._unreadable += not is_blank(line)
             elif reader := self._reader or self._detect(value):
                 events += reader.read(value)
                 # Deltas come in long runs, which need no more than a glance.
                 if events and events[-1] is PROGRESS:
-                    next_index = index + 1 + self.engine.count_deltas(lines, index + 1)
+                    index += self.engine.count_deltas(lines, index)
             else:
                 events.append(Unknown(word(value.get("type"))))
         return events
+
+    def _parse_bulky(self, line: bytes) -> Json | None:
+        if self.wants_output and (value := parse(line)) is not None:
+            return value
+        try:
+            return self._skim(line) if self._skim else parse(line)
+        except (ValueError, RecursionError):
+            return parse(line)
 
     def _detect(self, line: Json) -> Reader | None:
         for name, engine in self._candidates.items():
@@ -60,3 +76,5 @@ class Decoder:
     def _choose(self, name: str) -> None:
         self.name, self.engine = name, self._candidates[name]
         self._reader = self.engine.reader()
+        if self.engine.bulky_line:
+            self._skim = _skimmer(self.engine.bulky_line)

@@ -10,6 +10,7 @@ from engines import events as ev
 
 MAX_ENTRIES = 100
 _MAX_MODELS = 20
+_NOT_RECORDED = {ev.Progress, ev.Text, ev.Thinking}
 
 
 class Fold:
@@ -44,7 +45,9 @@ class Fold:
         for event in events:
             if handle := self._busy.get(type(event)):
                 handle(event, at_ms)
-            elif type(event) not in (ev.Progress, ev.Text, ev.Thinking):
+            elif type(event) is ev.Streamed:
+                self.streamed = event.tokens
+            elif type(event) not in _NOT_RECORDED:
                 self._note(event, at_ms)
 
     def session(self) -> Session:
@@ -72,8 +75,6 @@ class Fold:
 
     def _note(self, event: ev.Event, at_ms: int | None) -> None:
         match event:
-            case ev.Streamed():
-                self.streamed = event.tokens
             case ev.Unknown():
                 self.unknown_events += 1
             case ev.SessionNamed():

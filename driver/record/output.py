@@ -55,7 +55,9 @@ def too_deep(value: object) -> bool:
             v.values() if isinstance(v, dict) else v for v in level if type(v) in (dict, list)
         )
         level = [item for items in inside for item in items]  # type: ignore[attr-defined]
-    return bool(level)
+        if not level:
+            return False
+    return True
 
 
 def _validator(schema: Json) -> Any:

@@ -23,7 +23,7 @@ def replay(file: str | os.PathLike[str]) -> TurnResult:
 def recorder_for(header: Header | None) -> Recorder:
     known = adapters()
     if header and header.engine in known:
-        return Recorder(Decoder.of(header.engine, known[header.engine]))
+        return Recorder(Decoder(known, header.engine))
     return Recorder(Decoder(known))
 
 
@@ -44,6 +44,7 @@ class Playback:
         return self._events
 
     def finish(self) -> TurnResult:
+        self.recorder.decoder.wants_output = False
         for _ in self._events:
             pass
         return self.recorder.result(self.meta, self.file, self._size, self._stderr())

@@ -10,6 +10,7 @@ import platformdirs
 
 from engines.request import ConfigError
 
+_DISPATCH = ".dispatch.txt"
 _PLAIN = re.compile(r"[a-z0-9][a-z0-9_.-]{0,79}")
 _STEM = re.compile(r"(.+)\.attempt(\d+)(?:\.repair(\d+))?")
 
@@ -70,7 +71,7 @@ class RunFolder:
         return [self.root / name for name in _names(self.root) if name.endswith(".jsonl")]
 
     def dispatch(self, stem: Stem) -> Path:
-        return dispatch_of(self.stream(stem))
+        return self.root / f"{stem}{_DISPATCH}"
 
     def stream(self, stem: Stem) -> Path:
         return self.streams / f"{stem}.jsonl"
@@ -86,7 +87,8 @@ class RunFolder:
 
         def taken(attempt: int) -> bool:
             stem = Stem(name, attempt, 0)
-            return os.path.lexists(self.dispatch(stem)) or os.path.lexists(self.stream(stem))
+            files = (f"{self.root}/{stem}{_DISPATCH}", f"{self.streams}/{stem}.jsonl")
+            return any(map(os.path.lexists, files))
 
         low, high = 0, 1
         while taken(high):
@@ -150,4 +152,4 @@ def _names(folder: Path) -> list[str]:
 
 
 def dispatch_of(stream: Path) -> Path:
-    return stream.parent.parent / f"{stream.stem}.dispatch.txt"
+    return stream.parent.parent / f"{stream.stem}{_DISPATCH}"

@@ -4,7 +4,7 @@ import glob
 import json
 import re
 
-from engines.claude import command, reader
+from engines.claude import command, reader, shortcuts
 from engines.claude.ending import spend_of
 from engines.contract import Account, Command, Engine, Launch, Reader, SideFiles
 from engines.events import FailKind, Spend
@@ -46,6 +46,7 @@ class Claude(Engine):
     doc_names = ("CLAUDE.md", ".claude/CLAUDE.md", "AGENTS.md")
     reports_cost = True
     shows_reads = True
+    bulky_line = shortcuts.ToolResultLine
 
     def command(self, launch: Launch) -> Command:
         return command.build(launch)
@@ -57,7 +58,7 @@ class Claude(Engine):
         return word(line.get("type")) in reader.TYPES
 
     def count_deltas(self, lines: list[bytes], start: int) -> int:
-        return reader.count_deltas(lines, start)
+        return shortcuts.count_deltas(lines, start)
 
     def stored_sign_in(self, code: int, output: str) -> Billing | None:
         status = _object_in(output)

@@ -31,7 +31,7 @@ _QUIET = {
 def build(launch: Launch) -> Command:
     request = launch.request
     tools, permissions = _grant(launch)
-    files = {"settings.json": json.dumps({"permissions": permissions})}
+    files: dict[str, str] = {}
     sources = [*request.settings, *(["local"] if "project" in request.settings else [])]
     args = [
         *("-p", "--output-format", "stream-json", "--input-format", "stream-json", "--verbose"),
@@ -40,7 +40,7 @@ def build(launch: Launch) -> Command:
         *("--permission-mode", "dontAsk" if request.access == "read" else "acceptEdits"),
         *("--permission-prompts", "none", "--tools", ",".join(tools)),
         *("--setting-sources", ",".join(sources)),
-        *("--settings", str(launch.private / "settings.json")),
+        *("--settings", json.dumps({"permissions": permissions})),
         # Otherwise a resumed session keeps its first turn's instructions.
         *("--system-prompt-snapshot", "off"),
     ]

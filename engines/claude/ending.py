@@ -55,8 +55,10 @@ def failure_kind(result: Json, error_class: str | None, words: str) -> FailKind 
 
 
 def tokens_of(usage: Json, keys: tuple[str, ...] = _API_KEYS) -> Tokens | None:
-    counts = [count(usage.get(key)) for key in keys]
-    return None if counts.count(None) == len(keys) else Tokens(*(n or 0 for n in counts))
+    given, output, read, written = map(count, map(usage.get, keys))
+    if given is None and output is None:
+        return None
+    return Tokens(given or 0, output or 0, read or 0, written or 0)
 
 
 def spend_of(by_model: object) -> Spend | None:

@@ -1,9 +1,10 @@
 """Claude Code's stream-json lines as neutral events."""
 
+from collections import OrderedDict
 from collections.abc import Iterator
 from typing import Literal
 
-import msgspec
+from msgspec.structs import astuple
 
 from engines import events as ev
 from engines.claude.ending import failure_kind, spend_of, tokens_of
@@ -28,32 +29,7 @@ _ACTIONS: dict[str, Literal["command", "read", "write"]] = {
 _SUBJECTS = ("command", "file_path", "notebook_path", "pattern", "query", "url", "description")
 _CUT = "stopped by a safety classifier"
 _REMEMBERED_MESSAGES = 1000
-_LONGEST_DELTA = 900  # too short to nest so deep that the two parsers could disagree
-
-
-class _Delta(msgspec.Struct, gc=False):
-    type: Literal["content_block_delta"]
-
-
-class _DeltaLine(msgspec.Struct, gc=False):
-    type: Literal["stream_event"]
-    event: _Delta
-
-
-_check_delta = msgspec.json.Decoder(_DeltaLine).decode
-
-
-def count_deltas(lines: list[bytes], start: int) -> int:
-    """Checks that each line is valid JSON and a delta, without building its values."""
-    index = start
-    try:
-        for index in range(start, len(lines)):
-            if len(lines[index]) > _LONGEST_DELTA:
-                return index - start
-            _check_delta(lines[index])
-    except (ValueError, RecursionError):
-        return index - start
-    return len(lines) - start
+_NO_TOKENS = ev.Tokens()
 
 
 class ClaudeReader:
@@ -66,7 +42,7 @@ class ClaudeReader:
         self._resets_at: float | None = None
         self._own: ev.Spend | None = ev.Spend(usd=0.0)
         self._streamed = ev.Tokens()
-        self._counted: dict[str | None, ev.Tokens] = {}
+        self._counted: OrderedDict[str | None, ev.Tokens] = OrderedDict()
         self._streaming: dict[str | None, str | None] = {}  # each thread's open message
 
     def read(self, line: Json) -> Iterator[ev.Event]:
@@ -102,6 +78,8 @@ class ClaudeReader:
         elif kind == "message_start":
             message = mapping(event.get("message"))
             thread = word(line.get("parent_tool_use_id"))
+            if len(self._streaming) > _REMEMBERED_MESSAGES:
+                self._streaming.clear()
             self._streaming[thread] = word(message.get("id"))
             yield from self._count(self._streaming[thread], message.get("usage"))
         elif kind == "message_delta":
@@ -112,13 +90,16 @@ class ClaudeReader:
         """Every block repeats its message's usage, so only what has grown is added."""
         if (now := tokens_of(mapping(usage))) is None:
             return
-        before = self._counted.get(message_id, ev.Tokens())
-        now = ev.Tokens(*map(max, msgspec.structs.astuple(now), msgspec.structs.astuple(before)))
-        if now != before:
-            self._counted[message_id] = now
-            if len(self._counted) > _REMEMBERED_MESSAGES:
-                del self._counted[next(iter(self._counted))]
-            self._streamed += now - before
+        if (before := self._counted.get(message_id)) is None:
+            grown = now
+        else:
+            now = ev.Tokens(*map(max, astuple(now), astuple(before)))
+            grown = now - before
+        self._counted[message_id] = now
+        if len(self._counted) > _REMEMBERED_MESSAGES:
+            self._counted.popitem(last=False)
+        if grown != _NO_TOKENS:
+            self._streamed += grown
             yield ev.Streamed(self._streamed)
 
     def _system(self, line: Json) -> Iterator[ev.Event]:
@@ -203,12 +184,12 @@ class ClaudeReader:
         for block in mappings(content):
             if block.get("type") == "tool_result":
                 yield _returned(block)
-        synthetic = line.get("isSynthetic") is True
+        own = string(content) or [b for b in mappings(content) if b.get("type") == "text"]
         # Only the start: a compaction summary or a subagent's prompt may quote the phrase.
-        if _CUT in text_of(content)[:120]:
+        if _CUT in text_of(own)[:120]:
             if line.get("parent_tool_use_id") is None:
                 self._answer = []
-            yield ev.Cut(synthetic)
+            yield ev.Cut(synthetic=line.get("isSynthetic") is True)
 
     def _result(self, line: Json) -> Iterator[ev.Event]:
         yield from _denials(mappings(line.get("permission_denials")))

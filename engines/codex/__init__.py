@@ -22,6 +22,7 @@ class Codex(Engine):
         key_aliases={"OPENAI_API_KEY": "CODEX_API_KEY"},
     )
     doc_names = ("AGENTS.override.md", "AGENTS.md")
+    bulky_line = reader.ToolResultLine
 
     def command(self, launch: Launch) -> Command:
         return command.build(launch)

@@ -1,6 +1,7 @@
 """Codex's JSON lines as neutral events."""
 
 import re
+from typing import Any, Literal, NotRequired, TypedDict
 
 from engines import events as ev
 from engines.fields import Json, count, mapping, mappings, string, text_of, word
@@ -10,6 +11,20 @@ _ITEM_TYPES = {"item.started", "item.updated", "item.completed"}
 TYPES = {"thread.started", "turn.started", "turn.completed", "turn.failed", "error", *_ITEM_TYPES}
 _TOOLS = {"command_execution", "file_change", "mcp_tool_call", "web_search", "collab_tool_call"}
 _REMEMBERED_CALLS = 10_000
+
+
+class _Item(TypedDict):
+    type: Literal["command_execution", "mcp_tool_call"]
+    id: str
+    status: str
+    server: NotRequired[Any]
+    tool: NotRequired[Any]
+    error: NotRequired[Any]
+
+
+class ToolResultLine(TypedDict):
+    type: Literal["item.completed"]
+    item: _Item
 
 
 def tokens_of(usage: Json) -> ev.Tokens | None:
