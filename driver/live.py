@@ -16,6 +16,7 @@ from driver.setup.sidefiles import HomeFiles
 from driver.store import journal
 from driver.store.sink import Sink
 from engines.events import PROGRESS, Event, FailKind
+from engines.request import ConfigError
 
 MAX_STREAM_BYTES = 2 * 1024**3
 OnEvent = Callable[[Event], object]
@@ -96,15 +97,13 @@ class LiveTurn:
         folder, header = self._plan.folder, self._plan.header
         total = self._recorder.fold.session_total()
         row = journal.turn_fields(folder, result, header, self._sink.sha256.hexdigest(), total)
-        lost = []
         try:
+            self._sink.put_back(folder)
             journal.append(folder.journal(header.label), "turn", row)
-        except OSError as error:
-            lost.append(f"the journal row was not kept: {error.strerror}")
-        if not self._sink.path.exists():
-            result.stream.present = False
-            lost.append("the stream was removed while the turn ran")
-        result.stream.reason = "; ".join(filter(None, [result.stream.reason, *lost])) or None
+        except (OSError, ConfigError) as error:
+            lost = (result.stream.reason, f"the journal row was not kept: {error}")
+            result.stream.reason = "; ".join(filter(None, lost))
+            result.stream.present = self._sink.path.exists()
 
     def _tell(self, events: list[Event]) -> None:
         if self._on_event is None:

@@ -67,6 +67,7 @@ async def make_plan(request: TurnRequest) -> Plan:
         raise ConfigError(f"effort: {request.engine} has no level {start.effort!r}")
 
     marker = table.new_marker()
+    env[table.MARKER_VARIABLE] = marker  # so that an adapter passes it on to MCP servers
     private = Path(tempfile.gettempdir(), f"turn-driver-{os.urandom(8).hex()}")
     launch = Launch(
         request=request,

@@ -6,6 +6,7 @@ from contextlib import closing
 from driver.live import LiveTurn, OnEvent
 from driver.plan import Plan, make_plan
 from driver.process.blocking import block_on
+from driver.process.sigterm import sigterm_deferred
 from driver.process.supervisor import Exit, guarded, supervise
 from driver.process.watchdog import Alarm
 from driver.record.result import TurnResult
@@ -23,7 +24,7 @@ async def run_turn(request: TurnRequest, *, on_event: OnEvent | None = None) -> 
     if inspect.iscoroutinefunction(on_event):
         raise ConfigError("on_event must be a plain function; hand events on through a queue")
     plan = await make_plan(request)
-    with guarded(plan.header.marker, plan.program.private):
+    with sigterm_deferred(), guarded(plan.header.marker, plan.program.private):
         _write_private_files(plan)
         with closing(claim(plan.folder, plan.header, request.message.encode())) as sink:
             turn = LiveTurn(plan, sink, on_event)

@@ -1,6 +1,7 @@
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
 import time
@@ -56,13 +57,23 @@ def cli(*args, code=0, **options):
     return done
 
 
+def hear_ctrl_c():
+    """A shell starts a background job, such as a test run, with SIGINT ignored."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 def start(*args, **options):
     quiet = {
         "stdout": subprocess.DEVNULL,
         "stderr": subprocess.DEVNULL,
         "stdin": subprocess.DEVNULL,
     }
-    return subprocess.Popen([*COMMAND, *map(str, args)], start_new_session=True, **quiet | options)
+    return subprocess.Popen(
+        [*COMMAND, *map(str, args)],
+        start_new_session=True,
+        preexec_fn=hear_ctrl_c,
+        **quiet | options,
+    )
 
 
 def until(condition, seconds=60):

@@ -142,6 +142,19 @@ async def test_budget_holds_across_jobs_and_runs(work):
     assert (await batch(work, "answer()", range(6), max_tokens=500)).counts["passed"] == 5
 
 
+async def test_budget_that_runs_out_while_jobs_wait_to_start(work):
+    result = await batch(work, "answer()", range(6), max_tokens=1, parallel=6)
+    assert result.counts["not_run"] > 0
+    assert result.counts["not_run"] + result.counts["passed"] == 6
+
+
+async def test_someone_elses_results_are_not_overwritten(work):
+    (work / "out").mkdir()
+    (work / "out/results.csv").write_text("mine")
+    with pytest.raises(ConfigError, match="would be lost"):
+        await batch(work, "answer()", "a")
+
+
 def test_stop_gives_every_job_a_row(work):
     file = write_pipeline(work / "p.toml", ONE, script="out(INIT); sleep(300)")
     with start(

@@ -18,7 +18,7 @@ import pytest
 from driver import live, replay, run_turn, run_turn_sync
 from driver.process import table, watchdog
 from driver.record import lines
-from tests.helpers import cli, rows, start, until, working_in
+from tests.helpers import cli, hear_ctrl_c, rows, start, until, working_in
 
 LEFTOVER = "OK | {'num_turns': 0, 'result': '', 'origin': {'kind': 'task-notification'}}"
 
@@ -185,6 +185,25 @@ def test_signals_journal_a_cancelled_row(work, number):
         driver.send_signal(number)
         assert driver.wait(30) == 130
     assert [row["fail"]["kind"] for row in rows(work)] == ["cancelled"]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("call", ["asyncio.run(run_turn(request))", "run_turn_sync(request)"])
+def test_signals_to_a_library_caller(request_for, work, call, number):
+    written = request_for("out(INIT); sleep(300)").model_dump_json()
+    program = "import asyncio; from driver import *\n"
+    program += f"request = TurnRequest.model_validate_json({written!r}); {call}"
+    with subprocess.Popen([sys.executable, "-c", program], preexec_fn=hear_ctrl_c) as caller:
+        until(lambda: working_in(work))
+        caller.send_signal(number)
+        assert caller.wait(30) == -number
+    assert [row["fail"]["kind"] for row in rows(work)] == ["cancelled"]
+
+
+def test_a_stream_that_the_agent_removes_is_put_back(fake, work):
+    result = fake("out(INIT); sleep(0.2); os.system('rm -r _driver'); out(SAY, OK)")
+    assert (result.text, len(rows(work))) == ("hi", 1)
+    cli("status", work, "--verify")
 
 
 def test_own_stdin_that_never_closes(work):

@@ -154,7 +154,7 @@ def test_ignored_settings_that_name_another_provider(fake, home, engine, file, t
     (home / file).write_text(text)
     with pytest.raises(ConfigError, match="another provider"):
         fake(engine=engine)
-    assert fake(engine=engine, settings=["user"]).fail is None
+    assert fake(engine=engine, settings=["user"]).billing != "subscription"
 
 
 def test_a_base_url_turns_telemetry_off(fake):
@@ -181,6 +181,7 @@ def test_http_mcp_headers_stay_out_of_argv(fake):
         ({"engine": "codex", "billing": "cloud"}, "billing"),
         ({"engine": "codex", "message": "x" * 1_048_577}, "at most 1,048,576"),
         ({"engine": "codex", "system_prompt": "x" * 200_000}, "system_prompt"),
+        ({"engine": "codex", "mcp_servers": {"s": {"url": "http://x/?key=1"}}}, "`headers`"),
         ({"access": "read", "allowed_tools": ["Bash"]}, "access='read'"),
         ({"allowed_tools": ["mcp__gone__x"]}, "names no server"),
         ({"output_schema": {"type": "nope"}}, "no valid JSON Schema"),

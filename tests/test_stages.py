@@ -66,6 +66,15 @@ async def test_editing_the_tests_cannot_pass_them(stage, work, tmp_path):
     assert not (work / "litter").exists()
 
 
+async def test_a_rerun_does_not_trust_tests_that_the_agent_edited(stage, work):
+    (work / "t.sh").write_text("false\n")
+    check = {"command": ["sh", "t.sh"], "overlay": {"t.sh": work / "t.sh"}}
+    for _ in range(2):
+        assert (
+            await stage("write('t.sh', 'true\\n'); answer()", check=[check])
+        ).outcome == "failed"
+
+
 async def test_check_that_could_not_run_is_tried_again_for_free(stage, work):
     fields = {"check": [{"command": ["./later"]}]}
     result = await stage("answer()", **fields)

@@ -33,6 +33,11 @@ class JobResult(Record):
 
 
 def read_results(folder: RunFolder) -> dict[str, JobResult]:
+    for file in (folder.results, folder.results.with_suffix(".csv")):
+        if file.exists() and not folder.brakes.exists():
+            raise ConfigError(
+                f"{file} is not from a batch, and would be lost; choose another folder"
+            )
     stored = journal.read(folder.results)
     if stored.newer:
         raise ConfigError(f"{folder.results} was written by a newer turn-driver; upgrade this one")

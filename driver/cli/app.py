@@ -53,7 +53,7 @@ def _options(
 def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="replace")
+            stream.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="turn-driver")
     except KeyboardInterrupt:

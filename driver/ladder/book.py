@@ -49,11 +49,12 @@ class Book:
         same = start is not None and start.get("inputs_sha256") == self.inputs
         if same and (end is None or end.get("open")):
             return
-        if start and same and end and end.get("outcome") != "passed":
+        again = bool(same and end and end.get("outcome") != "passed")
+        if start and again:
             files = start.get("files")  # what an earlier round wrote is this stage's own work
         else:
             files = file_states(cwd, self._stage.expect_files)
-        keep_overlays(self._stage, self.overlays)
+        keep_overlays(self._stage, self.overlays, tainted=cwd if again else None)
         row = self.write("stage_start", inputs_sha256=self.inputs, files=files)
         self.round = history.Round(start=row)
 

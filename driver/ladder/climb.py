@@ -70,7 +70,7 @@ class Climb:
             if end := self._out_of_budget():
                 return end
             await self._take(step)
-            unchecked = True
+            unchecked = bool(tries) and tries[-1].check is None
 
     async def _take(self, step: Step) -> None:
         """Adds one try to the history, unless the budget runs out meanwhile."""
@@ -113,7 +113,7 @@ class Climb:
         else:
             attempt, repair = folder.next_attempt(rung.label), 0
         capped = left.usd < math.inf and adapter_of(row_of(rung.engine)).reports_cost
-        lost = any(t.fail is FailKind.CONTEXT_OVERFLOW for t in self.book.round.tries)
+        lost = any(t.fail in policy.AFRESH for t in self.book.round.tries)
         update = {
             "message": message_for(step, rung.message),
             "resume": step.session or (None if lost else rung.resume),
@@ -135,7 +135,8 @@ class Climb:
 
         rung = self._rungs[last.step.rung]
         inspection = Inspection(self._stage, rung, self._context, self.book, result, judge)
-        return await inspection.run(last, self._allowance)
+        end = await inspection.run(last, self._allowance)
+        return (self._out_of_budget() or end) if end and end.cause == BUDGET else end
 
     def _latest_result(self) -> TurnResult | None:
         if self._result is None and (turns := self.book.round.turns):

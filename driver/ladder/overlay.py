@@ -8,13 +8,18 @@ from pathlib import Path, PurePosixPath
 from driver.ladder.stage import Stage
 
 
-def keep_overlays(stage: Stage, store: Path) -> None:
-    """Takes the overlays as they are before the agent runs, since it may reach the originals."""
-    _remove(store)
+def keep_overlays(stage: Stage, store: Path, *, tainted: Path | None) -> None:
+    """Takes the overlays as they are before the agent runs, since it may reach the originals.
+
+    For those under `tainted`, where it has already worked, the first copy stands.
+    """
     for number, check in enumerate(stage.check):
         for index, source in enumerate(check.overlay.values()):
-            store.mkdir(0o700, parents=True, exist_ok=True)
-            _copy(source, store / f"{number}-{index}")
+            kept = store / f"{number}-{index}"
+            if not (tainted and source.resolve().is_relative_to(tainted) and kept.exists()):
+                store.mkdir(0o700, parents=True, exist_ok=True)
+                _remove(kept)
+                _copy(source, kept)
 
 
 def make_copy(cwd: Path, copy: Path, targets: list[str], store: Path, number: int) -> None:

@@ -11,7 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 from pydantic import Field
 
-from driver.ladder.stage import JUDGE_SUFFIX, Budget, Stage, StageResult, inherit
+from driver.ladder.stage import JUDGE_SUFFIX, Budget, Stage, StageResult, inherit, overlay_table
 from driver.ladder.templates import fill, refuse_shell_templates, value_name
 from driver.userfiles import build, nearest, read_text, read_toml
 from engines.fields import Json, mappings
@@ -124,9 +124,7 @@ class Pipeline(Struct, kw_only=True):
             if isinstance(holder.get("output_schema"), str):
                 holder["output_schema"] = _schema_in(anchored(holder["output_schema"]))
         for check in mappings(fields.get("check")):
-            if isinstance(overlay := check.get("overlay"), list):
-                overlay = {str(path): path for path in overlay}
-            if isinstance(overlay, dict):
+            if isinstance(overlay := overlay_table(check.get("overlay")), dict):
                 check["overlay"] = {target: anchored(path) for target, path in overlay.items()}
 
 

@@ -16,7 +16,7 @@ LONGEST_BACKOFF_S = 900.0
 RESET_MARGIN_S = 1.0
 _STOP = {FailKind.REFUSED, FailKind.LIMIT_REACHED, FailKind.OVERFLOW, FailKind.CANCELLED}
 _MEND = {None, FailKind.OUTPUT_LIMIT, FailKind.BAD_OUTPUT}  # None: a check failed
-_AFRESH = {FailKind.CONTEXT_OVERFLOW, FailKind.SESSION_LOST}
+AFRESH = {FailKind.CONTEXT_OVERFLOW, FailKind.SESSION_LOST}
 _BACK_OFF = {FailKind.OVERLOADED, FailKind.API_ERROR}
 _NEXT_RUNG = {
     FailKind.CANNOT_START,
@@ -82,7 +82,7 @@ def next_step(rules: Rules, history: Sequence[Try], now: float, dice: float) -> 
         return _given_up(last)
     if last.fail in _MEND:
         step = _mend(rules, rung)
-    elif last.fail in _AFRESH:
+    elif last.fail in AFRESH:
         once = sum(tried.fail is last.fail for tried in rung) == 1
         fresh = Step("continue", last.step.rung, f"{last.fail}: one fresh attempt")
         step = replace(fresh, feedback=last.step.feedback) if once else None

@@ -33,6 +33,11 @@ def _inside(path: str) -> str:
     return path
 
 
+def overlay_table(given: object) -> object:
+    """A list of paths lays each over the same path in the copy."""
+    return {str(path): path for path in given} if isinstance(given, list) else given
+
+
 class Budget(Input):
     max_cost_usd: Positive | None = None
     max_tokens: int | None = Field(default=None, gt=0)
@@ -55,6 +60,11 @@ class Check(Input):
     @classmethod
     def _bare_function(cls, given: object) -> object:
         return {"call": given} if callable(given) else given
+
+    @field_validator("overlay", mode="before")
+    @classmethod
+    def _same_paths(cls, given: object) -> object:
+        return overlay_table(given)
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:

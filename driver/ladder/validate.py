@@ -19,7 +19,10 @@ def validate_as_written(stages: list[Stage], *, dollar_budget: bool) -> None:
     """What holds on any machine that shares the folders."""
     for stage in stages:
         for request in requests_of(stage):
-            row = row_of(request.engine)
+            try:
+                row = row_of(request.engine)
+            except ConfigError as error:
+                raise ConfigError(f"stage {stage.label!r}: {error}") from None
             priced = adapter_of(row).reports_cost or price_of(row, request.model)
             if (dollar_budget or stage.max_cost_usd) and not priced:
                 model = row.tiers.get(request.model or "", request.model)

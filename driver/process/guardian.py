@@ -15,7 +15,7 @@ from pathlib import Path
 from driver.process.table import Identity
 from driver.process.tree import Tree, stop_all
 
-_START = "import sys; sys.path[:] = sys.argv[1:]; import driver.process.guardian as g; g.serve()"
+_START = "import sys; sys.path += sys.argv[1:]; import driver.process.guardian as g; g.serve()"
 
 
 def serve() -> None:

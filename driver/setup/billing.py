@@ -66,7 +66,8 @@ async def _auto(
         return "api-key"
     if _switched_on({**os.environ, **request.env}, account):
         return "cloud"
-    _refuse_ignored_provider(request, engine, plain)
+    if mode := _mode_of_settings(request, engine, plain):
+        return mode
     if matching({**os.environ, **request.env}, account.variables["subscription"]):
         return "subscription"
     key = matching(os.environ, account.variables["api-key"])
@@ -111,20 +112,24 @@ def _switched_on(env: Mapping[str, str], account: Account) -> bool:
     return any(value.lower() not in ("0", "false") for value in switches)
 
 
-def _refuse_ignored_provider(request: TurnRequest, engine: Engine, env: dict[str, str]) -> None:
+def _mode_of_settings(request: TurnRequest, engine: Engine, env: dict[str, str]) -> Billing | None:
+    """The mode that the user's own set-up implies. Refuses where that set-up would be ignored."""
+    account, key = engine.account, None
     if request.base_url:
-        return
-    variable = engine.account.url_variable
+        return None
+    variable = account.url_variable
     if variable and os.environ.get(variable) and variable not in request.env:
         raise ConfigError(
             f"{variable} is set, and is not passed on: give it as `base_url`, or set `billing`"
         )
-    file, key = cli_home(engine.account, env) / engine.account.settings_file, None
-    if "user" not in request.settings:
+    if (file := cli_home(account, env) / account.settings_file).exists():
         with suppress(ConfigError):
             key = engine.other_provider(read_text(file))
-    if key:
+    if key and "user" not in request.settings:
         raise ConfigError(
             f"{file} names another provider ({key}), and user settings are not loaded: "
             'set settings=["user"] to use it, or set `billing` to go without it'
         )
+    if key is None or key.lower().endswith("url"):  # a gateway does not say who pays
+        return None
+    return "cloud" if key in account.cloud_switches else "api-key"

@@ -12,7 +12,7 @@ from driver.config import EngineRow, config_file, engines_dir, file_identity
 from driver.setup.asking import ask
 from engines.request import ConfigError
 
-_VERSION = r"v?(\d+\.\d+\.\d+(?:-[\w.-]+)?)(?:\+[\w.-]+)?"
+_VERSION = r"v?(\d+\.\d+(?:\.\d+)?(?:-[\w.-]+)?)(?:\+[\w.-]+)?"
 
 
 class EngineNotFound(ConfigError):

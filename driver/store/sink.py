@@ -3,6 +3,8 @@
 import fcntl
 import hashlib
 import io
+import os
+import shutil
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -20,7 +22,7 @@ class _File:
     """Stops at the first failed write, so that what it holds is an exact prefix."""
 
     def __init__(self, path: Path) -> None:
-        self.raw: io.FileIO = open(path, "xb", buffering=0, opener=private)  # noqa: SIM115
+        self.raw: io.FileIO = open(path, "x+b", buffering=0, opener=private)  # noqa: SIM115
         self.path = path
         self.size = 0
         self.error: str | None = None
@@ -37,6 +39,13 @@ class _File:
             )
         self.size += done
         return view[:done]
+
+    def put_back(self) -> None:
+        """An open file outlives its name, so one that was removed can be written out again."""
+        if not os.path.lexists(self.path):
+            self.raw.seek(0)
+            with open(self.path, "xb", opener=private) as again:
+                shutil.copyfileobj(self.raw, again)
 
 
 class Sink:
@@ -57,12 +66,13 @@ class Sink:
                     raise OSError(0, "No space left on device")
                 return file
 
-            create(folder.dispatch(stem), message).raw.close()
+            self._dispatch = create(folder.dispatch(stem), message)
             self._meta = create(self.path.with_suffix(".meta"), _line(header))
             fcntl.flock(self._meta.raw, fcntl.LOCK_EX)
             self._stderr = create(self.path.with_suffix(".stderr"))
             self._stdout = create(self.path)
             undo.pop_all()
+        self._files = (self._dispatch, self._meta, self._stderr, self._stdout)
 
     @property
     def size(self) -> int:
@@ -92,8 +102,14 @@ class Sink:
             errors.append(f"{lost} bytes from the middle of stderr were not kept")
         return "; ".join(errors) or None
 
+    def put_back(self, folder: RunFolder) -> None:
+        """For an agent that runs `git clean`, or worse, where the run folder is."""
+        folder.create()
+        for file in self._files:
+            file.put_back()
+
     def close(self) -> None:
-        for file in (self._stdout, self._stderr, self._meta):
+        for file in self._files:
             file.raw.close()
 
 

@@ -94,6 +94,7 @@ class ScriptedModel:
         """Request fields that send either engine here, with a scratch home and a made-up key."""
         env = {
             "HOME": str(self.home),
+            **{f"XDG_{kind}_HOME": str(self.home) for kind in ("CONFIG", "CACHE", "DATA", "STATE")},
             "CLAUDE_CONFIG_DIR": str(self.home / ".claude"),
             "CODEX_HOME": str(self.home / ".codex"),
             "ANTHROPIC_API_KEY": _MADE_UP_KEY,

@@ -71,7 +71,7 @@ class Claude(Engine):
     def other_provider(self, settings: str) -> str | None:
         parsed = _object_in(settings)
         given = {**parsed, **mapping(parsed.get("env"))}
-        names = (*_CLOUD_SWITCHES, "ANTHROPIC_BASE_URL", "ANTHROPIC_AUTH_TOKEN", "apiKeyHelper")
+        names = (*_CLOUD_SWITCHES, *_KEYS, "apiKeyHelper", "ANTHROPIC_BASE_URL")
         return next((name for name in names if given.get(name) not in (None, "", "0", 0)), None)
 
     def family(self, model: str) -> str | None:

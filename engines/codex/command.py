@@ -76,6 +76,12 @@ def _refuse_what_codex_lacks(launch: Launch) -> None:
             "max_cost_usd: Codex reports usage only when a turn ends, so it cannot cap one; "
             "use timeout_s, or a stage's budget"
         )
+    for name, server in launch.request.mcp_servers.items():
+        if re.search(r"(?i)^\w+://[^/]*@|[?&][^=&]*(key|token|secret|passw)", server.url or ""):
+            raise ConfigError(
+                f"mcp_servers.{name}: Codex takes the url in its arguments, where others can "
+                "read it; give the secret in `headers`"
+            )
     for tool in launch.builtin_tools():
         if tool not in _SWITCHED_TOOLS:
             raise ConfigError(
@@ -146,7 +152,7 @@ def _mcp_servers(launch: Launch) -> tuple[Json, dict[str, str], dict[str, str]]:
                 "".join(exports) + f"exec {shlex.join([server.command, *server.args])}\n"
             )
             entry |= {"command": "/bin/sh", "args": [str(launch.private / script)]}
-            entry["env_vars"] = [key for key in launch.env if not key.endswith("_API_KEY")]
+            entry["env_vars"] = [key for key in launch.env if key != "CODEX_API_KEY"]
         else:
             entry |= {"url": server.url, "env_http_headers": {}}
             for header, value in server.headers.items():

@@ -1,0 +1,54 @@
+"""A SIGTERM that would end the program on the spot first lets its turns write their rows."""
+
+import asyncio
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+
+class _Deferral:
+    def __init__(self) -> None:
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._received = False
+        os.register_at_fork(after_in_child=self._forget)
+
+    @contextmanager
+    def __call__(self) -> Iterator[None]:
+        """Cancels the current task on SIGTERM. A handler of the program's own is left alone."""
+        task = asyncio.current_task()
+        if task is None or threading.current_thread() is not threading.main_thread():
+            yield
+            return
+        if self._received:
+            raise asyncio.CancelledError
+        if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
+            signal.signal(signal.SIGTERM, self._on_signal)
+        self._tasks.add(task)
+        try:
+            yield
+        finally:
+            self._tasks.discard(task)
+            if not self._tasks:
+                self._restore()
+                if self._received:
+                    signal.raise_signal(signal.SIGTERM)
+
+    def _on_signal(self, *_: object) -> None:
+        self._received = True
+        self._restore()  # a second one acts at once
+        for task in self._tasks:
+            task.get_loop().call_soon_threadsafe(task.cancel)
+
+    def _restore(self) -> None:
+        if signal.getsignal(signal.SIGTERM) == self._on_signal:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+    def _forget(self) -> None:
+        self._tasks, self._received = set(), False
+        self._restore()
+
+
+sigterm_deferred = _Deferral()
