@@ -112,6 +112,7 @@ def test_follow_ends_with_the_attempt(work):
     script = "out(INIT, USE)\nwhile not os.path.exists('go'): sleep(0.05)\nout(RET, SAY, OK)"
     with start("run", "Go.", "--run-dir", work, "--cwd", work, "--env", f"FAKE_SCRIPT={script}"):
         until(lambda: working_in(work))
+        assert "still running" in cli("show", work).stdout
         follower = start("show", work, "--follow", stdout=subprocess.PIPE, text=True)
         while "Bash" not in follower.stdout.readline():
             assert follower.poll() is None

@@ -115,7 +115,8 @@ def _detail(
     if (skipped := seen - len(detail.entries) - len(tail)) > 0:
         detail.entries.append(Entry("note", None, f"{skipped:,} entries are left out of this page"))
     detail.entries = list(_shortened([*detail.entries, *tail], chars, known))
-    detail.ending = secrets.mask(ending_lines(playback.finish()), known)
+    ending = ["still running"] if attempt.state == "running" else ending_lines(playback.finish())
+    detail.ending = secrets.mask(ending, known)
     detail.tool_spans = list(_runs(busy)) if attempt.wall_s else []
     detail.alerts = [100 * at / _SLICES for at in sorted(alerts)]
     return detail

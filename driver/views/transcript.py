@@ -4,6 +4,7 @@ import textwrap
 from collections.abc import Iterator
 
 from driver.record.replay import Playback
+from driver.store.sink import is_running
 from driver.views import text
 from driver.views.entries import Entry, ending_lines, entries
 from driver.views.text import Screen
@@ -32,11 +33,16 @@ def transcript(
     for entry in entries(playback):
         if (errors and not entry.is_error) or (tool and (entry.tool or "").lower() != tool.lower()):
             continue
-        if entry.call and entry.call is not previous:  # name the call that this answers
+        if entry.call and errors:
             yield from _lines(entry.call, screen, timed, full)
+        elif entry.call and entry.call is not previous:  # name the call that this answers
+            entry.title += f": {entry.call.title}"
         yield from _lines(entry, screen, timed, full)
         previous = entry
     result = playback.finish()
+    if playback.meta.footer is None and is_running(playback.file):
+        yield from ("", screen.line("still running; --follow tails it", "cyan"))
+        return
     *facts, outcome = ending_lines(result)
     yield ""
     for words, style in (

@@ -1,0 +1,40 @@
+"""Running a contender in a scratch folder, with a scratch home."""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+HERE = Path(__file__).parent
+FEEDER = HERE / "feeder.sh"
+PEER_PYTHON = HERE.parent / ".peers/python/bin/python"
+CODEX_SDK = HERE.parent / ".peers/node/node_modules/@openai/codex-sdk/dist/index.js"
+
+
+def command(who, engine="claude", turns=1, at_once=1):
+    if (who, engine) == ("sdk", "codex"):
+        return ["node", HERE / "contender.mjs", CODEX_SDK, FEEDER]
+    python = PEER_PYTHON if who == "sdk" else sys.executable
+    return [python, HERE / "contender.py", who, engine, str(turns), str(at_once)]
+
+
+def environment(folder, **added):
+    paths = dict.fromkeys(("TURN_DRIVER_CLAUDE_PATH", "TURN_DRIVER_CODEX_PATH"), FEEDER)
+    return {"PATH": os.environ["PATH"], "HOME": folder, **paths, **added}
+
+
+def measure(argv, **env):
+    with tempfile.TemporaryDirectory() as folder:
+        return json.loads(subprocess.check_output(argv, cwd=folder, env=environment(folder, **env)))
+
+
+def side_by_side(commands, rounds, **env):
+    """The median of each figure. The contenders take turns, so that drift hits them alike."""
+    runs = [{who: measure(argv, **env) for who, argv in commands.items()} for _ in range(rounds)]
+    return {
+        who: {key: statistics.median(run[who][key] for run in runs) for key in runs[0][who]}
+        for who in commands
+    }

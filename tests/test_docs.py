@@ -1,0 +1,96 @@
+"""The manual's examples run, and its tables match the models."""
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+
+import pytest
+
+import driver
+from driver.record import result
+from tests.helpers import REAL, ROOT, cli, real_path
+
+PAGES = [ROOT / "README.md", ROOT / "CONTRACT.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^```(\w+) ?(\S*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+NEEDS_A_NETWORK = {"install", "--dask"}
+AGENT = "write('PLAN.md', 'x'); answer('{\"risky\": false}')"
+
+
+@pytest.mark.parametrize(
+    "page",
+    [p for p in PAGES if "```python" in p.read_text() or "```sh" in p.read_text()],
+    ids=lambda p: p.name,
+)
+def test_examples(page, work, home, monkeypatch):
+    for engine, version in REAL[1::2]:
+        fake = home / "fakes" / engine
+        fake.write_text(
+            fake.read_text().replace("FAKE_ENGINE", f"FAKE_SCRIPT={shlex.quote(AGENT)} FAKE_ENGINE")
+        )
+        if page.name == "testing.md":
+            monkeypatch.setenv(
+                f"TURN_DRIVER_{engine.upper()}_PATH", str(real_path(engine, version))
+            )
+    monkeypatch.setenv("TURN_DRIVER_CONFIG", str(work / "config.toml"))
+    monkeypatch.setenv("PATH", f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}")
+    (work / "test_nothing_is_broken.py").write_text("def test(): pass\n")
+    blocks, ran = BLOCK.findall(page.read_text()), 0
+    for _, name, text in blocks:
+        if name:
+            (work / name).write_text(text)
+            (work / name).chmod(0o755)
+    for language, name, text in blocks:
+        if language == "python" and not name:
+            subprocess.run([sys.executable, "-c", text], cwd=work, check=True)
+            ran += 1
+        for line in re.findall(r"(?m)^turn-driver (.*)", text) if language == "sh" else ():
+            args = shlex.split(line)
+            cli(*args, *["--help"] * bool(NEEDS_A_NETWORK & set(args)), cwd=work)
+            ran += 1
+    assert ran
+
+
+def first_column(page, heading):
+    section = re.split(r"(?m)^#+ ", (ROOT / page).read_text().split(f"# {heading}\n")[1])[0]
+    cells = re.findall(r"(?m)^\| (`[^|]*) \|", section)
+    return sorted(name for cell in cells for name in re.findall(r"`(\w+)`", cell))
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        driver.TurnRequest,
+        result.TurnResult,
+        result.Failure,
+        result.Usage,
+        result.Session,
+        result.Stream,
+    ],
+)
+def test_contract_lists_every_field(model):
+    assert first_column("CONTRACT.md", model.__name__) == sorted(model.model_fields)
+
+
+def test_other_tables():
+    assert first_column("CONTRACT.md", "Failure kinds") == sorted(driver.FailKind)
+    added = set(driver.Stage.model_fields) - set(driver.TurnRequest.model_fields)
+    assert first_column("docs/stages.md", "Stage") == sorted(added)
+    assert first_column("docs/stages.md", "StageResult") == sorted(driver.StageResult.model_fields)
+
+
+def test_run_has_a_flag_for_every_field():
+    flags = cli("run", "--help").stdout
+    for name in set(driver.TurnRequest.model_fields) - {"message"}:
+        assert f"--{name.replace('_', '-')}" in flags
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text())
+            assert anchor in [re.sub(r"[^\w-]", "", h.lower().replace(" ", "-")) for h in headings]

@@ -1,0 +1,117 @@
+"""The shape of the project, and what it promises to later releases."""
+
+import ast
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+import driver
+import driver.testing
+from driver import replay
+from driver.ladder.pipeline import load
+from driver.ladder.stage import inputs_hash
+from tests.conftest import OUTER_ENVIRONMENT
+from tests.helpers import FIXTURES, ROOT, cli, rows
+
+ABOVE_TURNS = ("driver.ladder", "driver.batch", "driver.views", "driver.cli", "driver.testing")
+MUST_NOT_IMPORT = {
+    "engines": ("driver", "subprocess", "asyncio", "os", "time", "psutil"),
+    "driver": ("engines.claude", "engines.codex"),
+    "driver/process": (
+        "driver.record",
+        "driver.store",
+        "driver.setup",
+        "driver.turn",
+        *ABOVE_TURNS,
+    ),
+    "driver/record": ("driver.store", "driver.setup", "driver.turn", *ABOVE_TURNS),
+    "driver/store": ("driver.turn", *ABOVE_TURNS),
+    "driver/setup": ABOVE_TURNS,
+    "driver/ladder": ("driver.batch", "driver.views", "driver.cli"),
+    "driver/batch": ("driver.views", "driver.cli"),
+    "driver/views": ("driver.turn", "driver.ladder", "driver.batch", "driver.cli"),
+}
+
+
+def nodes_under(folder):
+    files = list((ROOT / folder).rglob("*.py"))
+    assert files
+    return [(file, node) for file in files for node in ast.walk(ast.parse(file.read_text()))]
+
+
+@pytest.mark.parametrize("folder", MUST_NOT_IMPORT)
+def test_import_directions(folder):
+    barred = tuple(f"{name}." for name in MUST_NOT_IMPORT[folder])
+    for file, node in nodes_under(folder):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            within = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            assert not any(f"{within}{n.name}.".startswith(barred) for n in node.names), file
+
+
+def test_the_driver_knows_no_engine_by_name():
+    named = {
+        str(file.relative_to(ROOT))
+        for file, node in nodes_under("driver")
+        if isinstance(node, ast.Constant) and node.value in ("claude", "codex")
+    }
+    assert named == {"driver/cli/turn.py", "driver/cli/demo.py"}  # a default, and the demo's cast
+
+
+def test_import_is_light():
+    program = "import sys; from driver import *; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert not {"typer", "rich", "jinja2", "dask", "distributed", "jsonschema"} & set(loaded)
+
+
+def test_public_names_exist():
+    for module in (driver, driver.testing):
+        assert all(getattr(module, name) for name in module.__all__)
+
+
+def test_a_format_1_folder_opens_whole(work):
+    run = shutil.copytree(FIXTURES / "format1", work / "run")
+    status = json.loads(cli("status", run, "--verify", "--json").stdout)
+    assert (status["changed"], status["problems"], status["totals"]["tokens"]) == ([], [], 10_440)
+    assert [(stage["name"], stage["passed_after"]) for stage in status["stages"]] == [
+        ("plan", ["cut", "wait"]),
+        ("fix", ["repair"]),
+        ("notes", ["fallback"]),
+    ]
+    for row in rows(run):
+        record = replay(run / row["stream"]["file"]).model_dump(mode="json")
+        record["stream"]["file"] = row["stream"]["file"]
+        shared = set(record) & set(row)
+        assert len(shared) >= 32
+        assert {key: record[key] for key in shared} == {key: row[key] for key in shared}
+    assert "Now it adds." in cli("show", run).stdout
+    cli("report", run, "-o", work / "report.html")
+
+
+def test_a_stage_that_passed_in_format_1_is_still_not_paid_for_twice():
+    run = FIXTURES / "format1"
+    header = json.loads((run / "_driver/streams/plan.attempt1.meta").read_text().splitlines()[0])
+    request, home = header["request"], header["cli_home"].removesuffix("/.claude")
+    env = dict.fromkeys(request["env"], home)
+    env |= {"CLAUDE_CONFIG_DIR": f"{home}/.claude", "CODEX_HOME": f"{home}/.codex"}
+    as_it_ran = {name: request[name] for name in ("cwd", "base_url", "billing")} | {"env": env}
+    stage = load(run / "pipeline.toml").given({}, as_it_ran).stages()[0]
+    assert inputs_hash(stage, "") == rows(run, "stage")[-1]["inputs_sha256"]
+
+
+@pytest.mark.install
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_installed_elsewhere_the_demo_runs(source, both_real, work):
+    def pip(*args):
+        subprocess.run([work / "venv/bin/pip", *args], env=OUTER_ENVIRONMENT, cwd=work, check=True)
+
+    subprocess.run([sys.executable, "-m", "venv", work / "venv"], check=True)
+    if source == "wheel":
+        pip("wheel", "-q", "--no-deps", ROOT)
+    pip("install", "-q", *(work.glob("*.whl") if source == "wheel" else [f"git+file://{ROOT}"]))
+    command = work / "venv/bin/turn-driver"
+    subprocess.run([command, "demo", "--out", "demo"], cwd=work, check=True)
+    subprocess.run([command, "report", "demo/ladder"], cwd=work, check=True)
+    assert "3 stages: 3 passed" in (work / "report.html").read_text()
