@@ -14,7 +14,7 @@ demo: .venv/installed
 	$(BIN)/turn-driver demo --yes
 
 test: .venv/dev $(ENGINES)
-	$(BIN)/pytest -q -n 3 $(ARGS)
+	$(BIN)/pytest -q -n 4 $(ARGS)
 
 lint: .venv/dev
 	$(BIN)/ruff check .

@@ -74,6 +74,10 @@ class Account(Struct, frozen=True):
     cloud_switches: tuple[str, ...] = ()
     url_variable: str | None = None  # by which a user sends this CLI to a gateway
 
+    @property
+    def keys(self) -> tuple[str, ...]:
+        return self.variables.get("api-key", ())
+
 
 class Facts(Struct, frozen=True):
     """What the CLI's own files say of a turn, and its stdout does not."""

@@ -168,7 +168,7 @@ def test_killed_driver(work, tmp_path, monkeypatch, kill):
 def test_killed_guardian_is_replaced(work):
     def guardians():
         children = psutil.Process(driver.pid).children()
-        return [c for c in children if c.status() != "zombie" and "guardian" in str(c.cmdline())]
+        return [c for c in children if c.status() != "zombie" and "g.serve()" in str(c.cmdline())]
 
     with start_turn(work, "out(INIT); sleep(300)") as driver:
         (first,) = guardians()

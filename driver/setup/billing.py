@@ -51,7 +51,7 @@ async def choose(
         credentials = credentials or (_keys(account, offered) if asked else {})
     if request.billing != "auto":
         await _confirm(request, engine, program, plain, credentials)
-    keys = matching(request.env, account.variables["api-key"])
+    keys = matching(request.env, account.keys)
     if keys and mode != "api-key":
         raise ConfigError(f"env sets {', '.join(keys)}, which would override billing={mode!r}")
     # Cloud credentials in `env` may be meant for the agent's own commands.
@@ -68,9 +68,9 @@ async def _auto(
         return "cloud"
     if mode := _mode_of_settings(request, engine, plain):
         return mode
-    if matching({**os.environ, **request.env}, account.variables["subscription"]):
+    if matching({**os.environ, **request.env}, account.variables.get("subscription", ())):
         return "subscription"
-    key = matching(os.environ, account.variables["api-key"])
+    key = matching(os.environ, account.keys)
     if key or (cli_home(account, plain) / account.sign_in_file).exists():
         return await stored_sign_in(engine, program, plain) or (
             "api-key" if key else "subscription"
@@ -92,7 +92,7 @@ async def _confirm(
             raise ConfigError(f"billing='cloud' needs one of {', '.join(account.cloud_switches)}")
     elif mode == "api-key":
         if not credentials and await stored_sign_in(engine, program, plain) != "api-key":
-            raise ConfigError(f"billing='api-key' needs {account.variables['api-key'][0]}")
+            raise ConfigError(f"billing='api-key' needs {' or '.join(account.keys)}")
     elif not credentials and (cli_home(account, plain) / account.sign_in_file).exists():
         stored = await stored_sign_in(engine, program, plain)
         if stored not in (None, "subscription"):
@@ -104,7 +104,7 @@ async def _confirm(
 
 def _keys(account: Account, env: Mapping[str, str]) -> dict[str, str]:
     aliased = {account.key_aliases[k]: v for k, v in matching(env, account.key_aliases).items()}
-    return matching(env, account.variables["api-key"]) or aliased
+    return matching(env, account.keys) or aliased
 
 
 def _switched_on(env: Mapping[str, str], account: Account) -> bool:
