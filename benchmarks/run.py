@@ -103,7 +103,7 @@ def markdown(rows):
 
 def publish(name, text):
     between = rf"(?s)(?<=<!-- {name} -->\n).*?(?=<!-- end -->)"
-    PAGE.write_text(re.sub(between, lambda _: text + "\n", PAGE.read_text()))
+    PAGE.write_text(re.sub(between, lambda _: text + "\n", PAGE.read_text(), count=1))
 
 
 def main():

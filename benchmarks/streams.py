@@ -72,7 +72,7 @@ def write(path, body, size):
         first = [{"type": "thread.started", "thread_id": SESSION}, {"type": "turn.started"}]
         last = {"type": "turn.completed", "usage": {"input_tokens": 1, "output_tokens": 1}}
     else:
-        first = [_claude("system", subtype="init")]
+        first = [_claude("system", subtype="init", claude_code_version="9.9.9")]
         times = {"duration_ms": 1, "duration_api_ms": 1, "num_turns": 1}
         last = _claude("result", subtype="success", is_error=False, result="Done.", **times)
     with path.open("wb") as file:

@@ -7,7 +7,8 @@ from engines import events as ev
 
 MAX_READS = 500
 MAX_NAMES = 1000
-_REMEMBERED = 20_000  # an id that returns after so many others counts again
+_RECENT_CALLS = 4000  # an id that returns after so many others counts again
+_REMEMBERED = 20_000
 _OTHER = "(other)"
 
 
@@ -28,7 +29,7 @@ class ToolTally:
     def call(self, call: ev.ToolCall, at_ms: int | None) -> None:
         if call.id and (call.id in self._calls or call.id in self._older_calls):
             return
-        if len(self._calls) >= _REMEMBERED:
+        if len(self._calls) >= _RECENT_CALLS:
             self._older_calls, self._calls = self._calls, {}
         name = call.name if call.name in self._names or len(self._names) < MAX_NAMES else _OTHER
         self._names[name] = self._names.get(name, 0) + 1
