@@ -9,7 +9,6 @@ from contextlib import suppress
 
 _SMALL_PIPE = 64 * 1024
 _LARGE_PIPE = 1024 * 1024
-_READ_BYTES = 256 * 1024
 
 
 class _Pipe:
@@ -93,7 +92,7 @@ class Output(_Pipe):
 
     def _grow(self) -> None:
         """Only for a pipe that fills, since each user has a quota of pipe memory."""
-        self._size = _READ_BYTES
+        self._size = _LARGE_PIPE
         if sys.platform == "linux":
             with suppress(OSError):
                 fcntl.fcntl(self._fd, fcntl.F_SETPIPE_SZ, _LARGE_PIPE)

@@ -10,6 +10,7 @@ import msgspec
 from engines.fields import Json
 
 MAX_LINE_BYTES = 128 * 1024 * 1024
+_SMALL_PIECE = 4096
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 _decode = msgspec.json.Decoder().decode
 
@@ -21,7 +22,8 @@ class Lines:
         self.too_long = 0
         self._head: bytes | None = b""  # until the encoding is known
         self._utf16: codecs.IncrementalDecoder | None = None
-        self._pending = bytearray()
+        self._pending: list[bytes] = []
+        self._pending_bytes = 0
         self._skipping = False
 
     def feed(self, chunk: bytes) -> list[bytes]:
@@ -46,15 +48,20 @@ class Lines:
         return self._release()
 
     def _hold(self, piece: bytes) -> None:
-        if self._skipping:
+        if self._skipping or not piece:
             return
-        self._pending += piece
-        if len(self._pending) - piece.endswith(b"\n") > MAX_LINE_BYTES:
-            self._pending, self._skipping = bytearray(), True
+        if self._pending and len(self._pending[-1]) < _SMALL_PIECE:  # a trickle stays compact
+            self._pending[-1] += piece
+        else:
+            self._pending.append(piece)
+        self._pending_bytes += len(piece)
+        if self._pending_bytes - piece.endswith(b"\n") > MAX_LINE_BYTES:
+            self._pending, self._skipping = [], True
             self.too_long += 1
 
     def _release(self) -> list[bytes]:
-        line, self._pending, self._skipping = bytes(self._pending), bytearray(), False
+        line = b"".join(self._pending)
+        self._pending, self._pending_bytes, self._skipping = [], 0, False
         return [line] if line else []
 
 
