@@ -1,3 +1,4 @@
+import asyncio
 import csv
 import json
 import os
@@ -9,8 +10,11 @@ from collections import Counter
 import psutil
 import pytest
 
-from driver import ConfigError, run_batch
+from driver import Budget, ConfigError, run_batch
+from driver.batch.brakes import SharedBrakes
 from driver.batch.jobs import read_jobs
+from driver.ladder.budget import Spent
+from driver.store.folder import RunFolder
 from driver.testing import Say, ScriptedModel, WriteFile
 from tests.helpers import cli, lines_of, rows, start, until, working_in, write_fake, write_pipeline
 
@@ -123,16 +127,27 @@ async def test_one_jobs_limit_pauses_the_engine_for_all(work):
     ] * 3
 
 
-async def test_pause_is_waited_out_and_starts_are_staggered(work):
-    script = "sleep(0.6) if said != '0' else 0\n"
+async def test_pause_is_waited_out(work):
+    script = "while said != '0' and not os.path.exists('../../0/_driver/streams/a.attempt1.jsonl'):"
+    script += " sleep(0.02)\n"
+    script += "while said != '0' and 'rate_lim' not in open('../../0/_driver/a.jsonl').read():"
+    script += " sleep(0.02)\n"
     script += "answer(error=f'usage limit|{int(time.time() + 3)}' * (said == '0' and n == 1))"
-    assert (await batch(work, script, range(5), parallel=2)).counts["passed"] == 5
-    turns = sorted(
-        (t for job in work.glob("out/jobs/*") for t in rows(job)), key=lambda t: t["started_at"]
-    )
-    limit = turns[0]["fail"]["resets_at"]
-    assert all(turn["started_at"] >= limit for turn in turns[2:])
-    assert turns[3]["started_at"] - turns[2]["started_at"] > 0.05
+    assert (await batch(work, script, range(4), parallel=2)).counts["passed"] == 4
+    first, *later = (turn for job in "023" for turn in rows(work / "out/jobs" / job))
+    assert all(turn["started_at"] >= first["fail"]["resets_at"] for turn in later)
+
+
+async def test_starts_are_staggered_until_one_succeeds(work, monkeypatch):
+    (folder := RunFolder(work)).create()
+    brakes = SharedBrakes(folder, Budget())
+    brakes.reset("run", Spent())
+    monkeypatch.setattr("driver.batch.brakes.STAGGER_S", 1000)
+    assert await brakes.admit("claude") is None
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(brakes.admit("claude"), 0.1)
+    brakes.saw({"type": "turn", "engine": "claude", "started_at": time.time()})
+    assert await asyncio.wait_for(brakes.admit("claude"), 30) is None
 
 
 async def test_budget_holds_across_jobs_and_runs(work):
@@ -143,9 +158,9 @@ async def test_budget_holds_across_jobs_and_runs(work):
 
 
 async def test_budget_that_runs_out_while_jobs_wait_to_start(work):
-    result = await batch(work, "answer()", range(6), max_tokens=1, parallel=6)
+    result = await batch(work, "answer()", range(9), max_tokens=1, parallel=6)
     assert result.counts["not_run"] > 0
-    assert result.counts["not_run"] + result.counts["passed"] == 6
+    assert result.counts["not_run"] + result.counts["passed"] == 9
 
 
 async def test_someone_elses_results_are_not_overwritten(work):

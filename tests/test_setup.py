@@ -125,6 +125,17 @@ def test_billing(fake, home, monkeypatch, engine):
         seen(billing="api-key")
 
 
+def test_signed_out_is_asked_once_until_someone_signs_in(fake, home, monkeypatch):
+    monkeypatch.setenv("CODEX_API_KEY", "outer")
+    status = f"echo >> {home}/asked; test -e {home}/.codex/auth.json && {SIGNED_IN['codex']}"
+    write_fake(home / "fakes/codex", "codex", status=status)
+    assert [fake(engine="codex").billing for _ in range(3)] == ["api-key"] * 3
+    assert (home / "asked").read_text() == "\n"
+    (home / ".codex").mkdir()
+    (home / ".codex/auth.json").touch()
+    assert fake(engine="codex").billing == "subscription"
+
+
 def test_stored_key_is_no_subscription(fake, home):
     write_fake(home / "fakes/codex", "codex", status="echo 'Logged in using an API key - sk'")
     (home / ".codex").mkdir()

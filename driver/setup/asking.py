@@ -17,14 +17,17 @@ _answers: dict[object, tuple[float, Captured]] = {}
 _asking: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
 
 
-async def ask(argv: tuple[str, ...], env: Mapping[str, str], depends_on: object) -> Captured:
+async def ask(
+    argv: tuple[str, ...], env: Mapping[str, str], depends_on: object, *, no_for_s: float = 0
+) -> Captured:
+    """`no_for_s` is how long an answer with a failing exit code stands."""
     key = (argv, depends_on)
     async with _asking.setdefault((key, id(asyncio.get_running_loop())), asyncio.Lock()):
-        asked_at, answer = _answers.get(key, (0.0, None))
-        if answer is None or time.monotonic() - asked_at > _FRESH_S:
+        stale_at, answer = _answers.get(key, (0.0, None))
+        if answer is None or time.monotonic() >= stale_at:
             answer = await capture(Program(argv, env, "/"), TIMEOUT_S)
             if len(_answers) > _MOST_KEPT:
                 _answers.clear()
-            if answer.code == 0 and answer.stop is None:
-                _answers[key] = (time.monotonic(), answer)
+            if answer.stop is None:
+                _answers[key] = (time.monotonic() + (no_for_s if answer.code else _FRESH_S), answer)
         return answer

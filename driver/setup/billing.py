@@ -11,6 +11,8 @@ from driver.userfiles import read_text
 from engines.contract import Account, Engine
 from engines.request import Billing, ConfigError, TurnRequest
 
+_SIGNED_OUT_S = 30.0  # short, since a sign-in to a keychain changes no file
+
 
 def plain_environment(account: Account, added: Mapping[str, str]) -> dict[str, str]:
     """The child's environment with no credential in it."""
@@ -23,7 +25,9 @@ def plain_environment(account: Account, added: Mapping[str, str]) -> dict[str, s
 async def stored_sign_in(engine: Engine, program: str, env: Mapping[str, str]) -> Billing | None:
     home = cli_home(engine.account, env)
     depends_on = (home, file_identity(program), file_identity(home / engine.account.sign_in_file))
-    answer = await ask((program, *engine.account.status_args), env, depends_on)
+    answer = await ask(
+        (program, *engine.account.status_args), env, depends_on, no_for_s=_SIGNED_OUT_S
+    )
     if answer.stop or answer.code is None:
         # Guessing "signed out" would let a key replace a subscription.
         why = answer.stop.detail if answer.stop else "no exit code"
