@@ -7,7 +7,7 @@ import time
 import pytest
 
 from driver import Budget, ConfigError, Stage, run_pipeline, run_stage
-from driver.testing import HttpError, RunCommand, Say, ScriptedModel, UsageLimit, WriteFile
+from driver.testing import Answer, HttpError, RunCommand, Say, ScriptedModel, UsageLimit, WriteFile
 from tests.helpers import cli, lines_of, rows, start, until, working_in, write_pipeline
 
 ECHO = "n, said = call(); answer(said)"
@@ -52,6 +52,16 @@ async def test_wrong_code_repair_and_a_limit_on_the_real_clis(real):
     assert (result.outcome, result.passed_after) == ("passed", ["repair", "wait"])
     assert {row["session_ref"] for row in rows(real.work)} == {result.session_ref}
     assert result.usage.total == model.served["total"]
+
+
+async def test_a_judge_on_the_real_clis(real):
+    judge = [WriteFile("by-the-judge", "x"), Answer({"verdict": "pass", "reason": "It is tidy."})]
+    with ScriptedModel({"Judge another": judge, "": [Say("Done.")]}) as model:
+        result = await run_stage(
+            Stage(**dict(real.request(model)), check=[{"judge": "It is tidy."}])
+        )
+    assert (result.outcome, result.text, result.turns) == ("passed", "Done.", 2)
+    assert not (real.work / "by-the-judge").exists()
 
 
 async def test_claude_down_codex_finishes(both_real, work, monkeypatch):

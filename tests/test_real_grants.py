@@ -7,7 +7,7 @@ import subprocess
 import psutil
 import pytest
 
-from driver import run_turn_sync
+from driver import TurnRequest, run_turn_sync
 from driver.testing import CallTool, RunCommand, Say, ScriptedModel, WriteFile
 from tests.helpers import MCP_SERVER, cli, start, until, working_in
 
@@ -53,6 +53,19 @@ def test_edit_stays_inside_also_when_resumed(real, name):
             assert (added / f"yes{turn}").exists()
     assert not list(real.work.rglob("no"))
     assert kept.is_dir()
+
+
+def test_a_rule_gives_claude_one_command(both_real, work):
+    script = [
+        RunCommand("git init -q yes"),
+        RunCommand('python3 -c \'open("no", "w")\''),
+        Say("Ok."),
+    ]
+    with ScriptedModel(script) as model:
+        fields = {"cwd": work, "allowed_tools": ["Bash(git init *)"], **model.options}
+        result = run_turn_sync(TurnRequest(engine="claude", message="Go.", **fields))
+    assert [path.name for path in work.iterdir()] == ["yes"]
+    assert (result.tool_calls_refused, result.write_boundary) == (1, "partial")
 
 
 def test_network_needs_run_access(real):

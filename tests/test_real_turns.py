@@ -1,7 +1,9 @@
 """The real CLIs, at the floor and at a current release, against the scripted model."""
 
 import json
+import threading
 import time
+from http.server import ThreadingHTTPServer
 
 import pytest
 from pydantic import BaseModel
@@ -22,6 +24,7 @@ from driver.testing import (
     WriteFile,
 )
 from tests.helpers import MCP_SERVER, cli, rows
+from tests.mcp_server import OverHttp
 
 
 def counts(*results):
@@ -56,6 +59,20 @@ def test_mcp_ok_error_and_denial(real):
     assert result.tool_calls_refused == 1
     assert "called peek" not in json.dumps(model.requests)
     assert counts(result) == model.served
+
+
+def test_mcp_over_http(real):
+    with ThreadingHTTPServer(("127.0.0.1", 0), OverHttp) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        tiny = {
+            "url": f"http://127.0.0.1:{server.server_port}/mcp",
+            "headers": {"X-Token": "hunter22"},
+        }
+        with ScriptedModel([CallTool("mcp__tiny__token"), Say("Done.")]) as model:
+            result = real.turn(model, mcp_servers={"tiny": tiny})
+        server.shutdown()
+    assert (result.fail, result.tool_calls_errored_by_name) == (None, {})
+    assert "hunter22" in json.dumps(model.requests[-1])
 
 
 def test_mcp_server_that_crashes_or_is_slow(real):
