@@ -40,6 +40,11 @@ def fingerprints(values: Iterable[str], salt: str) -> list[Fingerprint]:
     ]
 
 
+def own_fingerprints() -> list[Fingerprint]:
+    """Of the secrets in this process's environment."""
+    return fingerprints(secrets_in(os.environ), "")
+
+
 def mask(value: Any, secrets: list[Fingerprint]) -> Any:
     """A JSON value with the secrets in its strings masked."""
     if isinstance(value, dict):

@@ -1,6 +1,5 @@
 """Running one job, in this process or on a worker."""
 
-import os
 from pathlib import Path
 
 from msgspec import Struct
@@ -69,7 +68,7 @@ def job_result(
     folder = batch.folder.job(job.id)
     spent = spent_in(journal.turns(folder))
     if detail:
-        detail = secrets.mask(detail, secrets.fingerprints(secrets.secrets_in(os.environ), ""))
+        detail = secrets.mask(detail, secrets.own_fingerprints())
     return JobResult(
         id=job.id,
         outcome=outcome,

@@ -37,14 +37,13 @@ class Recorder:
         self.fold.add(events, None if wall_s is None else round(wall_s * 1000))
         return events
 
-    def result(self, meta: Meta, file: Path, size: int | None, stderr: bytes | None) -> TurnResult:
-        """`size` is None where the stream's file is not there."""
+    def result(self, meta: Meta, file: Path, size: int, stderr: bytes | None) -> TurnResult:
         fold, header, footer = self.fold, meta.header, meta.footer
         tail = None if stderr is None else stderr[-STDERR_TAIL_BYTES:].decode(errors="replace")
         stream = Stream(
             file=file,
-            present=size is not None,
-            bytes=size or 0,
+            present=True,
+            bytes=size,
             reason=footer.not_kept if footer else None,
             bad_lines=self.decoder.bad_lines,
             unknown_events=fold.unknown_events,

@@ -60,10 +60,11 @@ def turns(folder: RunFolder) -> list[Json]:
     return [row for row in rows if row.get("type") == "turn"]
 
 
-def streams_without_row(folder: RunFolder) -> list[Path]:
-    """The attempts that are running or were cut off."""
+def streams_without_row(folder: RunFolder, rows: list[Json] | None = None) -> list[Path]:
+    """The attempts that are running or were cut off. `rows` saves reading the turns again."""
     streams = [folder.stream(stem) for stem in folder.stems()]
-    journalled = {string(mapping(row.get("stream")).get("file")) for row in turns(folder)}
+    rows = turns(folder) if rows is None else rows
+    journalled = {string(mapping(row.get("stream")).get("file")) for row in rows}
     return [stream for stream in streams if folder.relative(stream) not in journalled]
 
 

@@ -26,13 +26,13 @@ class Remembered(NamedTuple):
 
 def remembered(folder: RunFolder, ref: str) -> Remembered | None:
     """From the latest turn of the session, cut off or not."""
-    turns = []
-    for row in journal.turns(folder):
+    turns, rows = [], journal.turns(folder)
+    for row in rows:
         if row.get("session_ref") == ref:
             engine, model, effort, told = (string(row.get(key)) for key in _KEYS)
             at, total = amount(row.get("started_at")) or 0, _total(row.get("session_total"))
             turns.append(Remembered(at, engine, model, effort, told, total))
-    for stream in journal.streams_without_row(folder):
+    for stream in journal.streams_without_row(folder, rows):
         if (header := read_meta(stream).header) is None:
             continue
         recorder = recorder_for(header)

@@ -31,7 +31,7 @@ class _Detail(Struct):
 
 
 def render(run: Run) -> str:
-    known = secrets.fingerprints(secrets.secrets_in(os.environ), "")
+    known = secrets.own_fingerprints()
     most = min(max(PAGE_ENTRIES // max(1, len(run.attempts)), _ENTRIES_EACH[0]), _ENTRIES_EACH[1])
     chars = min(4000, max(300, _PAGE_CHARS // (most * max(1, len(run.attempts)))))
     calls: Counter[str] = Counter()

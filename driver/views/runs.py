@@ -122,7 +122,7 @@ def find_folder(given: Path | None) -> RunFolder:
 def read_run(folder: RunFolder) -> Run:
     run = Run(str(folder.run_dir), active=lock.holder(folder) is not None)
     _read_folder(folder, None, run)
-    results = _rows(folder.results, run) if folder.brakes.exists() else []
+    results = _read_file(folder.results, run).rows if folder.brakes.exists() else []
     run.jobs = [_ending(str(row.get("id")), row) for row in results]
     ids = {Path(str(row.get("run_dir"))).name: str(row.get("id")) for row in results}
     for job in folder.jobs():
@@ -139,9 +139,9 @@ def _read_folder(folder: RunFolder, job: str | None, run: Run) -> None:
     by_stream: dict[str, Attempt] = {}
     newer = set()
     for file in folder.journals():
-        before = len(run.problems)
-        _read_journal(folder, _rows(file, run), job, run, by_stream)
-        if any("newer format" in problem for problem in run.problems[before:]):
+        read = _read_file(file, run)
+        _read_journal(folder, read.rows, job, run, by_stream)
+        if read.newer:
             newer.add(file.stem)
     for stem in stems:
         if f"{folder.streams}/{stem}.jsonl" not in by_stream and stem.name not in newer:
@@ -157,19 +157,19 @@ def _read_folder(folder: RunFolder, job: str | None, run: Run) -> None:
             run.attempts.append(_with_header(unfinished, stream))
 
 
-def _rows(file: Path, run: Run) -> list[Json]:
+def _read_file(file: Path, run: Run) -> journal.Journal:
     try:
         read = journal.read(file)
     except OSError as error:
         run.problems.append(f"{file}: {error.strerror}")
-        return []
+        return journal.Journal()
     if read.torn:
         run.problems.append(f"torn rows skipped: {read.torn} in {file}")
     if read.newer:
         run.problems.append(
             f"rows of a newer format than {FORMAT} (upgrade turn-driver): {read.newer} in {file}"
         )
-    return read.rows
+    return read
 
 
 def _read_journal(
