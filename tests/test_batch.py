@@ -163,6 +163,12 @@ async def test_budget_that_runs_out_while_jobs_wait_to_start(work):
     assert result.counts["not_run"] + result.counts["passed"] == 9
 
 
+async def test_a_cut_off_attempt_of_a_job_that_is_not_rerun_is_not_free(work):
+    await batch(work, "answer()", "a")
+    (work / "out/jobs/a/_driver/streams/a.attempt2.jsonl").touch()
+    assert (await batch(work, "answer()", "a")).cost_usd is None
+
+
 async def test_someone_elses_results_are_not_overwritten(work):
     (work / "out").mkdir()
     (work / "out/results.csv").write_text("mine")

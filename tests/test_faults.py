@@ -31,6 +31,7 @@ def short_linger(monkeypatch):
 def test_lingering_deaf_process_is_a_success(fake):
     result = fake("deaf(); out(INIT, SAY, OK); sleep(300)")
     assert (result.fail, result.text, result.killed, result.code) == (None, "hi", True, -9)
+    assert result.leaked_processes is None
 
 
 def test_our_interrupt_of_a_lingering_process_is_no_failure(fake, short_linger):
@@ -278,7 +279,7 @@ def test_session_that_changes(fake):
 
 def test_exit_code_never_decides(fake):
     result = fake("out(INIT, SAY, OK); exit(1)")
-    assert (result.fail, result.code) == (None, 1)
+    assert (result.fail, result.code, result.leaked_processes) == (None, 1, 0)
     assert fake("out(T, MSG)", "codex").fail.kind == "no_result"
 
 

@@ -16,6 +16,7 @@ from driver.ladder.stage import Budget, Outcome
 from driver.store import journal
 from driver.store.folder import RunFolder
 from driver.store.lock import RunFolderBusy
+from engines.fields import Json
 from engines.request import ConfigError
 
 
@@ -62,11 +63,17 @@ async def run_job(batch: Batch, job: Job, *, shared: bool = False) -> JobResult:
     return row.model_copy(update={"stage": last.label, "resets_at": last.resets_at})
 
 
+def attempts_in(folder: RunFolder) -> list[Json]:
+    """Its turn rows. A cut-off attempt that has none yet stands as a turn of unknown cost."""
+    rows = journal.turns(folder)
+    return rows + [{"type": "turn"} for _ in journal.streams_without_row(folder, rows)]
+
+
 def job_result(
     batch: Batch, job: Job, outcome: Outcome, cause: str | None = None, detail: str | None = None
 ) -> JobResult:
     folder = batch.folder.job(job.id)
-    spent = spent_in(journal.turns(folder))
+    spent = spent_in(attempts_in(folder))
     if detail:
         detail = secrets.mask(detail, secrets.own_fingerprints())
     return JobResult(

@@ -9,7 +9,7 @@ from typing import Any, get_args
 
 from driver.batch.brakes import SharedBrakes
 from driver.batch.cluster import Cluster
-from driver.batch.job import Batch, job_result
+from driver.batch.job import Batch, attempts_in, job_result
 from driver.batch.jobs import Job, read_jobs
 from driver.batch.local import Here
 from driver.batch.results import JobResult, append_result, read_results, write_results
@@ -74,7 +74,8 @@ async def run_batch(
             raise batch.folder.unwritable(error) from None
         finally:
             await place.close()
-    rows, spent = [run.rows[job.id] for job in listed], _spent(batch)
+    rows = [run.rows[job.id] for job in listed]
+    spent = spent_in(row for folder in batch.folder.jobs() for row in attempts_in(folder))
     counts = dict.fromkeys(get_args(Outcome), 0) | Counter(row.outcome for row in rows)
     return BatchResult(
         out=batch.out, counts=counts, jobs=rows, usage=spent.usage, cost_usd=spent.cost_usd
@@ -112,7 +113,7 @@ class _Run:
                 del self.rows[job.id]
         todo = [job for job in self._jobs if job.id not in self.rows]
         self._left = len(todo)
-        SharedBrakes(batch.folder, batch.budget).reset(batch.run, _spent(batch))
+        SharedBrakes(batch.folder, batch.budget).reset(batch.run, _journalled(batch))
         write_results(batch.folder, self.rows.values())
         waiting = iter(lanes(todo, self._survey.folders))
 
@@ -146,5 +147,6 @@ class _Run:
         tell(self._on_event, JobEnded(row.id, row.outcome, row.cause, total - self._left, total))
 
 
-def _spent(batch: Batch) -> Spent:
+def _journalled(batch: Batch) -> Spent:
+    """A cut-off attempt reaches the brakes later, when its job records it."""
     return spent_in(row for folder in batch.folder.jobs() for row in journal.turns(folder))

@@ -49,7 +49,7 @@ class Exit(Struct):
     code: int | None = None  # None if it never started
     killed: bool = False
     wall_s: float = 0.0
-    leaked: int = 0
+    leaked: int | None = None  # None if it never started, or was swept with its children
     stop: Alarm | None = None
     # Held back so that the caller can finish its record first; it must then raise it.
     cancellation: asyncio.CancelledError | None = None
@@ -162,6 +162,7 @@ class _Supervisor:
             while process.poll() is None and (left := deadline - self._now()) > 0:
                 await self._pause(min(left, self._poll_s))
         if process.poll() is not None and tree.only_the_leader(since=self._left_at):
+            self._exit.leaked = 0
             return
         if process.poll() is not None:
             await self._pause(_SETTLE_S)
