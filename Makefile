@@ -7,13 +7,15 @@ CODEX_FLOOR := 0.159.0
 CODEX_CURRENT := 0.177.3
 ENGINES := .engines/claude-$(CLAUDE_FLOOR)/done .engines/claude-$(CLAUDE_CURRENT)/done \
            .engines/codex-$(CODEX_FLOOR)/done .engines/codex-$(CODEX_CURRENT)/done
+# Claude Code's lists of errors are in the SDK of the same patch number.
+SDK_TYPES := .engines/claude-$(CLAUDE_FLOOR)/sdk.d.ts .engines/claude-$(CLAUDE_CURRENT)/sdk.d.ts
 
-.PHONY: demo test lint fixtures soak bench check-atif check-install
+.PHONY: demo test lint fixtures soak bench check-atif check-install check-lowest
 
 demo: .venv/installed
 	$(BIN)/turn-driver demo --yes
 
-test: .venv/dev $(ENGINES)
+test: .venv/dev $(ENGINES) $(SDK_TYPES)
 	$(BIN)/pytest -q -n 4 $(ARGS)
 
 lint: .venv/dev
@@ -24,7 +26,7 @@ lint: .venv/dev
 fixtures: .venv/dev $(ENGINES)
 	$(BIN)/python -m tests.record_fixtures
 
-soak: .venv/dev
+soak: .venv/dev $(ENGINES)
 	$(BIN)/pytest -q -s -m soak
 
 bench: .venv/dev .peers/done $(ENGINES)
@@ -40,6 +42,14 @@ check-atif: .venv/dev
 check-install: .venv/dev $(ENGINES)
 	$(BIN)/pytest -q -m install
 
+# The tests that need no real CLI, on the oldest dependencies that pyproject.toml allows.
+check-lowest: .venv/dev
+	$(BIN)/pip install -q uv
+	$(BIN)/uv venv -q --clear --python $(PYTHON) .peers/lowest
+	$(BIN)/uv pip install -q --python .peers/lowest --resolution lowest-direct -e ".[dask]"
+	$(BIN)/uv pip install -q --python .peers/lowest hypothesis pytest pytest-asyncio pytest-xdist
+	.peers/lowest/bin/pytest -q -n 4 -m "not real and not browser and not soak and not harbor"
+
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -q -e .
@@ -52,6 +62,10 @@ check-install: .venv/dev $(ENGINES)
 .engines/%/done: | .venv/installed
 	TURN_DRIVER_ENGINES_DIR=$(@D) $(BIN)/turn-driver install $(subst -, --version ,$*) --yes
 	touch $@
+
+.engines/claude-2.1.%/sdk.d.ts: | .engines/claude-2.1.%/done
+	cd $(@D) && npm pack --silent @anthropic-ai/claude-agent-sdk@0.3.$*
+	cd $(@D) && tar -xzf *.tgz --strip-components 1 package/sdk.d.ts && rm *.tgz
 
 .peers/done:
 	$(PYTHON) -m venv .peers/python

@@ -12,6 +12,7 @@ from packaging.version import Version
 from pydantic import AfterValidator, Field
 
 import engines
+from driver.paths import absolute
 from driver.userfiles import build, read_toml
 from engines.contract import Engine
 from engines.request import ConfigError, Input, Positive
@@ -56,9 +57,7 @@ def config_file() -> Path:
 
 def engines_dir() -> Path:
     moved = os.environ.get("TURN_DRIVER_ENGINES_DIR")
-    return (
-        Path(moved).resolve() if moved else platformdirs.user_data_path("turn-driver") / "engines"
-    )
+    return absolute(moved) if moved else platformdirs.user_data_path("turn-driver") / "engines"
 
 
 def table() -> dict[str, EngineRow]:

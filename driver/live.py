@@ -1,21 +1,25 @@
 """A turn while it runs: each read goes to the sink first, then to the fold and the watchdog."""
 
+import asyncio
 import logging
 from collections.abc import Callable
 
 from driver.plan import Plan
-from driver.process.supervisor import Exit
+from driver.process.blocking import finish_despite_cancellation
+from driver.process.supervisor import Exit, supervise
 from driver.process.table import Identity
 from driver.process.watchdog import Alarm
 from driver.record.decoder import Decoder
 from driver.record.meta import Footer, Mark, Meta, SideFacts, Spawned
-from driver.record.recorder import Recorder
+from driver.record.recorder import Recorder, unreadable
 from driver.record.result import TurnResult
 from driver.record.verdict import broken_terms
+from driver.sandbox_watch import SandboxWatch
 from driver.setup.sidefiles import HomeFiles
 from driver.store import journal
 from driver.store.sink import Sink
-from engines.events import PROGRESS, Event, FailKind
+from engines.contract import Facts
+from engines.events import Event, FailKind, Progress
 from engines.request import ConfigError
 
 MAX_STREAM_BYTES = 2 * 1024**3
@@ -25,6 +29,8 @@ log = logging.getLogger("driver")
 
 
 class LiveTurn:
+    """Watches one process for the supervisor, and makes its record."""
+
     def __init__(self, plan: Plan, sink: Sink, on_event: OnEvent | None) -> None:
         self._plan, self._sink, self._on_event = plan, sink, on_event
         self._recorder = Recorder(Decoder({plan.header.engine: plan.engine}, plan.header.engine))
@@ -33,30 +39,45 @@ class LiveTurn:
         self._received = 0
         self._stop: Alarm | None = None
         self._callback_failed = False
+        self._sandbox: SandboxWatch | None = None
+
+    async def run(self) -> TurnResult:
+        """Runs the process and journals it. A cancellation is raised only after that."""
+        if self._plan.lost_session:
+            ended = Exit(stop=Alarm(0, FailKind.SESSION_LOST, self._plan.lost_session))
+        else:
+            ended = await self._supervise()
+        self._tell(self._recorder.close(round(ended.wall_s, 3)))
+        result = await finish_despite_cancellation(self._finish, ended)
+        if ended.cancellation:
+            raise ended.cancellation
+        return result
 
     def spawned(self, leader: Identity) -> None:
         self._meta.leader = leader
         self._sink.note(Spawned(leader))
 
     def stdout(self, chunk: bytes, now: float) -> None:
-        if len(chunk) > (room := MAX_STREAM_BYTES - self._received):
+        room = MAX_STREAM_BYTES - self._received
+        if len(chunk) > room:
+            chunk = chunk[:room]
             detail = f"the stream passed its limit of {MAX_STREAM_BYTES:,} bytes"
-            chunk, self._stop = chunk[:room], Alarm(0, FailKind.OVERFLOW, detail)
+            self._stop = Alarm(0, FailKind.OVERFLOW, detail)
         if not chunk:
             return
         self._sink.stdout(chunk)
-        first, at_ms = not self._received, round(now * 1000)
+        is_first = self._received == 0
         self._received += len(chunk)
-        try:
-            events = self._recorder.feed(chunk, at_ms)
-        except Exception as error:  # an adapter's fault must not pass for a success
-            self._stop = Alarm(0, FailKind.ERROR, f"the stream could not be read: {error!r}")
-            return
+        at_ms = round(now * 1000)
+        events = self._recorder.feed(chunk, at_ms)
+        if self._recorder.fault:
+            self._stop = Alarm(0, FailKind.ERROR, self._recorder.fault)
         self._plan.watchdog.observe(events, now)
-        if first or any(event is not PROGRESS for event in events):
+        if is_first or not all(isinstance(event, Progress) for event in events):
             self._sink.note(Mark(self._received, at_ms))
-            if broken := broken_terms(self._recorder.fold, self._plan.header, self._plan.engine):
-                self._stop = self._stop or Alarm(0, None, broken.detail)
+            self._stop = self._stop or self._broken_terms()
+            if self._sandbox:
+                self._sandbox.observe(events)
             self._tell(events)
 
     def stderr(self, chunk: bytes) -> None:
@@ -65,23 +86,67 @@ class LiveTurn:
     def alarm(self) -> Alarm:
         return self._stop or self._plan.watchdog.alarm()
 
-    def finish(self, ended: Exit) -> TurnResult:
-        """Completes the attempt's files, and journals it."""
-        header, sink, meta, fold = self._plan.header, self._sink, self._meta, self._recorder.fold
-        wall_s = round(ended.wall_s, 3)
-        self._tell(self._recorder.close(wall_s))
-        if fold.session_ref:
-            files = HomeFiles(header.cli_home)
-            meta.facts = self._plan.engine.facts(fold.session_ref, header.started_at, files)
+    async def _supervise(self) -> Exit:
+        plan = self._plan
+        if plan.sandbox_probe is None:
+            return await supervise(plan.program, self, plan.header.marker)
+        self._sandbox = SandboxWatch(plan.engine, plan.sandbox_probe, self._needed_sandbox)
+        watching = asyncio.create_task(self._stop_for_a_dead_sandbox(self._sandbox))
+        try:
+            ended = await supervise(plan.program, self, plan.header.marker)
+            self._sandbox.turn_ended()
+            try:
+                if ended.cancellation is None:
+                    await watching
+            except asyncio.CancelledError as cancellation:
+                ended.cancellation = cancellation
+                # The look was not finished, so this may not pass for a success.
+                ended.stop = ended.stop or Alarm(0, FailKind.CANCELLED, "the caller cancelled it")
+                ended.killed = True
+            return ended
+        finally:
+            watching.cancel()
+
+    async def _stop_for_a_dead_sandbox(self, sandbox: SandboxWatch) -> None:
+        problem = await sandbox.problem()
+        if problem:
+            self._stop = Alarm(0, FailKind.CANNOT_START, problem)
+
+    def _needed_sandbox(self) -> bool:
+        return self._facts().needed_sandbox
+
+    def _broken_terms(self) -> Alarm | None:
+        try:
+            broken = broken_terms(self._recorder.fold, self._plan.header, self._plan.engine)
+        except Exception as error:
+            return Alarm(0, FailKind.ERROR, unreadable(error))
+        # With no kind: the verdict finds it again in the stream, as a replay must.
+        return Alarm(0, None, broken.detail) if broken else None
+
+    def _facts(self) -> Facts:
+        header, ref = self._plan.header, self._recorder.fold.session_ref
+        if ref is None:
+            return Facts()
+        try:
+            return self._plan.engine.facts(ref, header.started_at, HomeFiles(header.cli_home))
+        except Exception as error:
+            self._stop = Alarm(0, FailKind.ERROR, unreadable(error))
+            return Facts()
+
+    def _finish(self, ended: Exit) -> TurnResult:
+        """Completes the attempt's files and journals it. It reads files, so it runs in a thread."""
+        sink, meta = self._sink, self._meta
+        if self._recorder.fold.session_ref:
+            meta.facts = self._facts()
             sink.note(SideFacts(meta.facts))
         sink.end_stderr()
-        # A process can overflow and leave before it is stopped.
+        # A process can leave before it is stopped.
         stop = self._stop if self._stop and self._stop.kind else ended.stop
         meta.footer = Footer(
             spawned=meta.leader is not None,
             code=ended.code,
             killed=ended.killed,
-            wall_s=wall_s,
+            wall_s=round(ended.wall_s, 3),
             leaked=ended.leaked,
             stop=stop.kind if stop else None,
             stop_detail=stop.detail if stop else None,
@@ -90,6 +155,8 @@ class LiveTurn:
         sink.note(meta.footer)
         meta.footer.not_kept = sink.not_kept()
         result = self._recorder.result(meta, sink.path, sink.size, sink.stderr_end)
+        if meta.schema:
+            sink.note(meta.schema)
         self._journal(result)
         return result
 
@@ -110,7 +177,7 @@ class LiveTurn:
             return
         for event in events:
             try:
-                if event is not PROGRESS:
+                if not isinstance(event, Progress):
                     self._on_event(event)
             except Exception:
                 if not self._callback_failed:

@@ -1,5 +1,10 @@
-"""Everything that can be checked or worked out before the spawn. Writes nothing."""
+"""Everything that can be checked or worked out before the spawn. Writes nothing.
 
+A plan is made in three steps: the CLI and its payer are chosen, the request becomes a `Launch` for
+the adapter, and the adapter's `Command` becomes a program with a header for its record.
+"""
+
+import asyncio
 import hashlib
 import os
 import tempfile
@@ -11,18 +16,21 @@ from urllib.parse import urlsplit
 from msgspec import Struct
 
 from driver import config, secrets
+from driver.paths import absolute, existing_folder
 from driver.process import table
 from driver.process.supervisor import Program
 from driver.process.watchdog import Watchdog
 from driver.record.meta import Header, Price
 from driver.record.output import check_schema
-from driver.setup import billing, environment
-from driver.setup.docs import project_docs
-from driver.setup.locate import locate
+from driver.setup import environment, repository
+from driver.setup.billing import Payer, choose_payer
+from driver.setup.caches import Caches, caches_for
+from driver.setup.locate import Copy, locate
 from driver.setup.sidefiles import HomeFiles
 from driver.store.folder import RunFolder, default_run_dir
 from driver.store.sessions import remembered
-from engines.contract import Engine, Launch
+from engines.account import STAND_IN_VARIABLE
+from engines.contract import Command, Engine, Launch, ToolPaths
 from engines.events import Spend
 from engines.fields import Json
 from engines.request import ConfigError, TurnRequest
@@ -32,18 +40,34 @@ FIRST_BYTE_S = 120.0
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
-class Plan(Struct):
+class Plan(Struct, kw_only=True):
+    """A turn that is ready to be spawned."""
+
     request: TurnRequest
     engine: Engine
+    payer: Payer
     folder: RunFolder
     program: Program
-    files: dict[str, str]
+    sandbox_probe: Program | None
+    files: dict[str, str]  # to write in `program.private`
+    caches: list[Path]  # to make
     header: Header
     watchdog: Watchdog
     lost_session: str | None  # why the CLI must not even be started
 
 
+class _Session(NamedTuple):
+    """What a turn starts from: nothing, or what is known of the session that it resumes."""
+
+    model: str | None
+    effort: str | None
+    spent: Spend | None
+    system_prompt_sha256: str | None = None  # of the session's first turn
+    lost: str | None = None
+
+
 async def make_plan(request: TurnRequest) -> Plan:
+    """Raises ConfigError for anything that is known to be wrong."""
     row = config.row_of(request.engine)
     engine = config.adapter_of(row)
     if len(request.message) > row.max_message_chars:
@@ -51,152 +75,238 @@ async def make_plan(request: TurnRequest) -> Plan:
             f"the message has {len(request.message):,} characters; "
             f"{request.engine} takes at most {row.max_message_chars:,}"
         )
-    schema = request.output_schema if isinstance(request.output_schema, dict) else None
-    if schema is not None:
-        check_schema(schema)
-    cwd, folder = _existing("cwd", request.cwd or Path()), folder_of(request)
-    plain = billing.plain_environment(engine.account, request.env)
+    if isinstance(request.output_schema, dict):
+        await asyncio.to_thread(check_schema, request.output_schema)
+    cwd = existing_folder("cwd", request.cwd or Path())
+    plain = environment.without_credentials(engine.account, request.env)
     copy = await locate(request.engine, row, plain)
-    mode, env = await billing.choose(request, engine, copy.path, plain)
-    if (host := urlsplit(request.base_url or "").hostname) in _LOOPBACK:
-        env |= environment.bypass_proxy(env, str(host))
-    home = environment.cli_home(engine.account, env)
-
-    start = _starting_point(request, engine, folder, home)
-    if start.effort and start.effort not in row.efforts:
-        raise ConfigError(f"effort: {request.engine} has no level {start.effort!r}")
-
-    marker = table.new_marker()
-    env[table.MARKER_VARIABLE] = marker  # so that an adapter passes it on to MCP servers
-    private = Path(tempfile.gettempdir(), f"turn-driver-{os.urandom(8).hex()}")
-    launch = Launch(
-        request=request,
-        cwd=cwd,
-        add_dirs=[_existing("add_dirs", cwd / path.expanduser()) for path in request.add_dirs],
-        protect=[folder.root, *(_absolute(cwd / path.expanduser()) for path in request.protect)],
-        temporary=[
-            _absolute(Path(name)) for name in dict.fromkeys(("/tmp", env.get("TMPDIR") or "/tmp"))
-        ],
-        model=start.model and row.tiers.get(start.model, start.model),
-        effort=row.efforts.get(start.effort or ""),
-        schema=schema,
-        project_docs=project_docs(cwd, engine.doc_names) if request.project_docs else "",
-        told=start.system_prompt_sha256 == _sha256(request.system_prompt or ""),
-        env=env,
-        private=private,
-    )
-    if cwd.is_relative_to(folder.root):
-        raise ConfigError(f"cwd {cwd} is inside the driver's own folder")
-    command = engine.command(launch)
-    if (longest := max(len(os.fsencode(arg)) for arg in command.args)) > MAX_ARGUMENT_BYTES:
-        raise ConfigError(
-            f"one argument for {request.engine} would be {longest:,} bytes, over the system's "
-            f"{MAX_ARGUMENT_BYTES:,}: shorten system_prompt, output_schema or the project's docs"
-        )
-    known_secrets = secrets.fingerprints(secret_values(request, env), marker)
-    header = Header(
-        engine=request.engine,
-        label=request.label,
-        attempt=request.attempt or 0,
-        repair=request.repair,
-        started_at=int(time.time() * 1000) / 1000,
-        zone=environment.zone(env),
-        request=_without_secrets(request, known_secrets) | {"effort": start.effort},
-        cli={"path": copy.path, "version": str(copy.version), "floor": row.floor},
-        billing=mode,
-        write_boundary="enforced" if command.enforced else "partial",
-        model=launch.model,
-        required_servers=[name for name, s in request.mcp_servers.items() if not s.optional],
-        baseline=start.spent,
-        price=price_of(row, launch.model),
-        cli_home=str(home),
-        message_sha256=_sha256(request.message),
-        system_prompt_sha256=start.system_prompt_sha256,
-        secrets=known_secrets,
-        machine=table.machine(),
-        driver=table.identify(os.getpid()),
-        marker=marker,
-    )
-    argv = [copy.path, *command.args]
-    program = Program(
-        argv, command.env | env, cwd, command.stdin, private if command.files else None
-    )
-    return Plan(
-        request, engine, folder, program, command.files, header, _watchdog(request, row), start.lost
-    )
-
-
-class _Start(NamedTuple):
-    model: str | None
-    effort: str | None
-    spent: Spend | None
-    lost: str | None = None
-    system_prompt_sha256: str | None = None  # of the session's first turn
-
-
-def _starting_point(request: TurnRequest, engine: Engine, folder: RunFolder, home: Path) -> _Start:
-    if not request.resume:
-        told = _sha256(request.system_prompt or "")
-        return _Start(request.model, request.effort, Spend(usd=0.0), None, told)
-    spent = engine.spent_before(request.resume, HomeFiles(home))
-    if (earlier := remembered(folder, request.resume)) is None:
-        lost = f"{request.resume!r} is no session id of {request.engine}"
-        usable = engine.can_resume(request.resume)
-        return _Start(request.model, request.effort, spent, None if usable else lost)
-    if earlier.engine != request.engine:
-        raise ConfigError(f"resume: session {request.resume} belongs to {earlier.engine}")
-    model, effort = request.model or earlier.model, request.effort or earlier.effort
-    return _Start(model, effort, spent or earlier.total, None, earlier.system_prompt_sha256)
+    payer = await choose_payer(request, engine, copy.path, cwd)
+    planner = _Planner(request, row, engine, copy, payer, cwd)
+    return await asyncio.to_thread(planner.plan)  # it reads the repository and old journals
 
 
 def folder_of(request: TurnRequest) -> RunFolder:
-    return RunFolder(
-        _absolute(request.run_dir or default_run_dir(_absolute(request.cwd or Path())))
-    )
+    """The request's run folder, or the default one for its `cwd`."""
+    return RunFolder(absolute(request.run_dir or default_run_dir(absolute(request.cwd or Path()))))
 
 
 def price_of(row: config.EngineRow, model: str | None) -> Price | None:
-    if (given := row.prices.get(row.tiers.get(model or "", model or ""))) is None:
+    """The user's price for a tier or a model id."""
+    name = model or ""
+    given = row.prices.get(row.tiers.get(name, name))
+    if given is None:
         return None
-    cached = (
-        given.input if price is None else price for price in (given.cache_read, given.cache_write)
+    return Price(
+        input=given.input,
+        output=given.output,
+        cache_read=given.input if given.cache_read is None else given.cache_read,
+        cache_write=given.input if given.cache_write is None else given.cache_write,
     )
-    return Price(given.input, given.output, *cached)
 
 
 def secret_values(request: TurnRequest, env: dict[str, str]) -> list[str]:
+    """The values to mask in whatever is written about this request."""
     values = secrets.secrets_in(env)
     for server in request.mcp_servers.values():
         values += [*server.env.values(), *server.headers.values()]
     return values
 
 
+class _Planner:
+    def __init__(
+        self,
+        request: TurnRequest,
+        row: config.EngineRow,
+        engine: Engine,
+        copy: Copy,
+        payer: Payer,
+        cwd: Path,
+    ) -> None:
+        self._request, self._row, self._engine = request, row, engine
+        self._copy, self._payer, self._cwd = copy, payer, cwd
+        self._folder = folder_of(request)
+        self._marker = table.new_marker()
+        self._stand_in = _stand_in(request)
+        self._env = self._environment()
+        self._home = environment.cli_home(engine.account, self._env)
+        self._needs_tool_paths = engine.sandboxes_commands and request.access == "run"
+
+    def plan(self) -> Plan:
+        if self._cwd.is_relative_to(self._folder.root):
+            raise ConfigError(f"cwd {self._cwd} is inside the driver's own folder")
+        session = self._session()
+        caches = caches_for(self._env) if self._needs_tool_paths else Caches()
+        self._env |= caches.variables
+        launch = self._launch(session, caches)
+        command = self._engine.command(launch)
+        self._refuse_long_arguments(command)
+        env = command.env | self._env
+        program = Program(
+            argv=[self._copy.path, *command.args],
+            env=env,
+            cwd=self._cwd,
+            stdin=command.stdin,
+            private=launch.private if command.files else None,
+            session_log=launch.session_log,
+        )
+        probe = None
+        if command.sandbox_probe:
+            probe = Program([self._copy.path, *command.sandbox_probe], env, self._cwd)
+        return Plan(
+            request=self._request,
+            engine=self._engine,
+            payer=self._payer,
+            folder=self._folder,
+            program=program,
+            sandbox_probe=probe,
+            files=command.files,
+            caches=caches.folders,
+            header=self._header(launch, command, session),
+            watchdog=_watchdog(self._request, self._row),
+            lost_session=session.lost,
+        )
+
+    def _environment(self) -> dict[str, str]:
+        # Cloud credentials in the request's `env` may be meant for the agent's own commands.
+        env = environment.for_the_cli(self._engine.account, {})
+        env |= self._request.env | self._payer.variables
+        url = self._payer.gateway or self._stand_in
+        if url:
+            env.pop(self._engine.account.url_variable or "", None)  # the adapter sets it
+            host = urlsplit(url).hostname
+            if host in _LOOPBACK:
+                env |= environment.bypass_proxy(env, str(host))
+        env[table.MARKER_VARIABLE] = self._marker  # so that an adapter passes it on to MCP servers
+        return env
+
+    def _session(self) -> _Session:
+        request = self._request
+        if not request.resume:
+            prompt_sha256 = _sha256(request.system_prompt or "")
+            return _Session(request.model, request.effort, Spend(usd=0.0), prompt_sha256)
+        spent = self._engine.spent_before(request.resume, HomeFiles(self._home))
+        earlier = remembered(self._folder, request.resume)
+        if earlier is None:
+            lost = f"{request.resume!r} is no session id of {request.engine}"
+            usable = self._engine.can_resume(request.resume)
+            return _Session(request.model, request.effort, spent, lost=None if usable else lost)
+        if earlier.engine != request.engine:
+            raise ConfigError(f"resume: session {request.resume} belongs to {earlier.engine}")
+        return _Session(
+            model=request.model or earlier.model,
+            effort=request.effort or earlier.effort,
+            spent=spent or earlier.total,
+            system_prompt_sha256=earlier.system_prompt_sha256,
+        )
+
+    def _launch(self, session: _Session, caches: Caches) -> Launch:
+        request, row, cwd = self._request, self._row, self._cwd
+        if session.effort and session.effort not in row.efforts:
+            raise ConfigError(f"effort: {request.engine} has no level {session.effort!r}")
+        add_dirs = [existing_folder("add_dirs", path, cwd) for path in request.add_dirs]
+        private = absolute(tempfile.gettempdir()) / f"turn-driver-{os.urandom(8).hex()}"
+        for_the_cli = [*self._payer.variables, *self._engine.account.own_variables]
+        prompt_sha256 = _sha256(request.system_prompt or "")
+        return Launch(
+            request=request,
+            cwd=cwd,
+            add_dirs=add_dirs,
+            protect=[self._folder.root, *(absolute(path, cwd) for path in request.protect)],
+            temporary=_temporary_folders(self._env),
+            project_folders=repository.project_folders(cwd),
+            tool_paths=self._tool_paths([cwd, *add_dirs], caches),
+            model=session.model and row.tiers.get(session.model, session.model),
+            effort=row.efforts.get(session.effort or ""),
+            schema=request.output_schema if isinstance(request.output_schema, dict) else None,
+            session_has_system_prompt=session.system_prompt_sha256 == prompt_sha256,
+            env=self._env,
+            cli_only=[name for name in for_the_cli if name not in request.env],
+            gateway=self._payer.gateway,
+            stand_in=self._stand_in,
+            home=self._home,
+            files=HomeFiles(self._home),
+            private=private,
+            session_log=None if table.HAS_PROC else private / "sessions",
+        )
+
+    def _tool_paths(self, folders: list[Path], caches: Caches) -> ToolPaths:
+        paths = ToolPaths(writable=list(caches.folders))
+        for folder in folders if self._needs_tool_paths else ():
+            git = repository.git_paths(folder)
+            paths.writable.extend(git.writable)
+            paths.read_only.extend(git.read_only)
+        return paths
+
+    def _refuse_long_arguments(self, command: Command) -> None:
+        longest = max((len(os.fsencode(arg)) for arg in command.args), default=0)
+        if longest > MAX_ARGUMENT_BYTES:
+            raise ConfigError(
+                f"one argument for {self._request.engine} would be {longest:,} bytes, over the "
+                f"system's {MAX_ARGUMENT_BYTES:,}: shorten system_prompt, output_schema or the "
+                "project's docs"
+            )
+
+    def _header(self, launch: Launch, command: Command, session: _Session) -> Header:
+        request = self._request
+        known_secrets = secrets.fingerprints(secret_values(request, self._env), self._marker)
+        servers = request.mcp_servers.items()
+        return Header(
+            engine=request.engine,
+            label=request.label,
+            attempt=request.attempt or 0,
+            repair=request.repair,
+            started_at=int(time.time() * 1000) / 1000,
+            zone=environment.zone(self._env),
+            request=_without_secrets(request, known_secrets) | {"effort": session.effort},
+            cli={
+                "path": self._copy.path,
+                "version": str(self._copy.version),
+                "floor": self._row.floor,
+            },
+            billing=self._payer.mode,
+            write_boundary="enforced" if command.enforced else "partial",
+            model=launch.model,
+            model_behind=launch.model and self._engine.model_behind(launch.model, self._env),
+            required_servers=[name for name, server in servers if not server.optional],
+            baseline=session.spent,
+            price=price_of(self._row, launch.model),
+            cli_home=str(self._home),
+            message_sha256=_sha256(request.message),
+            system_prompt_sha256=session.system_prompt_sha256,
+            secrets=known_secrets,
+            machine=table.machine(),
+            driver=table.identify(os.getpid()),
+            marker=self._marker,
+        )
+
+
+def _stand_in(request: TurnRequest) -> str | None:
+    url = request.env.get(STAND_IN_VARIABLE)
+    if url and urlsplit(url).hostname not in _LOOPBACK:
+        raise ConfigError(f"{STAND_IN_VARIABLE} must be on loopback; a gateway is a `base_url`")
+    return url or None
+
+
+def _temporary_folders(env: dict[str, str]) -> list[Path]:
+    """On macOS both are links, and a CLI checks a path under each of its names."""
+    named = [Path("/tmp"), Path(os.path.abspath(env.get("TMPDIR") or "/tmp"))]
+    return list(dict.fromkeys([*named, *map(absolute, named)]))
+
+
 def _sha256(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
-
-
-def _absolute(path: Path) -> Path:
-    try:
-        resolved = path.expanduser().resolve()
-        str(resolved).encode()
-    except (OSError, RuntimeError, ValueError) as error:
-        raise ConfigError(f"cannot use the path {str(path)!r}: {error}") from None
-    return resolved
-
-
-def _existing(field: str, path: Path) -> Path:
-    if not os.path.isdir(folder := _absolute(path)):
-        raise ConfigError(f"{field}: {folder} is not a folder")
-    return folder
 
 
 def _without_secrets(request: TurnRequest, known: list[secrets.Fingerprint]) -> Json:
     """Variables and servers appear by name alone. The message is in the dispatch file."""
     left_out = {"message", "env", "mcp_servers", "output_schema"}
     fields = request.model_dump(mode="json", include=set(TurnRequest.model_fields) - left_out)
-    fields |= {name: secrets.mask(fields[name], known) for name in ("system_prompt", "extra_args")}
-    named = {"env": list(request.env), "mcp_servers": list(request.mcp_servers)}
-    return {**fields, **named, "output_schema": request.output_schema}
+    for name in ("system_prompt", "extra_args"):
+        fields[name] = secrets.mask(fields[name], known)
+    fields["env"] = list(request.env)
+    fields["mcp_servers"] = list(request.mcp_servers)
+    fields["output_schema"] = request.output_schema
+    return fields
 
 
 def _watchdog(request: TurnRequest, row: config.EngineRow) -> Watchdog:

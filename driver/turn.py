@@ -7,12 +7,11 @@ from driver.live import LiveTurn, OnEvent
 from driver.plan import Plan, make_plan
 from driver.process.blocking import block_on
 from driver.process.sigterm import sigterm_deferred
-from driver.process.supervisor import Exit, guarded, supervise
-from driver.process.watchdog import Alarm
+from driver.process.supervisor import guarded
 from driver.record.result import TurnResult
+from driver.setup.caches import make_caches
 from driver.store.folder import private
 from driver.store.sink import claim
-from engines.events import FailKind
 from engines.request import ConfigError, TurnRequest
 
 
@@ -26,16 +25,9 @@ async def run_turn(request: TurnRequest, *, on_event: OnEvent | None = None) -> 
     plan = await make_plan(request)
     with sigterm_deferred(), guarded(plan.header.marker, plan.program.private):
         _write_private_files(plan)
+        make_caches(plan.caches)
         with closing(claim(plan.folder, plan.header, request.message.encode())) as sink:
-            turn = LiveTurn(plan, sink, on_event)
-            if plan.lost_session:
-                ended = Exit(stop=Alarm(0, FailKind.SESSION_LOST, plan.lost_session))
-            else:
-                ended = await supervise(plan.program, turn, plan.header.marker)
-            result = turn.finish(ended)
-    if ended.cancellation:
-        raise ended.cancellation
-    return result
+            return await LiveTurn(plan, sink, on_event).run()
 
 
 def run_turn_sync(request: TurnRequest, *, on_event: OnEvent | None = None) -> TurnResult:
@@ -48,6 +40,7 @@ def _write_private_files(plan: Plan) -> None:
         try:
             folder.mkdir(0o700)
             for name, content in plan.files.items():
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 with open(folder / name, "xb", opener=private) as file:
                     file.write(content.encode())
         except OSError as error:

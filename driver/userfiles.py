@@ -21,6 +21,8 @@ def read_text(file: Path) -> str:
             data = opened.read(MAX_FILE_BYTES + 1)
     except OSError as error:
         raise ConfigError(f"cannot read {file}: {error.strerror}") from None
+    except ValueError as error:
+        raise ConfigError(f"cannot read {str(file)!r}: {error}") from None
     if len(data) > MAX_FILE_BYTES:
         raise ConfigError(f"{file} is larger than {MAX_FILE_BYTES >> 20} MiB")
     return re.sub(r"\r+\n|\r", "\n", decode(data, str(file)))

@@ -1,38 +1,78 @@
-"""What an engine's adapter is given and gives back. The Engine protocol is provisional."""
+"""What an engine's adapter is given and gives back. The Engine protocol is provisional.
+
+An adapter knows what one CLI means and nothing of the machine. The driver works out everything
+local and hands it over as a `Launch`; the adapter answers with a `Command`, and then turns each
+line of that command's output into neutral events.
+"""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Protocol
 
 from msgspec import Struct
 
+from engines.account import Account as Account
+from engines.account import Provider
 from engines.events import Event, FailKind, Spend, Tokens
 from engines.fields import Json
 from engines.request import Billing, ConfigError, TurnRequest
 
 
-class Launch(Struct, frozen=True):
+class SideFiles(Protocol):
+    """Files that the driver reads for an adapter. What cannot be read is absent."""
+
+    def find(self, pattern: str, changed_since: float = 0, under: Path | None = None) -> list[Path]:
+        """The files that match a glob pattern, by default under the CLI's home."""
+
+    def rows(self, path: Path, *containing: str) -> Iterator[Json]:
+        """The rows of a JSON Lines file that hold one of the given texts."""
+
+    def text(self, path: Path, within: Path | None = None) -> str | None:
+        """A file's text. A relative path is under the CLI's home; no link leaves `within`."""
+
+
+class ToolPaths(Struct, frozen=True):
+    """What git and package managers need beyond the working folder, and what stays shut there."""
+
+    writable: list[Path] = []
+    read_only: list[Path] = []
+
+
+class Launch(Struct, frozen=True, kw_only=True):
     """A request, with everything that depends on the machine worked out."""
 
     request: TurnRequest
     cwd: Path
     add_dirs: list[Path]
     protect: list[Path]
-    temporary: list[Path]
+    temporary: list[Path]  # by their given names and their real ones
+    project_folders: list[Path]  # from the repository's root down to `cwd`
+    tool_paths: ToolPaths
     model: str | None
     effort: str | None
     schema: Json | None
-    project_docs: str
-    told: bool  # the session that is resumed began with this `system_prompt`
+    session_has_system_prompt: bool  # the session that is resumed began with this one
     env: dict[str, str]
+    cli_only: list[str]  # the variables in `env` that the agent's commands have no use for
+    gateway: str | None  # where requests go in place of the vendor
+    stand_in: str | None  # a loopback server that plays the vendor itself
+    home: Path  # the CLI's own folder
+    files: SideFiles
     private: Path  # where `Command.files` will be
+    # Set where the driver cannot see a process's origin. A shell that starts a process session of
+    # its own should append its pid to this file.
+    session_log: Path | None = None
 
-    def instructions(self, *, docs: bool = True, own: bool = True, schema: bool = False) -> str:
+    def instructions(self, *, own: bool = True, schema: bool = False) -> str:
         """The added instructions. `schema` asks in words, for one that the CLI cannot take."""
-        form = f"Answer with only a JSON value that meets this schema: {json.dumps(self.schema)}"
-        parts = (docs and self.project_docs, own and self.request.system_prompt, schema and form)
-        return "\n\n".join(part for part in parts if part)
+        parts = []
+        if own and self.request.system_prompt:
+            parts.append(self.request.system_prompt)
+        if schema:
+            written = json.dumps(self.schema)
+            parts.append(f"Answer with only a JSON value that meets this schema: {written}")
+        return "\n\n".join(parts)
 
     def mcp_tools(self) -> dict[str, list[str] | None]:
         """The tools allowed on each server; None is all of them."""
@@ -49,34 +89,19 @@ class Launch(Struct, frozen=True):
         return allowed
 
     def builtin_tools(self) -> list[str]:
+        """The entries of `allowed_tools` that name the CLI's own tools."""
         return [tool for tool in self.request.allowed_tools if not tool.startswith("mcp__")]
 
 
 class Command(Struct, frozen=True):
+    """How to run the CLI for one turn."""
+
     args: list[str]  # after the program
     stdin: bytes
     env: dict[str, str] = {}  # laid under `Launch.env`
-    files: dict[str, str] = {}  # by name, for the driver to write and remove
+    files: dict[str, str] = {}  # by relative path, for the driver to write and remove
     enforced: bool = False  # nothing that the model can call writes outside the grant
-
-
-class Account(Struct, frozen=True):
-    """How an engine is paid for. Variable names may end in `*`."""
-
-    home_variable: str
-    home: str  # under the user's home, where the variable is not set
-    status_args: tuple[str, ...]
-    sign_in: str  # the command that a person runs
-    sign_in_file: str
-    settings_file: str
-    variables: Mapping[Billing, tuple[str, ...]]
-    key_aliases: Mapping[str, str] = {}  # read only when asked for
-    cloud_switches: tuple[str, ...] = ()
-    url_variable: str | None = None  # by which a user sends this CLI to a gateway
-
-    @property
-    def keys(self) -> tuple[str, ...]:
-        return self.variables.get("api-key", ())
+    sandbox_probe: list[str] | None = None  # arguments that try this turn's sandbox, if it has one
 
 
 class Facts(Struct, frozen=True):
@@ -85,27 +110,23 @@ class Facts(Struct, frozen=True):
     tokens: Tokens | None = None
     fail: FailKind | None = None
     resets_at: float | None = None
-
-
-class SideFiles(Protocol):
-    """The CLI's home folder, read by the driver. What cannot be read is absent."""
-
-    def find(self, pattern: str, changed_since: float = 0) -> list[Path]: ...
-
-    def rows(self, path: Path, *containing: str) -> Iterator[Json]: ...
+    needed_sandbox: bool = False  # the model asked for a command or an edit
 
 
 class Reader(Protocol):
-    def read(self, line: Json) -> Iterable[Event]: ...
+    """Reads one stream, and may remember its earlier lines."""
+
+    def read(self, line: Json) -> Iterable[Event]:
+        """The events that this line stands for."""
 
 
 class Engine:
     """One CLI. An adapter module holds an instance named `ENGINE`."""
 
     account: Account
-    doc_names: tuple[str, ...] = ()  # in each folder, the first that exists
     reports_cost = False  # and so can cap it within a turn
     shows_reads = False
+    sandboxes_commands = False  # and so needs `Launch.tool_paths`
     # A TypedDict of a line that carries tool output, with only the keys that the record needs.
     bulky_line: type | None = None
 
@@ -114,32 +135,55 @@ class Engine:
         raise NotImplementedError
 
     def reader(self) -> Reader:
+        """A new reader, for one stream."""
         raise NotImplementedError
 
     def recognises(self, line: Json) -> bool:
+        """Whether this CLI could have written the line."""
         raise NotImplementedError
 
     def stored_sign_in(self, code: int, output: str) -> Billing | None:
-        """Reads what `account.status_args` printed."""
+        """Reads what `status_args` printed. None if the CLI is signed out."""
         raise NotImplementedError
+
+    def status_args(self, sources: Sequence[str], provider: Provider | None) -> tuple[str, ...]:
+        """How to ask what a turn that loads these settings would be signed in with."""
+        return self.account.status_args
+
+    def has_stored_key(self, output: str) -> bool:
+        """Whether the status shows a stored API key, even one that a subscription outranks."""
+        return False
+
+    def sign_in_state(self, files: SideFiles) -> object:
+        """A value that changes with the sign-in, for one kept outside `account.sign_in_file`."""
+        return None
+
+    def provider_in(self, settings: str) -> Provider | None:
+        """What the user's settings file sets up in place of the vendor."""
+        return None
 
     def count_deltas(self, lines: list[bytes], start: int) -> int:
         """How many lines from `start` on would each read as PROGRESS alone. A shortcut."""
         return 0
 
-    def other_provider(self, settings: str) -> str | None:
-        """The key by which the user's settings file sends the bill elsewhere."""
-        return None
-
     def can_resume(self, ref: str) -> bool:
         """False for an id with which the CLI would silently start a new session."""
         return True
 
+    def model_behind(self, model: str, env: Mapping[str, str]) -> str:
+        """The model that the environment makes an alias stand for."""
+        return model
+
     def family(self, model: str) -> str | None:
+        """The group of models within which serving one for another is no mismatch."""
         return None
 
     def kind_of_stderr(self, stderr: str) -> FailKind | None:
-        """For a process that ended with no result."""
+        """Why a process ended with no result."""
+        return None
+
+    def sandbox_problem(self, output: str) -> str | None:
+        """The cause and the cure, from the output of a `sandbox_probe` that failed."""
         return None
 
     def spent_before(self, ref: str, files: SideFiles) -> Spend | None:
@@ -147,4 +191,5 @@ class Engine:
         return None
 
     def facts(self, ref: str, started_at: float, files: SideFiles) -> Facts:
+        """What the CLI's own files say of the turn that began at `started_at`."""
         return Facts()

@@ -59,6 +59,18 @@ class Spend(Struct, frozen=True):
     tokens: Tokens = Tokens()
     usd: float | None = None
 
+    def __add__(self, other: "Spend") -> "Spend":
+        if self.usd is None or other.usd is None:
+            return Spend(self.tokens + other.tokens)
+        return Spend(self.tokens + other.tokens, self.usd + other.usd)
+
+
+class Limit(Struct, frozen=True):
+    """What a usage limit covers: the whole account, or one model, which the vendor may name."""
+
+    scope: Literal["account", "model"]
+    model: str | None = None
+
 
 class Event(Struct, tag_field="kind", gc=False):
     @property
@@ -68,6 +80,10 @@ class Event(Struct, tag_field="kind", gc=False):
 
 class Progress(Event, tag="progress"):
     """Work went on, with nothing to record. Heartbeats and pings are not progress."""
+
+
+class Drafting(Progress, tag="drafting"):
+    """The model has begun a tool call. The API can hold a large input back for minutes."""
 
 
 class Unknown(Event, tag="unknown"):
@@ -181,6 +197,7 @@ class Result(Event, tag="result"):
     running: Spend | None = None  # by the session, earlier turns included
     provider: str | None = None
     safety_stops: int | None = None
+    limit: Limit | None = None
 
 
 PROGRESS = Progress()

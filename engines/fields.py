@@ -19,6 +19,11 @@ def string(value: object) -> str | None:
     return value if isinstance(value, str) else None
 
 
+def strings(value: object) -> list[str]:
+    """The strings in a list."""
+    return [item for item in value if isinstance(item, str)] if isinstance(value, list) else []
+
+
 def word(value: object) -> str | None:
     """An id, a name or a code. Cut short, so that no record grows with its input."""
     return value[:200] if isinstance(value, str) and value else None

@@ -32,6 +32,12 @@ def _not_a_flag(text: str) -> str:
     return _argument(text)
 
 
+def _usable_path(path: Path) -> Path:
+    _argument(str(path))
+    return path
+
+
+FileName = Annotated[Path, AfterValidator(_usable_path)]
 Words = Annotated[str, AfterValidator(_encodable)]
 Argument = Annotated[str, AfterValidator(_argument)]
 Name = Annotated[str, AfterValidator(_not_a_flag)]

@@ -78,6 +78,7 @@ class Real:
     def __init__(self, engine, version, work):
         self.engine, self.version, self.work = engine, version, work
         self.is_claude = engine == "claude"
+        self.path = real_path(engine, version)
 
     def request(self, model_server, **fields):
         base = {"message": "Go.", "cwd": self.work, "run_dir": self.work, "timeout_s": 120}
@@ -90,14 +91,40 @@ class Real:
         return result
 
 
-@pytest.fixture(params=REAL, ids="-".join)
-def real(request, monkeypatch, work):
+def use_real(request, monkeypatch, work):
     engine, version = request.param
     monkeypatch.setenv(f"TURN_DRIVER_{engine.upper()}_PATH", str(real_path(engine, version)))
     return Real(engine, version, work)
+
+
+@pytest.fixture(params=REAL, ids="-".join)
+def real(request, monkeypatch, work):
+    return use_real(request, monkeypatch, work)
+
+
+@pytest.fixture(params=REAL[:2], ids="-".join)
+def claude(request, monkeypatch, work):
+    return use_real(request, monkeypatch, work)
+
+
+@pytest.fixture(params=REAL[2:], ids="-".join)
+def codex(request, monkeypatch, work):
+    return use_real(request, monkeypatch, work)
+
+
+@pytest.fixture
+def config(home, monkeypatch):
+    monkeypatch.setenv("TURN_DRIVER_CONFIG", str(home / "config.toml"))
+    return home / "config.toml"
 
 
 @pytest.fixture(params=[0, 1], ids=["floor", "current"])
 def both_real(request, monkeypatch):
     for engine, version in REAL[request.param :: 2]:
         monkeypatch.setenv(f"TURN_DRIVER_{engine.upper()}_PATH", str(real_path(engine, version)))
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if set(item.fixturenames) & {"real", "claude", "codex", "both_real"}:
+            item.add_marker("real")

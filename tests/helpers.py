@@ -116,3 +116,33 @@ def write_pipeline(file, *stages, script=None, **defaults):
     text = f"defaults = {toml({'engine': 'claude', **defaults})}\nstage = {toml(list(stages))}\n"
     file.write_text(text)
     return file
+
+
+def write_files(folder, files):
+    """Writes each text, or each other value as JSON, under its relative path."""
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(content if isinstance(content, str) else json.dumps(content))
+
+
+def git(folder, *args):
+    identity = ("-c", "user.name=Test", "-c", "user.email=test@example.invalid")
+    return subprocess.check_output(["git", "-C", folder, *identity, *args], text=True).strip()
+
+
+def make_repository(folder, files):
+    write_files(folder, files)
+    git(folder, "init", "-q")
+    git(folder, "config", "user.name", "Test")
+    git(folder, "config", "user.email", "test@example.invalid")
+    git(folder, "add", "-A")
+    git(folder, "commit", "-q", "--allow-empty", "-m", "Start")
+
+
+def flags_for(model):
+    """The flags of `run` that stand for a scripted model's options."""
+    options = model.options
+    flags = [f"--env={name}={value}" for name, value in options["env"].items()]
+    if options["base_url"]:
+        flags += ["--base-url", options["base_url"]]
+    return [*flags, "--billing", options["billing"]]

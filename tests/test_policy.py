@@ -6,9 +6,14 @@ from driver import FailKind
 from driver.ladder.policy import End, Rules, Try, next_step
 
 
-def climb(*outcomes, rungs=1, attempts=2, repairs=2, max_wait_s=1000):
+def climb(*outcomes, rungs=1, attempts=2, repairs=2, max_wait_s=1000, patient=False):
     """Each step as text, and the end. An outcome is a kind, a check's failure, or a reset time."""
-    rules, history, said, now = Rules(rungs, attempts, repairs, 10, max_wait_s), [], [], 100
+    rules, history, said, now = (
+        Rules(rungs, attempts, repairs, 10, max_wait_s, patient),
+        [],
+        [],
+        100,
+    )
     for outcome in (*outcomes, None):
         step = next_step(rules, history, now, 0)
         if isinstance(step, End):
@@ -85,3 +90,20 @@ def test_a_limit_that_outlives_its_reset_backs_off_then_parks():
 @given(st.lists(st.sampled_from([*FailKind, "a", "b", 50, 150]), min_size=1, max_size=6))
 def test_every_history_ends(cycle):
     assert climb(*cycle * 200, rungs=2)[-1] in ("failed", "blocked", "parked")
+
+
+def test_by_default_half_an_hour_of_outage_is_waited_out_and_then_it_parks():
+    steps = climb(*["overloaded"] * 100, max_wait_s=9999, patient=True)
+    waits = [int(step.split()[-1]) for step in steps if "after" in step]
+    assert (steps[-1], waits[:5]) == ("parked", [10, 20, 40, 80, 120])
+    assert 1800 <= sum(waits) < 1920
+    assert climb(*["api_error"] * 100, max_wait_s=0, patient=True)[-1] == "parked"
+    assert climb("overloaded", "overloaded", rungs=2, patient=True)[-1] == "attempt1"
+
+
+def test_the_same_failure_twice_on_one_session_gets_a_fresh_one():
+    fresh = ["attempt0", "attempt0+", "attempt0"]
+    assert climb("error", "error", attempts=3) == fresh
+    assert climb("stalled", "stalled", "stalled", patient=True) == [*fresh, "blocked"]
+    assert climb("error", "error")[-1] == "blocked"
+    assert climb("error", "stalled", attempts=3)[-1] == "attempt0+"

@@ -83,6 +83,8 @@ def test_a_format_1_folder_opens_whole(work):
     for row in rows(run):
         record = replay(run / row["stream"]["file"]).model_dump(mode="json")
         record["stream"]["file"] = row["stream"]["file"]
+        if row["fail"]:  # a later release may add fields
+            record["fail"] = {key: record["fail"][key] for key in row["fail"]}
         shared = set(record) & set(row)
         assert len(shared) >= 32
         assert {key: record[key] for key in shared} == {key: row[key] for key in shared}

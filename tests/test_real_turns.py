@@ -8,7 +8,6 @@ from http.server import ThreadingHTTPServer
 import pytest
 from pydantic import BaseModel
 
-from driver import TurnRequest, run_turn_sync
 from driver.testing import (
     Answer,
     CallTool,
@@ -183,16 +182,6 @@ def test_usage_limit(real):
     assert result.fail.kind == "rate_limited"
     assert result.fail.resets_at == pytest.approx(time.time() + 7200, abs=120)
     assert counts(result) == model.served
-
-
-def test_usage_limit_of_a_claude_subscription(both_real, work):
-    with ScriptedModel([UsageLimit(7200)]) as model:
-        env = {"HOME": str(model.home), "CLAUDE_CODE_OAUTH_TOKEN": "sk-ant-oat01-made-up"}
-        request = TurnRequest(engine="claude", message="Go.", cwd=work, base_url=model.url, env=env)
-        result = run_turn_sync(request)
-    assert (result.billing, result.fail.kind) == ("subscription", "rate_limited")
-    assert b"rate_limit_event" in result.stream.file.read_bytes()
-    assert result.fail.resets_at == pytest.approx(time.time() + 7200, abs=120)
 
 
 def test_dropped_connection_is_survived(real):

@@ -20,12 +20,6 @@ SIGNED_IN = {
 KEYS = {"claude": "ANTHROPIC_API_KEY", "codex": "CODEX_API_KEY"}
 
 
-@pytest.fixture
-def config(home, monkeypatch):
-    monkeypatch.setenv("TURN_DRIVER_CONFIG", str(home / "config.toml"))
-    return home / "config.toml"
-
-
 @pytest.mark.parametrize(
     ("version", "fits"),
     [

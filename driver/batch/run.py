@@ -20,6 +20,7 @@ from driver.ladder.pipeline import load
 from driver.ladder.run import PathLike
 from driver.ladder.stage import Budget, Outcome
 from driver.live import OnEvent
+from driver.paths import absolute
 from driver.record.result import Record, Usage
 from driver.store import journal
 from driver.store.lock import hold
@@ -92,7 +93,7 @@ def make_batch(
 ) -> Batch:
     pipeline = load(Path(file)).given(values, overrides)
     budget = build(Budget, {"max_cost_usd": max_cost_usd, "max_tokens": max_tokens}, "the budget")
-    return Batch(pipeline, Path(out).expanduser().resolve(), budget, os.urandom(8).hex())
+    return Batch(pipeline, absolute(out), budget, os.urandom(8).hex())
 
 
 class _Run:

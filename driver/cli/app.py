@@ -1,13 +1,22 @@
 """The `turn-driver` command. Each command imports what it needs when it runs."""
 
 import io
+import os
+import re
 import sys
+from itertools import pairwise
 
 import typer
 
 from driver.cli import looking, running, setting_up, turn
 from driver.cli.common import INTERRUPTED, REFUSED, complain
 from engines.request import ConfigError
+
+# The options of `run` that take no value.
+_SWITCHES = {
+    *("--json", "--project-docs", "--no-project-docs"),
+    *("--allow-model-swap", "--no-allow-model-swap"),
+}
 
 app = typer.Typer(
     help="Run Claude Code and Codex unattended, and see what they did.",
@@ -51,13 +60,43 @@ def _options(
 
 
 def main() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
+    """The entry point. Whatever is refused ends with one message and exit code 2."""
     try:
+        _prepare_streams()
+        _refuse_a_message_read_as_a_flag(sys.argv[1:])
         app(prog_name="turn-driver")
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
     except (ConfigError, OSError) as error:
         complain(str(error))
         sys.exit(REFUSED)
+
+
+def _prepare_streams() -> None:
+    # The next file to be opened would take a closed stream's number, and get what we print.
+    for number in (0, 1, 2):
+        try:
+            os.fstat(number)
+        except OSError:
+            os.open(os.devnull, os.O_RDWR)
+    if sys.stderr is None:
+        sys.stderr = os.fdopen(2, "w", closefd=False)
+    if sys.stdout is None:
+        raise ConfigError("stdout is closed; to discard the output, send it to /dev/null")
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+
+
+def _refuse_a_message_read_as_a_flag(args: list[str]) -> None:
+    if args[:1] != ["run"]:
+        return
+    for before, arg in pairwise(args):
+        if arg == "--":
+            return
+        takes_a_value = before.startswith("--") and "=" not in before and before not in _SWITCHES
+        if re.match(r"---|-[^=]*\s", arg) and not takes_a_value:
+            raise ConfigError(
+                "a message that starts with a dash reads as an option. Put it last, after two "
+                "dashes (turn-driver run [OPTIONS] -- MESSAGE), or pipe it in"
+            )

@@ -12,8 +12,9 @@ from driver import config
 from driver.cli.common import print_lines, wait_for
 from driver.cli.progress import Progress
 from driver.ladder.run import run_pipeline
+from driver.paths import absolute
 from driver.record.replay import Playback
-from driver.setup.billing import plain_environment
+from driver.setup.environment import without_credentials
 from driver.setup.locate import BelowFloor, EngineNotFound, locate, pinned
 from driver.store.folder import RunFolder
 from driver.testing import HttpError, Refuse, RunCommand, Say, ScriptedModel, UsageLimit, WriteFile
@@ -68,13 +69,13 @@ def _new_folder(out: Path | None) -> Path:
         return Path(tempfile.mkdtemp(prefix="demo-", dir=cache))
     if out.exists() and any(out.iterdir()):
         raise ConfigError(f"{out} is not empty")
-    return out.resolve()
+    return absolute(out)
 
 
 def _ensure(name: str, install: Callable[[str, str], None]) -> None:
     row = config.row_of(name)
     with ScriptedModel([]) as model:  # for its scratch home
-        env = plain_environment(config.adapter_of(row).account, model.options["env"])
+        env = without_credentials(config.adapter_of(row).account, model.options["env"])
         try:
             wait_for(locate(name, row, env))
         except (EngineNotFound, BelowFloor):

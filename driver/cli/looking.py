@@ -14,6 +14,7 @@ import typer
 from typer import Argument, Option
 
 from driver.cli.common import FAILED, AsJson, complain, note, print_json, print_lines
+from driver.paths import absolute
 from driver.views.text import Screen, clean
 from engines.request import ConfigError
 
@@ -107,7 +108,7 @@ def report(
     from driver.views.runs import find_folder, read_run
 
     folder = find_folder(directory)
-    if "_driver" in output.resolve().parts and output.exists():
+    if "_driver" in absolute(output).parts and output.exists():
         raise ConfigError(f"{output} belongs to a run, and is never overwritten")
     page = render(read_run(folder))
     with open(output, "w", encoding="utf-8", opener=private) as file:

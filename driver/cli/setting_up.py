@@ -3,16 +3,21 @@
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
+import msgspec
 import typer
 from typer import Argument, Option
 
 from driver import config
 from driver.cli.common import FAILED, AsJson, complain, note, print_json, print_lines, wait_for
 from driver.views.text import clean
-from engines.fields import Json
 from engines.request import ConfigError
+
+if TYPE_CHECKING:
+    from driver.setup.doctor import Report
+
+_NAMES_SHOWN = 20
 
 EngineName = Annotated[str | None, Argument(metavar="[ENGINE]", help="Default: every engine.")]
 Yes = Annotated[bool, Option("--yes", "-y", help="Install without asking.")]
@@ -24,16 +29,16 @@ def doctor(
     base_url: Annotated[str | None, Option(help="A gateway for the probe.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Check that each engine is there, new enough and signed in."""
+    """Check that each engine is there and can run, and say who would pay."""
     from driver.setup.doctor import examine
 
     names = [engine] if engine else list(config.table())
     reports = {name: wait_for(examine(name, probe=probe, base_url=base_url)) for name in names}
     if as_json:
-        print_json(reports)
+        print_json(msgspec.to_builtins(reports))
     else:
         print_lines(clean(line) for item in reports.items() for line in _doctor_lines(*item))
-    raise typer.Exit(0 if all(report["ok"] for report in reports.values()) else FAILED)
+    raise typer.Exit(0 if all(report.ok for report in reports.values()) else FAILED)
 
 
 def install(
@@ -80,20 +85,26 @@ def ask_and_install(name: str, version: str, yes: bool) -> None:
     print_lines([clean(f"installed {name} {copy.version}: {copy.path}")])
 
 
-def _doctor_lines(name: str, report: Json) -> Iterator[str]:
-    yield f"{name}: {'ok' if report['ok'] else 'unusable'}"
-    if report["problem"]:
-        yield f"  {report['problem']}"
+def _doctor_lines(name: str, report: "Report") -> Iterator[str]:
+    yield f"{name}: {'ok' if report.ok else 'unusable'}"
+    if report.problem:
+        yield f"  {report.problem}"
+    sign_in = report.sign_in
+    if sign_in is None:
         return
-    yield f"  {report['path']} is version {report['version']} (floor {report['floor']})"
-    for copy in report["passed_over"]:
+    yield f"  {report.path} is version {report.version} (floor {report.floor})"
+    for copy in report.passed_over:
         yield f"  passed over: {copy['path']} {copy['problem']}"
-    sign_in = report["sign_in"]
-    yield f"  stored sign-in: {sign_in['stored']}"
-    if sign_in["variables"]:
-        yield f"  set in the environment: {', '.join(sign_in['variables'])}"
-    elif sign_in["stored"] == "none":
-        command = sign_in["command"].partition(" ")[2]
-        yield f"  before a real turn, run: {report['path']} {command}"
-    if probe := report.get("probe"):
-        yield f"  probe: {'answered' if probe['ok'] else 'failed'}: {probe['detail']}"
+    yield f"  stored sign-in: {sign_in.stored}"
+    if sign_in.variables:
+        yield f"  set in the environment: {', '.join(sign_in.variables)}"
+    elif sign_in.stored == "none":
+        yield f"  before a real turn, run: {report.path} {sign_in.command.partition(' ')[2]}"
+    yield f"  who pays: {report.pays}"
+    if report.held_back:
+        names = ", ".join(report.held_back[:_NAMES_SHOWN])
+        more = len(report.held_back) - _NAMES_SHOWN
+        rest = f" and {more} more (see --json)" if more > 0 else ""
+        yield f"  held back from turns, unless given in `env`: {names}{rest}"
+    if report.probe:
+        yield f"  probe: {'answered' if report.probe.ok else 'failed'}: {report.probe.detail}"

@@ -34,7 +34,12 @@ class Climb:
         self._stage, self._context, self._payer = stage, context, payer or stage
         self._rungs = rungs_of(stage)
         self._rules = policy.Rules(
-            len(self._rungs), stage.attempts, stage.repairs, stage.backoff_s, stage.max_wait_s
+            len(self._rungs),
+            stage.attempts,
+            stage.repairs,
+            stage.backoff_s,
+            stage.max_wait_s,
+            patient="attempts" not in self._payer.model_fields_set,
         )
         self.book = Book(stage, self._rungs, context.folder, after)
         self._result: TurnResult | None = None  # of the latest turn

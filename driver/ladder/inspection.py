@@ -15,7 +15,7 @@ from driver.ladder.policy import End, Try
 from driver.ladder.prompts import JUDGE_SCHEMA, judge_message
 from driver.ladder.stage import JUDGE_SUFFIX, Check, Stage, StageResult, inherit, request_fields
 from driver.record.result import TurnResult
-from driver.setup.billing import plain_environment
+from driver.setup.environment import without_credentials
 from driver.userfiles import build
 from engines.request import TurnRequest
 
@@ -84,7 +84,7 @@ class Inspection:
         if check.call:
             return await checks.function(check.call, self._result, timeout_s)
         if check.command:
-            env = plain_environment(adapter_of(row_of(self._rung.engine)).account, self._rung.env)
+            env = without_credentials(adapter_of(row_of(self._rung.engine)).account, self._rung.env)
             store = self._book.overlays
             return await checks.command(check, number, self._cwd, env, store, timeout_s)
         judge = judge_stage(self._stage, self._rung, check, self._result.text)

@@ -13,6 +13,7 @@ from pydantic import Field
 
 from driver.ladder.stage import JUDGE_SUFFIX, Budget, Stage, StageResult, inherit, overlay_table
 from driver.ladder.templates import fill, refuse_shell_templates, value_name
+from driver.paths import absolute
 from driver.userfiles import build, nearest, read_text, read_toml
 from engines.fields import Json, mappings
 from engines.request import ConfigError, Input
@@ -110,9 +111,9 @@ class Pipeline(Struct, kw_only=True):
         """Makes the paths absolute. A value of the wrong type is left for the model to name."""
 
         def anchored(path: Any) -> Any:
-            if not isinstance(path, str | Path) or "\0" in str(path):
+            if not isinstance(path, str | Path):
                 return path
-            return Path(os.path.realpath(self.base / os.path.expanduser(path)))
+            return absolute(path, self.base)
 
         fields["cwd"] = anchored(fields.get("cwd") or self.cwd or self.base)
         fields["run_dir"] = anchored(fields.get("run_dir"))

@@ -1,6 +1,7 @@
 """From a stage's history to its next step. Pure: the caller brings the time and the dice."""
 
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Literal
 
 from msgspec import Struct
@@ -14,6 +15,8 @@ Verdict = Literal["pass", "fail", "error"]
 
 LONGEST_BACKOFF_S = 900.0
 RESET_MARGIN_S = 1.0
+OUTAGE_S = 1800.0
+LONGEST_OUTAGE_WAIT_S = 120.0
 _STOP = {FailKind.REFUSED, FailKind.LIMIT_REACHED, FailKind.OVERFLOW, FailKind.CANCELLED}
 _MEND = {None, FailKind.OUTPUT_LIMIT, FailKind.BAD_OUTPUT}  # None: a check failed
 AFRESH = {FailKind.CONTEXT_OVERFLOW, FailKind.SESSION_LOST}
@@ -35,6 +38,7 @@ class Rules(Struct, frozen=True):
     repairs: int  # in each attempt
     backoff_s: float
     max_wait_s: float
+    patient: bool = False  # the caller has set no `attempts`, so an outage is waited out
 
 
 class Step(Struct, frozen=True):
@@ -111,6 +115,11 @@ def _mend(rules: Rules, rung: list[Try]) -> Step | None:
 
 def _retry(rules: Rules, rung: list[Try], dice: float) -> Step | None:
     last = rung[-1]
+    if _failed_twice_on_one_session(rung):
+        spare = 1 if rules.patient else 0
+        if _attempts(rung) < rules.attempts + spare:
+            why = f"{last.fail} twice on one session: a fresh attempt"
+            return Step("attempt", last.step.rung, why, feedback=last.step.feedback)
     if _attempts(rung) >= rules.attempts:
         return None
     wait_s = _backoff(rules.backoff_s, _attempts(rung), dice) if last.fail in _BACK_OFF else 0.0
@@ -126,6 +135,9 @@ def _onward(rules: Rules, history: Sequence[Try], now: float, dice: float) -> St
             feedback = last.detail if last.fail in _MEND else last.step.feedback
             return Step("attempt", number, f"{_cause(last)}: the next rung", feedback=feedback)
     limited = [tried for tried in latest.values() if tried.fail is FailKind.RATE_LIMITED]
+    down = [tried for tried in latest.values() if tried.fail in _BACK_OFF]
+    if down and rules.patient and not limited:
+        return _ride_out(rules, history, down, now, dice)
     if not limited:
         return _given_up(last)
     streak = 0
@@ -149,6 +161,28 @@ def _onward(rules: Rules, history: Sequence[Try], now: float, dice: float) -> St
     return replace(
         _resuming(soonest, "continue", "rate_limited: wait for the reset"), wait_s=wait_s
     )
+
+
+def _failed_twice_on_one_session(rung: list[Try]) -> bool:
+    """An outage or a deadline is no fault of the session, which holds work that was paid for."""
+    if len(rung) < 2 or rung[-1].fail in (*_BACK_OFF, FailKind.TIMED_OUT):
+        return False
+    before, last = rung[-2:]
+    resumed = last.step.session is not None and last.step.session == before.session
+    return resumed and last.fail is before.fail and not before.interrupted
+
+
+def _ride_out(
+    rules: Rules, history: Sequence[Try], down: list[Try], now: float, dice: float
+) -> Step | End:
+    outage = list(takewhile(is_trouble, reversed(history)))
+    waits = [tried.step.wait_s for tried in outage if tried.step.wait_s]
+    wait_s = min(_backoff(max(rules.backoff_s, 1), len(waits) + 1, dice), LONGEST_OUTAGE_WAIT_S)
+    longest_idle = min(down, key=history.index)
+    if sum(waits) >= OUTAGE_S or sum(waits) + wait_s > rules.max_wait_s:
+        return End("parked", _cause(longest_idle), longest_idle.detail, now + wait_s)
+    step = _resuming(longest_idle, "continue", f"{longest_idle.fail}: wait for the service")
+    return replace(step, wait_s=wait_s)
 
 
 def _resuming(tried: Try, action: Action, why: str) -> Step:

@@ -12,7 +12,7 @@ from driver.config import row_of
 from driver.record.result import Record, Usage
 from driver.secrets import is_secret_name
 from driver.userfiles import build
-from engines.request import Argument, Input, Name, Positive, TurnRequest, Words
+from engines.request import Argument, FileName, Input, Name, Positive, TurnRequest, Words
 
 Outcome = Literal["passed", "failed", "blocked", "parked", "not_run"]
 Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
@@ -28,7 +28,7 @@ _SAME_ON_EVERY_RUNG = {"label", "cwd", "run_dir", "attempt", "repair", "max_cost
 
 def _inside(path: str) -> str:
     pure = PurePosixPath(path)
-    if pure.is_absolute() or ".." in pure.parts or not pure.parts:
+    if pure.is_absolute() or ".." in pure.parts or not pure.parts or "\0" in path:
         raise ValueError(f"{path!r} must be a path inside the working folder")
     return path
 
@@ -80,7 +80,7 @@ class Check(Input):
 class Stage(TurnRequest):
     """Every request field, and these. Here `max_cost_usd` is the whole stage's budget."""
 
-    expect_files: list[Path] = []
+    expect_files: list[FileName] = []
     check: list[Check] = []
     attempts: int = Field(default=2, ge=1)
     repairs: int = Field(default=1, ge=0)

@@ -1,13 +1,28 @@
-"""Running a coroutine from plain code, so that Ctrl-C and SIGTERM both cancel it cleanly."""
+"""Crossing between plain code and the event loop, with no work left half done."""
 
 import asyncio
 import signal
 import threading
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 _DEFAULTS = (signal.SIG_DFL, signal.default_int_handler)
+
+
+async def finish_despite_cancellation(work: Callable[..., T], *args: object) -> T:
+    """Runs blocking work in a thread. A cancellation waits for its end, and is raised then."""
+    # A plain future, since closing the loop cancels every task.
+    running = asyncio.get_running_loop().run_in_executor(None, work, *args)
+    cancellation = None
+    while not running.done():
+        try:
+            await asyncio.wait([running])
+        except asyncio.CancelledError as error:
+            cancellation = error
+    if cancellation:
+        raise cancellation from running.exception()
+    return running.result()
 
 
 def block_on(work: Coroutine[Any, Any, T], *, as_interrupt: bool = False) -> T:

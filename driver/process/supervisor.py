@@ -31,6 +31,7 @@ class Program(Struct, frozen=True):
     cwd: Path | str | None = None
     stdin: bytes = b""
     private: Path | None = None  # a folder to remove afterwards, even if the driver dies
+    session_log: Path | None = None  # see `Tree.follow_sessions`
 
 
 class Watcher(Protocol):
@@ -99,13 +100,14 @@ class _Supervisor:
             table.tag(process.pid, self._marker)
             leader = table.identify(process.pid)
             tree = Tree(self._marker, leader)
+            tree.follow_sessions(self._program.session_log)
             try:
                 with suppress(OSError):  # the marker alone still guards it
                     GUARDIAN.watch(self._marker, leader, self._program.private)
                 self._watcher.spawned(leader)
                 self._wake_on_exit(process.pid, stack)
                 stdin.write()
-                await self._watch(process, tree)
+                await self._watch(process, tree, stdout)
                 await self._end(process, tree)
             except BaseException:  # the loop itself may be going, so this cannot await
                 for pause in tree.sweep():
@@ -137,11 +139,16 @@ class _Supervisor:
             pipe.hand_over()
         return process
 
-    async def _watch(self, process: subprocess.Popen[bytes], tree: Tree) -> None:
+    async def _watch(
+        self, process: subprocess.Popen[bytes], tree: Tree, stdout: pipes.Output
+    ) -> None:
         """Returns when the process has left, or must be stopped."""
         snapshot_at = _SNAPSHOT_S
         while process.poll() is None:
-            alarm, now = self._watcher.alarm(), self._now()
+            now = self._now()
+            if self._watcher.alarm().at <= now:
+                stdout.drain()  # it may be the driver that stood still, and not the process
+            alarm = self._watcher.alarm()
             if self._exit.cancellation:
                 alarm = Alarm(now, FailKind.CANCELLED, "the caller cancelled it")
             if alarm.at <= now:

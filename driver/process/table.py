@@ -23,14 +23,19 @@ class Identity(NamedTuple):
 
 
 class Process:
-    def __init__(self, pid: int, start: float, parent: int, zombie: bool) -> None:
+    """One process, as it was when it was first seen."""
+
+    def __init__(
+        self, pid: int, start: float, parent: int, zombie: bool, session: int | None = None
+    ) -> None:
+        self.session = session  # only where there is no /proc
         self.identity = Identity(pid, start)
         self.parent = parent
         self.zombie = zombie
 
     @cached_property
     def markers(self) -> list[str]:
-        """The turns that this process says it belongs to."""
+        """The turns that this process says it belongs to, the outermost first."""
         pid, found = self.identity.pid, []
         if not HAS_PROC:
             import psutil
@@ -38,11 +43,13 @@ class Process:
             with suppress(psutil.Error, OSError):
                 return psutil.Process(pid).environ().get(MARKER_VARIABLE, "").split()
             return []
-        with suppress(OSError):
-            found.append(f"{resource.prlimit(pid, _RLIMIT_LOCKS)[0]:x}")
         with suppress(OSError), open(f"/proc/{pid}/environ", "rb", buffering=0) as file:
             value = (b"\0" + file.readall()).partition(f"\0{MARKER_VARIABLE}=".encode())[2]
             found += value.partition(b"\0")[0].decode(errors="replace").split()
+        with suppress(OSError):
+            tagged = resource.prlimit(pid, _RLIMIT_LOCKS)[0]
+            if tagged >> 56 == 1:  # as `new_marker` makes them
+                found.append(f"{tagged:x}")
         return found
 
 
@@ -58,12 +65,7 @@ def tag(pid: int, marker: str) -> None:
 
 def look_up(pid: int) -> Process | None:
     if not HAS_PROC:
-        import psutil
-
-        with suppress(psutil.Error):
-            found = psutil.Process(pid)
-            return Process(pid, found.create_time(), found.ppid(), found.status() == "zombie")
-        return None
+        return _look_up_with_psutil(pid)
     try:
         with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
             fields = file.read(1024).rpartition(b")")[2].split()
@@ -71,6 +73,18 @@ def look_up(pid: int) -> Process | None:
         zombie = fields[0] in b"ZX" and int(fields[17]) <= 1
         return Process(pid, int(fields[19]), int(fields[1]), zombie)
     except (OSError, IndexError):
+        return None
+
+
+def _look_up_with_psutil(pid: int) -> Process | None:
+    import psutil
+
+    try:
+        found = psutil.Process(pid)
+        # psutil shifts every start time when the clock is set, so count from the first process.
+        start = round(found.create_time() - psutil.Process(1).create_time(), 3)
+        return Process(pid, start, found.ppid(), found.status() == "zombie", os.getsid(pid))
+    except (psutil.Error, OSError):
         return None
 
 
@@ -125,7 +139,8 @@ def _listing() -> list[tuple[str | int, object]]:
             return [(e.name, (e.name, e.inode())) for e in entries if e.name.isdigit()]
     import psutil
 
-    return [(p.pid, (p.pid, p.info["create_time"])) for p in psutil.process_iter(["create_time"])]
+    # Nothing cheaper than a look tells a new process from an old one, so no key is used twice.
+    return [(pid, object()) for pid in psutil.pids()]
 
 
 scan = _Table().scan

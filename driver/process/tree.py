@@ -1,8 +1,10 @@
 """The processes of one turn, and how they are ended. Signals go by identity, never by name."""
 
 import math
+import os
 import time
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from signal import SIGCONT, SIGINT, SIGKILL, SIGTERM
 
 from driver.process import table
@@ -21,24 +23,71 @@ class Tree:
         self.marker = marker
         self.leader = leader
         self._members = {leader} if leader else set()
+        self._markers = {marker}  # and those of turns that were started inside this one
+        self._sessions: set[int] = set()
+        self._session_log: Path | None = None
+        self._log_offset = 0
+
+    def follow_sessions(self, log: Path | None) -> None:
+        """Also claims the processes in the leader's session, and in those that `log` lists.
+
+        This is for macOS, which hides the environment of its own programs. Call it only for a
+        leader that has just started: a session's number is used again once the session is empty.
+        """
+        self._session_log = log
+        if self.leader:
+            self._sessions.add(self.leader.pid)
 
     def snapshot(self, not_before: float = math.inf) -> set[Identity]:
+        """Looks for the members. A scan that began since `not_before` may serve again."""
+        if self._read_session_log():
+            not_before = math.inf  # an earlier scan would show those sessions as empty
         since = self.leader.start if self.leader else 0
         newer = [process for process in table.scan(not_before) if process.identity.start >= since]
-        found = [
-            process.identity
-            for process in newer
-            if process.identity in self._members or self.marker in process.markers
-        ]
-        members = set(found)
-        for parent in found:  # grows as it is walked
+        found = [process for process in newer if self._claims(process)]
+        members = {process.identity for process in found}
+        for member in found:  # grows as it is walked
+            self._learn_from(member)
             for process in newer:
-                child = process.identity
-                if process.parent == parent.pid and child.start >= parent.start:
-                    found += {child} - members
-                    members.add(child)
+                if process.identity not in members and (
+                    _is_child(process, member) or self._claims(process)
+                ):
+                    found.append(process)
+                    members.add(process.identity)
+        in_use = {process.session for process in newer}
+        self._sessions &= in_use
         self._members = members | ({self.leader} if self.leader else set())
         return members
+
+    def _claims(self, process: table.Process) -> bool:
+        return (
+            process.identity in self._members
+            or process.session in self._sessions
+            or not self._markers.isdisjoint(process.markers)
+        )
+
+    def _learn_from(self, member: table.Process) -> None:
+        # A driver inside the turn gives its children a tag of its own in place of ours.
+        if self.marker in member.markers:
+            ours = member.markers.index(self.marker)
+            outer = {*member.markers[:ours], *os.environ.get(table.MARKER_VARIABLE, "").split()}
+            self._markers.update(set(member.markers[ours:]) - outer)
+        if member.session == member.identity.pid:
+            self._sessions.add(member.identity.pid)
+
+    def _read_session_log(self) -> bool:
+        """Whether it named any new session."""
+        if self._session_log is None:
+            return False
+        try:
+            with self._session_log.open("rb") as log:
+                log.seek(self._log_offset)
+                lines = [line for line in log if line.endswith(b"\n")]
+        except OSError:
+            return False
+        self._log_offset += sum(map(len, lines))
+        self._sessions.update(int(line) for line in lines if line.strip().isdigit())
+        return bool(lines)
 
     def alive(self) -> list[Identity]:
         # Twice, since a process can fork and leave between the listing and the look.
@@ -79,6 +128,10 @@ class Tree:
         while self.leader and table.is_alive(self.leader) and time.monotonic() < deadline:
             yield _POLL_S
         yield from self.sweep()
+
+
+def _is_child(process: table.Process, parent: table.Process) -> bool:
+    return process.parent == parent.identity.pid and process.identity.start >= parent.identity.start
 
 
 def stop_all(trees: Iterable[Tree]) -> None:

@@ -7,7 +7,7 @@ from engines import events as ev
 LINGER_S = 10.0
 _MOST_OPEN = 10_000
 _ONLY_PROGRESS = {ev.Progress, ev.Text, ev.Thinking}
-_NO_PROGRESS = {ev.Retry, ev.Notice, ev.Unknown, ev.SessionNamed, ev.Streamed, ev.Denied}
+_NO_PROGRESS = {ev.Notice, ev.Unknown, ev.SessionNamed, ev.Streamed, ev.Denied}
 
 
 class Alarm(NamedTuple):
@@ -29,6 +29,7 @@ class Watchdog:
         self._calls: dict[str, str] = {}
         self._tasks: set[str] = set()
         self._compacting = False
+        self._drafting = False
 
     def observe(self, events: list[ev.Event], now: float) -> None:
         """Takes the events of one read, which may be none."""
@@ -39,9 +40,12 @@ class Watchdog:
             elif type(event) is ev.ToolResult:
                 self._calls.pop(event.id, None)
             elif type(event) is ev.ToolCall:
-                self._ended_at = None
+                self._ended_at, self._drafting = None, False
                 if len(self._calls) < _MOST_OPEN:
                     self._calls[event.id] = event.name
+            elif type(event) is ev.Retry:
+                self._drafting = False  # that reply was given up
+                continue
             elif type(event) in _NO_PROGRESS or not self._change(event, now):
                 continue
             progressed = True
@@ -54,7 +58,10 @@ class Watchdog:
                 return False
             case ev.Result():
                 self._ended_at, self._compacting = now, False
+                self._drafting = False
                 self._calls.clear()
+            case ev.Drafting():
+                self._drafting = True
             case ev.Started():
                 self._ended_at = None
             case ev.Task(open=True) if len(self._tasks) < _MOST_OPEN:
@@ -88,6 +95,8 @@ class Watchdog:
     def _opened(self) -> str | None:
         if self._calls:
             return f"a call to {next(reversed(self._calls.values()))}"
+        if self._drafting:
+            return "the input of a tool call"
         if self._compacting:
             return "compaction"
         return "a background task" if self._tasks else None

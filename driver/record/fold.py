@@ -10,7 +10,7 @@ from engines import events as ev
 
 MAX_ENTRIES = 100
 _MAX_MODELS = 20
-_NOT_RECORDED = {ev.Progress, ev.Text, ev.Thinking}
+_NOT_RECORDED = {ev.Progress, ev.Drafting, ev.Text, ev.Thinking}
 
 
 class Fold:

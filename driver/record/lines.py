@@ -12,6 +12,14 @@ from engines.fields import Json
 MAX_LINE_BYTES = 128 * 1024 * 1024
 _SMALL_PIECE = 4096
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
+# A wrapper or a shell's start-up file can set a colour or the window's title before the CLI prints.
+_ESCAPES = (
+    r"\x1b\[[0-?]*+[ -/]*+[@-~]",  # a control sequence
+    r"\x1b\][^\x07\x1b]*+(?:\x07|\x1b\\)",  # a command to the terminal
+    r"\x1b[ -/]*+[0-~]",
+    r"[\s\a\x0f]",
+)
+_LEADING_ESCAPES = re.compile(f"^(?:{'|'.join(_ESCAPES)})++")
 _decode = msgspec.json.Decoder().decode
 
 
@@ -76,7 +84,8 @@ def parse(line: bytes) -> Json | None:
     try:
         value = _decode(line)
     except (ValueError, RecursionError):
-        value = _parse_leniently(line.decode(errors="replace").lstrip("\ufeff"))
+        text = line.decode(errors="replace").lstrip("\ufeff")
+        value = _parse_leniently(_LEADING_ESCAPES.sub("", text))
     return value if isinstance(value, dict) else None
 
 

@@ -11,7 +11,7 @@ from msgspec import Struct
 from driver.process.table import Identity
 from driver.secrets import Fingerprint
 from engines.contract import Facts
-from engines.events import FailKind, Spend
+from engines.events import FailKind, Spend, Tokens
 
 FORMAT = 1
 
@@ -24,6 +24,16 @@ class Price(Struct, frozen=True):
     cache_read: float
     cache_write: float
 
+    def of(self, tokens: Tokens) -> float:
+        """What these tokens cost."""
+        millionths = (
+            tokens.input * self.input
+            + tokens.output * self.output
+            + tokens.cache_read * self.cache_read
+            + tokens.cache_write * self.cache_write
+        )
+        return millionths / 1e6
+
 
 class Header(Struct, tag="header", kw_only=True):
     format: int = FORMAT
@@ -35,9 +45,10 @@ class Header(Struct, tag="header", kw_only=True):
     zone: str | int  # the child's: a name, or else seconds east of UTC
     request: dict[str, Any]
     cli: dict[str, str]
-    billing: str
+    billing: str | None
     write_boundary: Literal["enforced", "partial"]
     model: str | None  # as given to the CLI
+    model_behind: str | None = None  # what the environment makes that stand for
     required_servers: list[str]
     baseline: Spend | None  # the session's running total before this turn; None if unknown
     price: Price | None
@@ -65,6 +76,12 @@ class SideFacts(Struct, tag="facts"):
     facts: Facts
 
 
+class SchemaVerdict(Struct, tag="schema"):
+    """Whether the answer met its schema. Kept, since finding out can take seconds."""
+
+    violation: str | None
+
+
 class Footer(Struct, tag="footer", kw_only=True):
     spawned: bool = True
     code: int | None = None
@@ -77,7 +94,7 @@ class Footer(Struct, tag="footer", kw_only=True):
     cut_off: bool = False  # written by a later driver
 
 
-Row = Header | Spawned | Mark | SideFacts | Footer
+Row = Header | Spawned | Mark | SideFacts | SchemaVerdict | Footer
 _decode = msgspec.json.Decoder(Row).decode
 
 
@@ -85,6 +102,7 @@ class Meta(Struct):
     header: Header | None = None
     leader: Identity | None = None
     facts: Facts = Facts()
+    schema: SchemaVerdict | None = None
     footer: Footer | None = None
 
 
@@ -110,6 +128,8 @@ def read_meta(stream: Path) -> Meta:
                 meta.leader = row.leader
             case SideFacts():
                 meta.facts = row.facts
+            case SchemaVerdict():
+                meta.schema = row
             case Footer():
                 meta.footer = row
     return meta

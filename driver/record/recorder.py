@@ -1,98 +1,151 @@
-"""Stdout, stderr and the `.meta` rows, folded into a TurnResult. Live and replay both end here."""
+"""Stdout, stderr and the `.meta` rows, folded into a TurnResult. Live and replay both end here.
+
+Nothing here raises for what a stream holds. If an adapter does, the turn is a failed one.
+"""
 
 from pathlib import Path
-from typing import Any
 
+from driver.record import output
 from driver.record.decoder import Decoder
 from driver.record.fold import Fold
-from driver.record.meta import Meta
-from driver.record.output import BadOutput, too_deep, validated
-from driver.record.result import Failure, Stream, TurnResult
+from driver.record.meta import Meta, SchemaVerdict
+from driver.record.result import Cli, Failure, Stream, TurnResult
 from driver.record.spending import spending
 from driver.record.verdict import ending_of, failure, verdict
-from engines.events import Event, FailKind
+from engines.events import Event, FailKind, Result
 
 STDERR_TAIL_BYTES = 4096
+ERROR_TEXT_CHARS = 300
 NOT_RECOGNISED = "nothing in this file is recognised as the JSON stream of a known engine"
 
 
 class Recorder:
+    """Takes a stream in pieces of any size, and gives its record at the end."""
+
     def __init__(self, decoder: Decoder) -> None:
         self.decoder = decoder
         self.fold = Fold()
+        self.fault: str | None = None  # why the rest of the stream was not read
         self._first_byte_ms: int | None = None
         self._latest_ms: int | None = None
 
     def feed(self, chunk: bytes, at_ms: int | None) -> list[Event]:
+        """The events that this piece completes. `at_ms` is when it arrived, if that is known."""
         if self._first_byte_ms is None:
             self._first_byte_ms = at_ms
-        self._latest_ms = self._latest_ms if at_ms is None else at_ms
-        events = self.decoder.feed(chunk)
-        self.fold.add(events, at_ms)
-        return events
+        if at_ms is not None:
+            self._latest_ms = at_ms
+        return self._read(chunk, at_ms)
 
     def close(self, wall_s: float | None) -> list[Event]:
         """Reads a last line that has no newline."""
-        events = self.decoder.close()
-        self.fold.add(events, None if wall_s is None else round(wall_s * 1000))
-        return events
+        return self._read(None, _milliseconds(wall_s))
 
     def result(self, meta: Meta, file: Path, size: int, stderr: bytes | None) -> TurnResult:
-        fold, header, footer = self.fold, meta.header, meta.footer
-        tail = None if stderr is None else stderr[-STDERR_TAIL_BYTES:].decode(errors="replace")
+        """The record. Where `meta` has no verdict on the schema, this reaches one and adds it."""
         stream = Stream(
             file=file,
             present=True,
             bytes=size,
-            reason=footer.not_kept if footer else None,
+            reason=meta.footer.not_kept if meta.footer else None,
             bad_lines=self.decoder.bad_lines,
-            unknown_events=fold.unknown_events,
+            unknown_events=self.fold.unknown_events,
         )
         if self.decoder.name is None:
-            stream.reason = NOT_RECOGNISED
-            return TurnResult(fail=failure(FailKind.NO_RESULT, NOT_RECOGNISED), stream=stream)
-        fields: dict[str, Any] = {"engine": self.decoder.name, "stream": stream}
-        if header:
-            names = ("label", "attempt", "repair", "cli", "billing", "write_boundary")
-            fields |= {name: getattr(header, name) for name in names}
-        if footer:
-            fields |= {"code": footer.code, "killed": footer.killed, "wall_s": footer.wall_s}
-            fields["leaked_processes"] = footer.leaked
-        fail = verdict(fold, meta, self.decoder.engine, tail or "")
-        if footer and not footer.spawned:
-            return TurnResult(fail=fail, **fields)
-        wall_ms = round(footer.wall_s * 1000) if footer and footer.wall_s is not None else None
-        return TurnResult(
-            **fields,
-            **self._ending(meta, fail),
-            **spending(fold, meta),
-            **fold.tools.fields(self.decoder.engine.shows_reads, wall_ms or self._latest_ms),
-            session=fold.session(),
-            session_ref=fold.session_ref,
-            model_wire=fold.models[-1] if fold.models else None,
-            first_byte_ms=self._first_byte_ms,
-            stderr_tail=tail,
-        )
+            stream.reason = self.fault or NOT_RECOGNISED
+            return TurnResult(fail=failure(FailKind.NO_RESULT, stream.reason), stream=stream)
+        tail = None if stderr is None else stderr[-STDERR_TAIL_BYTES:].decode(errors="replace")
+        fail = self._verdict(meta, tail or "")
+        result = TurnResult(fail=fail, engine=self.decoder.name, stream=stream)
+        _add_launch_and_exit(result, meta)
+        if meta.footer is None or meta.footer.spawned:
+            result.stderr_tail = tail
+            self._add_work(result, meta)
+            self._add_ending(result, meta)
+        return result
 
-    def _ending(self, meta: Meta, fail: Failure | None) -> dict[str, Any]:
+    def _read(self, chunk: bytes | None, at_ms: int | None) -> list[Event]:
+        if self.fault:
+            return []
+        try:
+            events = self.decoder.close() if chunk is None else self.decoder.feed(chunk)
+            self.fold.add(events, at_ms)
+        except Exception as error:
+            self.fault = unreadable(error)
+            return []
+        return events
+
+    def _verdict(self, meta: Meta, stderr: str) -> Failure | None:
+        stopped = meta.footer and meta.footer.stop
+        if self.fault and not stopped:
+            return failure(FailKind.ERROR, self.fault)
+        try:
+            return verdict(self.fold, meta, self.decoder.engine, stderr)
+        except Exception as error:
+            return failure(FailKind.ERROR, unreadable(error))
+
+    def _add_work(self, result: TurnResult, meta: Meta) -> None:
+        fold = self.fold
+        result.session = fold.session()
+        result.session_ref = fold.session_ref
+        result.model_wire = fold.models[-1] if fold.models else None
+        result.first_byte_ms = self._first_byte_ms
+        result.usage, result.cost_usd, result.cost_basis = spending(fold, meta)
+        end_ms = _milliseconds(result.wall_s) or self._latest_ms
+        fold.tools.fill_in(result, self.decoder.engine.shows_reads, end_ms)
+
+    def _add_ending(self, result: TurnResult, meta: Meta) -> None:
         ending = ending_of(self.fold, meta.footer)
+        last = ending or self.fold.last
+        if last and last.error:
+            result.error_text = last.error[:ERROR_TEXT_CHARS]
         if ending is None:
-            said = self.fold.last.error if self.fold.last else None
-            return {"fail": fail, "error_text": said[:300] if said else None}
-        schema = meta.header.request.get("output_schema") if meta.header else None
-        output = None if fail or too_deep(ending.output) else ending.output
-        if fail is None and schema is not None:
+            return
+        result.text = ending.text
+        result.provider_wire = ending.provider
+        result.stop_reason = ending.stop_reason
+        result.terminal_reason = ending.terminal_reason
+        result.api_error_status = ending.status
+        if result.fail is None:
             try:
-                output = validated(schema, ending.output, ending.text)
-            except BadOutput as bad:
-                output, fail = None, failure(FailKind.BAD_OUTPUT, str(bad))
-        return {
-            "fail": fail,
-            "text": ending.text,
-            "output": output,
-            "provider_wire": ending.provider,
-            "stop_reason": ending.stop_reason,
-            "terminal_reason": ending.terminal_reason,
-            "api_error_status": ending.status,
-            "error_text": ending.error[:300] if ending.error else None,
-        }
+                result.output = _structured_value(ending, meta)
+            except output.BadOutput as bad:
+                result.fail = failure(FailKind.BAD_OUTPUT, str(bad))
+
+
+def unreadable(error: Exception) -> str:
+    """The words for an adapter's fault, which must not pass for a success."""
+    return f"the stream could not be read: {error!r}"
+
+
+def _add_launch_and_exit(result: TurnResult, meta: Meta) -> None:
+    header, footer = meta.header, meta.footer
+    if header:
+        result.label = header.label
+        result.attempt = header.attempt
+        result.repair = header.repair
+        result.cli = Cli(**header.cli)
+        result.billing = header.billing
+        result.write_boundary = header.write_boundary
+    if footer:
+        result.code = footer.code
+        result.killed = footer.killed
+        result.wall_s = footer.wall_s
+        result.leaked_processes = footer.leaked
+
+
+def _structured_value(ending: Result, meta: Meta) -> object:
+    schema = meta.header.request.get("output_schema") if meta.header else None
+    if schema is None:
+        return None if output.too_deep(ending.output) else ending.output
+    value = output.value_of(ending.output, ending.text)
+    if meta.schema is None:
+        why = output.violation(schema, value)
+        meta.schema = SchemaVerdict(why and failure(FailKind.BAD_OUTPUT, why).detail)
+    if meta.schema.violation:
+        raise output.BadOutput(meta.schema.violation)
+    return value
+
+
+def _milliseconds(seconds: float | None) -> int | None:
+    return None if seconds is None else round(seconds * 1000)

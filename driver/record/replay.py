@@ -33,7 +33,7 @@ class Playback:
     def __init__(
         self, file: Path, chunks: Iterable[tuple[bytes, int | None]] | None = None
     ) -> None:
-        self.file = file.resolve()
+        self.file = Path(os.path.realpath(file))
         self.meta: Meta = read_meta(self.file)
         self.recorder = recorder_for(self.meta.header)
         self._chunks = _stored_chunks(file) if chunks is None else chunks
@@ -83,5 +83,5 @@ def unmarked_chunks(stream: io.BufferedReader) -> Iterator[tuple[bytes, None]]:
 
 def _stored_chunks(file: Path) -> Iterator[tuple[bytes, int | None]]:
     with file.open("rb") as stream:
-        yield from marked_chunks(stream, rows_of(file.resolve()))
+        yield from marked_chunks(stream, rows_of(Path(os.path.realpath(file))))
         yield from unmarked_chunks(stream)

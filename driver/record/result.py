@@ -18,6 +18,8 @@ class Failure(Record):
     kind: FailKind
     detail: str
     resets_at: float | None = None
+    scope: Literal["account", "model"] | None = None
+    model: str | None = None
 
 
 class Usage(Record):

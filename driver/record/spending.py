@@ -1,6 +1,10 @@
-"""This turn's own tokens and cost, out of running totals, side files and the price table."""
+"""This turn's own tokens and cost, out of running totals, side files and the price table.
 
-from typing import Any
+The sources, best first: the CLI's own files; a result's figure for this process; a running total
+less the session's total before the turn; and the counts seen in the stream, a lower bound.
+"""
+
+from typing import Literal, NamedTuple
 
 from msgspec.structs import astuple
 
@@ -10,21 +14,31 @@ from driver.record.result import Basis, Usage
 from engines.events import FailKind, Spend
 
 
-def spending(fold: Fold, meta: Meta) -> dict[str, Any]:
-    spend, basis = _spend(fold, meta)
+class Spending(NamedTuple):
+    """The three fields of a TurnResult that say what it cost."""
+
+    usage: Usage | None = None
+    cost_usd: float | None = None
+    cost_basis: Literal["cli", "table"] | None = None
+
+
+def spending(fold: Fold, meta: Meta) -> Spending:
+    """What is known of this turn's cost."""
+    spend, basis = _best_known(fold, meta)
     if spend is None:
-        return {}
-    usd, source = spend.usd, "cli"
-    if usd is None and meta.header and meta.header.price and not fold.swap:
-        pairs = zip(astuple(spend.tokens), astuple(meta.header.price), strict=True)
-        usd, source = sum(tokens * price for tokens, price in pairs) / 1e6, "table"
-    # A running total is not this turn's cost, and a lower bound is no cost at all.
-    if usd is None or basis == "streamed" or (basis == "session" and meta.header):
-        return {"usage": Usage.of(spend.tokens, basis)}
-    return {"usage": Usage.of(spend.tokens, basis), "cost_usd": round(usd, 9), "cost_basis": source}
+        return Spending()
+    usage = Usage.of(spend.tokens, basis)
+    # A lower bound is no cost at all, and a running total is not this turn's.
+    if basis == "streamed" or (basis == "session" and meta.header):
+        return Spending(usage)
+    if spend.usd is not None:
+        return Spending(usage, round(spend.usd, 9), "cli")
+    if meta.header and meta.header.price and not fold.swap:
+        return Spending(usage, round(meta.header.price.of(spend.tokens), 9), "table")
+    return Spending(usage)
 
 
-def _spend(fold: Fold, meta: Meta) -> tuple[Spend | None, Basis]:
+def _best_known(fold: Fold, meta: Meta) -> tuple[Spend | None, Basis]:
     ending = None if fold.went_on else fold.last_final
     if meta.facts.tokens is not None:
         return Spend(meta.facts.tokens), "turn" if ending else "streamed"
@@ -32,21 +46,29 @@ def _spend(fold: Fold, meta: Meta) -> tuple[Spend | None, Basis]:
     if ending and (ending.fail is not FailKind.CANCELLED or not fold.streamed):
         return reported, basis
     # Stopped in mid-reply, a CLI reports less than the stream has already shown.
-    known = reported if reported and basis == "turn" else Spend()
-    if fold.streamed and fold.streamed.total > known.tokens.total:
+    reported_tokens = reported.tokens.total if reported and basis == "turn" else 0
+    if fold.streamed and fold.streamed.total > reported_tokens:
         return Spend(fold.streamed), "streamed"
-    return reported, basis if ending or basis == "session" else "streamed"
+    if ending is None and basis == "turn":  # the work went on after that report
+        return reported, "streamed"
+    return reported, basis
 
 
 def _reported(fold: Fold, meta: Meta) -> tuple[Spend | None, Basis]:
     result = fold.last_final or fold.last
-    if result is None or result.own or result.running is None:
-        return result.own if result else None, "turn"
+    if result is None:
+        return None, "turn"
+    if result.own or result.running is None:
+        return result.own, "turn"
     running = result.running
-    baseline = meta.header.baseline if meta.header else None
     if not running.tokens.total:
         return running, "turn"
-    if baseline is None or min(astuple(running.tokens - baseline.tokens)) < 0:
+    baseline = meta.header.baseline if meta.header else None
+    if baseline is None:
         return running, "session"
-    usd = None if running.usd is None or baseline.usd is None else running.usd - baseline.usd
-    return Spend(running.tokens - baseline.tokens, usd and max(usd, 0.0)), "turn"
+    tokens = running.tokens - baseline.tokens
+    if min(astuple(tokens)) < 0:  # the baseline is not this session's
+        return running, "session"
+    if running.usd is None or baseline.usd is None:
+        return Spend(tokens), "turn"
+    return Spend(tokens, max(running.usd - baseline.usd, 0.0)), "turn"

@@ -3,6 +3,7 @@
 from collections import Counter
 from typing import Any
 
+from driver.record.result import TurnResult
 from engines import events as ev
 
 MAX_READS = 500
@@ -67,19 +68,20 @@ class ToolTally:
         if name := self._errored.pop(denial.id, None):  # Claude lists some only at the end
             self._errors[name] -= 1
 
-    def fields(self, shows_reads: bool, end_ms: int | None) -> dict[str, Any]:
-        still_waiting = end_ms - self._waiting_since if self._open and end_ms else 0
-        return {
-            "tool_calls": sum(self._names.values()),
-            "tool_calls_by_name": self._names,
-            "tool_calls_errored_by_name": dict(+self._errors),
-            "tool_calls_refused": self._refused,
-            "command_tool_calls": self._commands,
-            "writes_failed": self._writes_failed,
-            "reads": list(self._reads) if shows_reads else None,
-            "reads_truncated": self._reads_truncated if shows_reads else None,
-            "tool_wait_ms": None if end_ms is None else self._wait_ms + still_waiting,
-        }
+    def fill_in(self, result: TurnResult, shows_reads: bool, end_ms: int | None) -> None:
+        """Sets the result's tool fields. `end_ms` is when the turn ended, if that is known."""
+        result.tool_calls = sum(self._names.values())
+        result.tool_calls_by_name = dict(self._names)
+        result.tool_calls_errored_by_name = {name: n for name, n in self._errors.items() if n > 0}
+        result.tool_calls_refused = self._refused
+        result.command_tool_calls = self._commands
+        result.writes_failed = self._writes_failed
+        if shows_reads:
+            result.reads = list(self._reads)
+            result.reads_truncated = self._reads_truncated
+        if end_ms is not None:
+            still_waiting = end_ms - self._waiting_since if self._open and end_ms else 0
+            result.tool_wait_ms = self._wait_ms + still_waiting
 
 
 def _remember(recent: dict[str, Any], key: str, value: object) -> None:

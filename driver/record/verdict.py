@@ -37,7 +37,8 @@ def broken_terms(fold: Fold, header: Header, engine: Engine) -> Failure | None:
     if swap := fold.swap:
         kind = FailKind.REFUSED if swap.for_policy else FailKind.MODEL_MISMATCH
         return failure(kind, f"{swap.from_model} was swapped for {swap.to_model} ({swap.cause})")
-    if wanted := header.model and engine.family(header.model):
+    wanted = header.model and engine.family(header.model_behind or header.model)
+    if wanted:
         for model in fold.models:
             if engine.family(model) not in (wanted, None):
                 return failure(FailKind.MODEL_MISMATCH, f"asked for {header.model}, got {model}")
@@ -65,7 +66,10 @@ def verdict(fold: Fold, meta: Meta, engine: Engine, stderr: str) -> Failure | No
     if kind is not FailKind.RATE_LIMITED:
         return failure(kind, detail)
     resets_at = ending.resets_at or meta.facts.resets_at or reset_time(detail, _ended(meta))
-    return failure(kind, detail, resets_at)
+    limited = failure(kind, detail, resets_at)
+    if ending.limit:
+        limited.scope, limited.model = ending.limit.scope, ending.limit.model
+    return limited
 
 
 def _changed_session(expected: str | None, got: str) -> Failure:

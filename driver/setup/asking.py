@@ -18,9 +18,16 @@ _asking: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
 
 
 async def ask(
-    argv: tuple[str, ...], env: Mapping[str, str], depends_on: object, *, no_for_s: float = 0
+    argv: tuple[str, ...],
+    env: Mapping[str, str],
+    depends_on: object,
+    *,
+    no_for_s: float = 0,
 ) -> Captured:
-    """`no_for_s` is how long an answer with a failing exit code stands."""
+    """Runs a command, unless it has lately answered while `depends_on` was the same.
+
+    `no_for_s` is how long an answer with a failing exit code stands.
+    """
     key = (argv, depends_on)
     async with _asking.setdefault((key, id(asyncio.get_running_loop())), asyncio.Lock()):
         stale_at, answer = _answers.get(key, (0.0, None))

@@ -1,139 +1,292 @@
-"""Who pays for a turn, and which credentials the child therefore sees."""
+"""Who pays for a turn: one decision picks the credential, the host and the variables.
+
+Two rules shape it. A key that merely lies in the environment never replaces a subscription. And a
+credential goes only to the host that it was set up for:
+
+| Credential                   | Was set up for                                              |
+|------------------------------|-------------------------------------------------------------|
+| Given in the request's `env` | Wherever that request goes                                  |
+| A key in our environment     | The gateway that is set up beside it, if there is one       |
+| The CLI's stored sign-in     | The vendor. Only a `billing` mode given by name moves it    |
+
+`billing="auto"` first works out which mode the machine implies. Each mode then has one method.
+"""
 
 import os
 from collections.abc import Mapping
-from contextlib import suppress
+from pathlib import Path
+from urllib.parse import urlsplit
 
-from driver.config import file_identity
-from driver.setup.asking import ask
-from driver.setup.environment import cli_home, inherited, matching
-from driver.userfiles import read_text
-from engines.contract import Account, Engine
+from msgspec import Struct
+
+from driver.setup.environment import cli_home, for_the_cli, matching
+from driver.setup.signin import SignIn, provider_in_project, provider_in_settings, stored_sign_in
+from engines.contract import Engine
 from engines.request import Billing, ConfigError, TurnRequest
 
-_SIGNED_OUT_S = 30.0  # short, since a sign-in to a keychain changes no file
+_STORED = "the CLI's stored sign-in"
 
 
-def plain_environment(account: Account, added: Mapping[str, str]) -> dict[str, str]:
-    """The child's environment with no credential in it."""
-    env = {**inherited(account.home_variable), **added}
-    for name in matching(env, (name for names in account.variables.values() for name in names)):
-        del env[name]
-    return env
+class Payer(Struct, frozen=True):
+    """The decision."""
+
+    mode: Billing | None  # None where there is no credential at all
+    credential: str  # in words, and never its value
+    gateway: str | None = None  # None for the vendor, or the provider that the mode names
+    variables: dict[str, str] = {}  # for the child's environment
+
+    def in_words(self) -> str:
+        """One line for a person."""
+        if self.gateway:
+            host = f"the gateway at {host_of(self.gateway)}"
+        else:
+            host = "the cloud provider" if self.mode == "cloud" else "the CLI's own provider"
+        return f"{self.mode or 'nobody'}, with {self.credential}; requests go to {host}"
 
 
-async def stored_sign_in(engine: Engine, program: str, env: Mapping[str, str]) -> Billing | None:
-    home = cli_home(engine.account, env)
-    depends_on = (home, file_identity(program), file_identity(home / engine.account.sign_in_file))
-    answer = await ask(
-        (program, *engine.account.status_args), env, depends_on, no_for_s=_SIGNED_OUT_S
-    )
-    if answer.stop or answer.code is None:
-        # Guessing "signed out" would let a key replace a subscription.
-        why = answer.stop.detail if answer.stop else "no exit code"
-        raise ConfigError(f"{program} did not tell its sign-in state ({why}); set `billing`")
-    return engine.stored_sign_in(answer.code, answer.output)
+async def choose_payer(request: TurnRequest, engine: Engine, program: str, cwd: Path) -> Payer:
+    """Raises ConfigError, with what to write instead, where the rules leave no safe choice."""
+    return await _Choice(request, engine, program, cwd).make()
 
 
-async def choose(
-    request: TurnRequest, engine: Engine, program: str, plain: dict[str, str]
-) -> tuple[Billing, dict[str, str]]:
-    """The mode, and the child's environment under it."""
-    account = engine.account
-    offered = {**os.environ, **request.env}
-    if request.billing == "auto":
-        mode = await _auto(request, engine, program, plain)
-    else:
-        mode = request.billing
-    if mode not in account.variables:
-        raise ConfigError(f"billing: {request.engine} has no {mode!r} mode")
-    credentials = matching(offered, account.variables[mode])
-    if mode == "api-key":
-        # A key that the request gives is never outranked by an inherited one.
-        asked = request.billing == "api-key"
-        credentials = _keys(account, request.env) or credentials
-        credentials = credentials or (_keys(account, offered) if asked else {})
-    if request.billing != "auto":
-        await _confirm(request, engine, program, plain, credentials)
-    keys = matching(request.env, account.keys)
-    if keys and mode != "api-key":
-        raise ConfigError(f"env sets {', '.join(keys)}, which would override billing={mode!r}")
-    # Cloud credentials in `env` may be meant for the agent's own commands.
-    return mode, {**plain, **request.env, **credentials}
+def host_of(url: str) -> str:
+    """The part of a URL that says who gets the request."""
+    try:
+        return urlsplit(url).netloc.rpartition("@")[2].lower() or url
+    except ValueError:
+        return "an address that cannot be read"
 
 
-async def _auto(
-    request: TurnRequest, engine: Engine, program: str, plain: dict[str, str]
-) -> Billing:
-    account = engine.account
-    if _keys(account, request.env):
-        return "api-key"
-    if _switched_on({**os.environ, **request.env}, account):
-        return "cloud"
-    if mode := _mode_of_settings(request, engine, plain):
-        return mode
-    if matching({**os.environ, **request.env}, account.variables.get("subscription", ())):
-        return "subscription"
-    key = matching(os.environ, account.keys)
-    if key or (cli_home(account, plain) / account.sign_in_file).exists():
-        return await stored_sign_in(engine, program, plain) or (
-            "api-key" if key else "subscription"
-        )
-    return "subscription"
+class _Choice:
+    def __init__(self, request: TurnRequest, engine: Engine, program: str, cwd: Path) -> None:
+        self._request, self._engine, self._program = request, engine, program
+        self._account = engine.account
+        self._plain = for_the_cli(engine.account, request.env)
+        self._offered = {**os.environ, **request.env}
+        self._named = request.billing != "auto"
 
+        url_variable = self._account.url_variable or ""
+        self._provider = provider_in_settings(engine, self._plain)
+        self._asked_url = request.base_url or request.env.get(url_variable)
+        self._inherited_url = None if url_variable in request.env else os.environ.get(url_variable)
+        self._machine_url = self._inherited_url or (self._provider.url if self._provider else None)
+        self._of_project = None
+        if "project" in request.settings:
+            self._of_project = provider_in_project(engine, cwd)
+        of_user = self._provider if "user" in request.settings else None
+        self._in_loaded_settings = self._of_project or of_user
+        # The provider in the settings, where the turn will really use it.
+        self._loaded = None if request.base_url else self._in_loaded_settings
 
-async def _confirm(
-    request: TurnRequest,
-    engine: Engine,
-    program: str,
-    plain: dict[str, str],
-    credentials: dict[str, str],
-) -> None:
-    """A mode that was asked for by name must not turn into another."""
-    account, mode = engine.account, request.billing
-    if mode == "cloud":
-        if not _switched_on(credentials, account) and "user" not in request.settings:
-            raise ConfigError(f"billing='cloud' needs one of {', '.join(account.cloud_switches)}")
-    elif mode == "api-key":
-        if not credentials and await stored_sign_in(engine, program, plain) != "api-key":
-            raise ConfigError(f"billing='api-key' needs {' or '.join(account.keys)}")
-    elif not credentials and (cli_home(account, plain) / account.sign_in_file).exists():
-        stored = await stored_sign_in(engine, program, plain)
+    async def make(self) -> Payer:
+        request = self._request
+        mode = await self._implied_mode() if request.billing == "auto" else request.billing
+        if mode not in self._account.variables:
+            raise ConfigError(f"billing: {request.engine} has no {mode!r} mode")
+        self._refuse_overrides(mode)
+        if self._loaded and self._loaded.mode == "api-key":
+            return self._by_own_provider()
+        if mode == "cloud":
+            return await self._by_cloud()
+        if mode == "api-key":
+            return await self._by_key()
+        return await self._by_subscription()
+
+    async def _implied_mode(self) -> Billing:
+        request = self._request
+        if self._keys_in(request.env, aliases=True):
+            return "api-key"
+        self._refuse_unknown_switches()
+        if self._switches_in(self._offered):
+            return "cloud"
+        self._refuse_ignored_settings()
+        if self._loaded and self._loaded.mode:
+            return self._loaded.mode
+        if matching(request.env, self._account.tokens):
+            return "subscription"
+        key, _ = self._inherited_key()
+        if key and (self._asked_url or self._machine_url):
+            return "api-key"
+        if matching(self._offered, self._account.tokens):
+            return "subscription"
+        stored = await self._stored()
+        return stored.mode or ("api-key" if key else "subscription")
+
+    async def _by_subscription(self) -> Payer:
+        token = matching(self._offered, self._account.tokens)
+        stored = None if token else (await self._stored()).mode
         if stored not in (None, "subscription"):
             raise ConfigError(
                 f"billing='subscription', but the stored sign-in is {stored}; "
-                f"run `{account.sign_in}`"
+                f"run `{self._account.sign_in}`"
+            )
+        personal = bool(stored or token) and not matching(self._request.env, self._account.tokens)
+        self._refuse_unasked_gateway("subscription" if personal else None)
+        variables = token | self._host_variables(self._asked_url)
+        if token or stored:
+            return Payer("subscription", _names(token) or _STORED, self._asked_url, variables)
+        mode: Billing | None = "subscription" if self._named else None
+        return Payer(mode, "no credential: the CLI is signed out", self._asked_url, variables)
+
+    async def _by_key(self) -> Payer:
+        key = self._keys_in(self._request.env, aliases=True)
+        inherited, its_gateway = self._inherited_key()
+        gateway = self._asked_url
+        if inherited and not key:
+            key = inherited
+            if gateway and its_gateway:
+                self._refuse_another_host("the key in the environment", its_gateway, gateway)
+        if key and key.items() <= inherited.items():  # also one that `env` merely passes on
+            gateway = gateway or its_gateway
+        if not key:
+            if (await self._stored()).mode != "api-key":
+                raise ConfigError(f"billing='api-key' needs {' or '.join(self._account.keys)}")
+            self._refuse_unasked_gateway("api-key")
+        if self._loaded and gateway == self._loaded.url:
+            gateway = None  # the CLI finds it by itself, with the rest of that provider's set-up
+        variables = key | self._host_variables(gateway)
+        variables |= await self._displacing_stored_key(key)
+        return Payer("api-key", _names(key) or _STORED, gateway, variables)
+
+    async def _by_cloud(self) -> Payer:
+        account = self._account
+        unknown = self._unknown_switches()
+        variables = matching(self._offered, (*account.variables["cloud"], *account.host_variables))
+        variables |= {name: self._offered[name] for name in unknown}
+        switches = [*self._switches_in(self._offered), *unknown]
+        if self._loaded and self._loaded.mode == "cloud":
+            switches.append(self._loaded.setting)
+        if unknown or not switches:  # only the CLI can say whether that makes a cloud
+            stored = await self._stored({name: self._offered[name] for name in unknown})
+            if stored.mode != "cloud":
+                known = ", ".join(account.cloud_switches) or "a cloud provider in the user settings"
+                raise ConfigError(f"billing='cloud' needs one of {known}")
+        return Payer("cloud", ", ".join(switches) or _STORED, None, variables)
+
+    def _by_own_provider(self) -> Payer:
+        assert self._loaded
+        variables = self._host_variables(None) | self._keys_in(self._request.env, aliases=False)
+        credential = f"what `{self._loaded.setting}` names in the settings"
+        return Payer("api-key", credential, None, variables)
+
+    def _inherited_key(self) -> tuple[dict[str, str], str | None]:
+        """The key in our environment, and the gateway that it was set up for."""
+        # A provider's own variable is that provider's, even if it has a usual name.
+        claimed = self._provider.variables if self._provider else ()
+        env = {name: value for name, value in os.environ.items() if name not in claimed}
+        env = {name: value for name, value in env.items() if self._offered[name]}
+        key = self._keys_in(env, aliases=False)
+        if key:
+            return key, self._machine_url
+        alias_url = os.environ.get(self._account.alias_url_variable or "")
+        same_host = alias_url and host_of(alias_url) == host_of(self._asked_url or "")
+        if self._named or same_host or matching(self._request.env, self._account.key_aliases):
+            return self._keys_in(env, aliases=True), alias_url or self._machine_url
+        return {}, None
+
+    def _host_variables(self, gateway: str | None) -> dict[str, str]:
+        """Model names and headers, if they were set up for the host that this turn goes to."""
+        own = matching(self._offered, self._loaded.variables) if self._loaded else {}
+        url = gateway or (self._loaded and self._loaded.url)
+        if not url or self._switches_in(self._offered):
+            return own
+        if self._machine_url and host_of(url) != host_of(self._machine_url):
+            return own
+        return own | matching(self._offered, self._account.host_variables)
+
+    async def _displacing_stored_key(self, key: dict[str, str]) -> dict[str, str]:
+        if self._account.displaces_stored_key is None:
+            return {}
+        token_variable, key_variable = self._account.displaces_stored_key
+        if set(key) == {token_variable} and (await self._stored()).has_key:
+            return {key_variable: key[token_variable]}
+        return {}
+
+    def _refuse_overrides(self, mode: Billing) -> None:
+        """The record must not name one payer while the CLI uses another."""
+        names = [] if mode == "api-key" else list(matching(self._request.env, self._account.keys))
+        if mode != "cloud":
+            names += self._switches_in(self._request.env)
+        if names:
+            raise ConfigError(f"env sets {', '.join(names)}, which would override billing={mode!r}")
+        if self._loaded and self._loaded.mode not in (None, mode):
+            raise ConfigError(
+                f"the loaded settings have `{self._loaded.setting}`, which would override "
+                f"billing={mode!r}; leave them out of `settings`"
+            )
+        provider, url = self._in_loaded_settings, self._request.base_url
+        if provider and provider.mode and provider.url and url:
+            self._refuse_another_host(f"`{provider.setting}` in the settings", provider.url, url)
+
+    def _refuse_another_host(self, credential: str, its_url: str, url: str) -> None:
+        if host_of(url) != host_of(its_url):
+            raise ConfigError(
+                f"{credential} was set up for {host_of(its_url)}, and this turn goes to "
+                f"{host_of(url)}; give that host's own key in `env`"
             )
 
+    def _refuse_unasked_gateway(self, personal: Billing | None) -> None:
+        """`personal` is the mode of a credential that was set up for the vendor."""
+        if self._named:
+            return
+        key = " or ".join(self._account.keys)
+        url = self._asked_url or (self._of_project and self._of_project.url)
+        if url and personal:
+            raise ConfigError(
+                f"{host_of(url)} would get your personal sign-in. Give the gateway's "
+                f"own key as {key}, or set billing={personal!r} to send the sign-in there"
+            )
+        if self._inherited_url and not self._asked_url:
+            raise ConfigError(
+                f"{self._account.url_variable} is set, with no key for that gateway. Set {key}, "
+                f"or set billing={personal or 'subscription'!r} to go straight to the vendor"
+            )
 
-def _keys(account: Account, env: Mapping[str, str]) -> dict[str, str]:
-    aliased = {account.key_aliases[k]: v for k, v in matching(env, account.key_aliases).items()}
-    return matching(env, account.keys) or aliased
+    def _refuse_ignored_settings(self) -> None:
+        if self._provider and not ("user" in self._request.settings or self._request.base_url):
+            file = cli_home(self._account, self._plain) / self._account.settings_file
+            raise ConfigError(
+                f"{file} names another provider ({self._provider.setting}), and user settings are "
+                'not loaded: set settings=["user"] to use it, or billing="subscription" to go '
+                "without it"
+            )
+
+    def _refuse_unknown_switches(self) -> None:
+        unknown = self._unknown_switches()
+        if unknown:
+            raise ConfigError(
+                f"{', '.join(unknown)} may choose a provider that turn-driver does not know. Set "
+                "billing='cloud' to pass it on, or name another mode to go without it"
+            )
+
+    def _unknown_switches(self) -> list[str]:
+        account = self._account
+        if account.switch_pattern is None:
+            return []
+        known = (*account.cloud_switches, *account.other_switches)
+        switched_on = _switched_on(matching(self._offered, [account.switch_pattern]))
+        return [name for name in switched_on if name not in known]
+
+    def _switches_in(self, env: Mapping[str, str]) -> list[str]:
+        return _switched_on(matching(env, self._account.cloud_switches))
+
+    def _keys_in(self, env: Mapping[str, str], *, aliases: bool) -> dict[str, str]:
+        keys = matching(env, self._account.keys)
+        if keys or not aliases:
+            return keys
+        real_names = self._account.key_aliases
+        return {real_names[name]: value for name, value in matching(env, real_names).items()}
+
+    async def _stored(self, added: Mapping[str, str] | None = None) -> SignIn:
+        env = self._plain | dict(added or {})
+        sources = self._request.settings
+        return await stored_sign_in(self._engine, self._program, env, sources)
 
 
-def _switched_on(env: Mapping[str, str], account: Account) -> bool:
-    switches = matching(env, account.cloud_switches).values()
-    return any(value.lower() not in ("0", "false") for value in switches)
+def _switched_on(switches: Mapping[str, str]) -> list[str]:
+    off = ("0", "false", "no", "off")
+    return [name for name, value in switches.items() if value.lower() not in off]
 
 
-def _mode_of_settings(request: TurnRequest, engine: Engine, env: dict[str, str]) -> Billing | None:
-    """The mode that the user's own set-up implies. Refuses where that set-up would be ignored."""
-    account, key = engine.account, None
-    if request.base_url:
-        return None
-    variable = account.url_variable
-    if variable and os.environ.get(variable) and variable not in request.env:
-        raise ConfigError(
-            f"{variable} is set, and is not passed on: give it as `base_url`, or set `billing`"
-        )
-    if (file := cli_home(account, env) / account.settings_file).exists():
-        with suppress(ConfigError):
-            key = engine.other_provider(read_text(file))
-    if key and "user" not in request.settings:
-        raise ConfigError(
-            f"{file} names another provider ({key}), and user settings are not loaded: "
-            'set settings=["user"] to use it, or set `billing` to go without it'
-        )
-    if key is None or key.lower().endswith("url"):  # a gateway does not say who pays
-        return None
-    return "cloud" if key in account.cloud_switches else "api-key"
+def _names(variables: Mapping[str, str]) -> str:
+    return " and ".join(variables)

@@ -1,55 +1,76 @@
-"""Whether an engine can be used on this machine, and if not, why."""
+"""Whether an engine can be used on this machine, who would pay, and if it cannot be used, why."""
 
 import os
+import re
 import tempfile
 from pathlib import Path
 
+from msgspec import Struct
+
 from driver.config import adapter_of, row_of
-from driver.setup import billing
-from driver.setup.environment import matching
-from driver.setup.locate import refusal, search
+from driver.plan import Plan, make_plan
+from driver.sandbox_watch import probe_sandbox
+from driver.setup.environment import for_the_cli, matching
+from driver.setup.locate import Copy, refusal, search
+from driver.setup.signin import stored_sign_in
 from driver.store.folder import default_run_dir
 from driver.turn import run_turn
 from engines.contract import Engine
-from engines.fields import Json
 from engines.request import ConfigError, TurnRequest
 
+# Any shell sets these, and no one would miss them.
+_NOISE = re.compile(r"_|PWD|OLDPWD|SHLVL|HOSTNAME|LS_COLORS|COLORTERM|LESS\w*|TURN_DRIVER_\w+")
 
-async def examine(name: str, *, probe: bool = False, base_url: str | None = None) -> Json:
+
+class SignInReport(Struct):
+    """The credentials that are there. It names variables, and never shows their values."""
+
+    stored: str  # a billing mode, "none" or "unknown"
+    variables: list[str]
+    command: str  # that signs in
+
+
+class ProbeReport(Struct, omit_defaults=True):
+    """What came of a one-word turn."""
+
+    ok: bool
+    detail: str
+    stream: str | None = None
+
+
+class Report(Struct, kw_only=True):
+    """What `doctor` found for one engine."""
+
+    path: str | None
+    version: str | None
+    floor: str
+    ok: bool
+    problem: str | None = None
+    passed_over: list[dict[str, str | None]]
+    sign_in: SignInReport | None = None
+    pays: str | None = None  # the decision for a request with no `billing`, or why there is none
+    held_back: list[str] = []  # the variables of this environment that such a turn would not see
+    probe: ProbeReport | None = None
+
+
+async def examine(name: str, *, probe: bool = False, base_url: str | None = None) -> Report:
+    """Spends nothing, unless `probe` asks for a one-word turn."""
     row = row_of(name)
     engine = adapter_of(row)
-    env = billing.plain_environment(engine.account, {})
-    copies = await search(name, row, env)
-    usable = bool(copies) and copies[-1].problem is None
-    shown = (copies[-1] if usable else copies[0]) if copies else None
-    report: Json = {
-        "path": shown and shown.path,
-        "version": shown and shown.version,
-        "floor": row.floor,
-        "ok": usable,
-        "problem": None if usable else str(refusal(name, row, copies)),
-        "passed_over": [copy._asdict() for copy in copies if copy is not shown],
-        "sign_in": await _sign_in(engine, shown.path, env) if shown and usable else None,
-    }
-    if usable and probe:
-        report["probe"] = await _probe(name, base_url, "cheap" if "cheap" in row.tiers else None)
-        report["ok"] = report["probe"]["ok"]
-    return report
-
-
-async def _sign_in(engine: Engine, program: str, env: dict[str, str]) -> Json:
-    """Names the variables that are set, and never their values."""
-    account = engine.account
-    named = [names for mode, names in account.variables.items() if mode != "cloud"]
-    variables = matching(os.environ, [*sum(named, ()), *account.cloud_switches])
-    try:
-        stored: str = await billing.stored_sign_in(engine, program, env) or "none"
-    except ConfigError:
-        stored = "unknown"
-    return {"stored": stored, "variables": list(variables), "command": account.sign_in}
-
-
-async def _probe(name: str, base_url: str | None, model: str | None) -> Json:
+    copies = await search(name, row, for_the_cli(engine.account, {}))
+    usable = next((copy for copy in copies if copy.problem is None), None)
+    shown = usable or next(iter(copies), None)
+    report = Report(
+        path=shown.path if shown else None,
+        version=shown.version if shown else None,
+        floor=row.floor,
+        ok=usable is not None,
+        passed_over=[copy._asdict() for copy in copies if copy is not shown],
+    )
+    if usable is None:
+        report.problem = str(refusal(name, row, copies))
+        return report
+    report.sign_in = await _sign_in(engine, usable)
     with tempfile.TemporaryDirectory(prefix="turn-driver-probe-") as empty:
         request = TurnRequest(
             engine=name,
@@ -57,15 +78,80 @@ async def _probe(name: str, base_url: str | None, model: str | None) -> Json:
             cwd=Path(empty),
             run_dir=default_run_dir(Path()),
             label="probe",
-            model=model,
+            model="cheap" if "cheap" in row.tiers else None,
             access="read",
             base_url=base_url,
             timeout_s=120,
         )
-        try:
-            result = await run_turn(request)
-        except ConfigError as error:
-            return {"ok": False, "detail": str(error)}
-    detail = f"{result.fail.kind}: {result.fail.detail}" if result.fail else result.text[:200]
-    ok = result.fail is None and bool(result.text.strip())
-    return {"ok": ok, "detail": detail or "no answer", "stream": str(result.stream.file)}
+        await _add_payer(report, request)
+        report.problem = await _sandbox_problem(request, engine)
+        if probe:
+            report.probe = await _probe(request)
+    report.ok = report.problem is None and (report.probe is None or report.probe.ok)
+    return report
+
+
+async def _sign_in(engine: Engine, copy: Copy) -> SignInReport:
+    account = engine.account
+    variables = matching(os.environ, [*account.tokens, *account.keys, *account.cloud_switches])
+    try:
+        sign_in = await stored_sign_in(engine, copy.path, for_the_cli(engine.account, {}))
+        stored: str = sign_in.mode or "none"
+    except ConfigError:
+        stored = "unknown"
+    return SignInReport(stored, list(variables), account.sign_in)
+
+
+async def _add_payer(report: Report, request: TurnRequest) -> None:
+    try:
+        plan = await make_plan(request)
+    except ConfigError as error:
+        report.pays = f"undecided, so a turn that names no `billing` is refused: {error}"
+        return
+    report.pays = plan.payer.in_words()
+    report.held_back = _held_back(plan)
+
+
+def _held_back(plan: Plan) -> list[str]:
+    """Those that look like the engine's own come first."""
+    account = plan.engine.account
+    usual_names = (account.home_variable, *account.keys, *account.key_aliases)
+    prefixes = tuple(name.partition("_")[0] for name in usual_names)
+    names = [
+        name
+        for name, value in os.environ.items()
+        if value and plan.program.env.get(name) != value and not _NOISE.fullmatch(name)
+    ]
+    if plan.payer.gateway and account.url_variable in names:
+        names.remove(account.url_variable)
+    return sorted(names, key=lambda name: (not name.startswith(prefixes), name))
+
+
+async def _sandbox_problem(request: TurnRequest, engine: Engine) -> str | None:
+    """Tries the sandbox that a turn would get in the current folder. No model is asked."""
+    if not engine.sandboxes_commands:
+        return None
+    update = {
+        "cwd": Path(),
+        "access": "edit",
+        "billing": "api-key",  # so that the plan does not depend on who would pay
+        "env": dict.fromkeys(engine.account.keys[:1], "unused"),
+    }
+    try:
+        plan = await make_plan(request.model_copy(update=update))
+    except ConfigError as error:
+        return f"its sandbox could not be tried: {error}"
+    return await probe_sandbox(engine, plan.sandbox_probe) if plan.sandbox_probe else None
+
+
+async def _probe(request: TurnRequest) -> ProbeReport:
+    try:
+        result = await run_turn(request)
+    except ConfigError as error:
+        return ProbeReport(False, str(error))
+    stream = str(result.stream.file)
+    if result.fail:
+        return ProbeReport(False, f"{result.fail.kind}: {result.fail.detail}", stream)
+    if not result.text.strip():
+        return ProbeReport(False, "no answer", stream)
+    return ProbeReport(True, result.text[:200], stream)

@@ -1,6 +1,7 @@
 """Installing a CLI with npm into the managed folder. A failed install leaves the old one."""
 
 import fcntl
+import json
 import os
 import re
 import shutil
@@ -43,6 +44,8 @@ async def install(name: str, row: EngineRow, version: str) -> Copy:
     with tempfile.TemporaryDirectory(prefix=f".{name}-", dir=home) as temporary:
         scratch = Path(temporary)
         (new := scratch / "new").mkdir()
+        # npm 12 runs a package's install script only where the project allows it by name.
+        (new / "package.json").write_text(json.dumps({"allowScripts": {row.package: True}}))
         argv = [
             npm,
             "install",

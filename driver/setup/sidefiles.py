@@ -1,4 +1,4 @@
-"""Reading a CLI's own files on its adapter's behalf."""
+"""Reading a CLI's own files, and a repository's, on an adapter's behalf."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -7,23 +7,40 @@ from pathlib import Path
 from driver.record.lines import MAX_LINE_BYTES, parse
 from engines.fields import Json
 
+_MAX_TEXT_BYTES = 16 * 1024 * 1024
+_CLOCK_SLACK_S = 2  # file times come from a coarser clock than ours
+
 
 class HomeFiles:
+    """The driver's side of `engines.contract.SideFiles`, which describes each method."""
+
     def __init__(self, home: Path | str) -> None:
         self._home = Path(home)
 
-    def find(self, pattern: str, changed_since: float = 0) -> list[Path]:
+    def find(self, pattern: str, changed_since: float = 0, under: Path | None = None) -> list[Path]:
         found = []
         with suppress(OSError):
-            for path in self._home.glob(pattern):
-                # File times come from a coarser clock than ours.
-                if path.is_file() and path.stat().st_mtime >= changed_since - 2:
+            for path in (under or self._home).glob(pattern):
+                if path.is_file() and path.stat().st_mtime >= changed_since - _CLOCK_SLACK_S:
                     found.append(path)
         return found
 
     def rows(self, path: Path, *containing: str) -> Iterator[Json]:
         wanted = [text.encode() for text in containing]
         with suppress(OSError), path.open("rb") as file:
-            while line := file.readline(MAX_LINE_BYTES):
-                if any(text in line for text in wanted) and (row := parse(line)):
+            for line in iter(lambda: file.readline(MAX_LINE_BYTES), b""):
+                row = parse(line) if any(text in line for text in wanted) else None
+                if row:
                     yield row
+
+    def text(self, path: Path, within: Path | None = None) -> str | None:
+        file = self._home / path
+        try:
+            if not file.is_file() or (within and not file.resolve().is_relative_to(within)):
+                return None
+            with file.open("rb") as opened:
+                data = opened.read(_MAX_TEXT_BYTES)
+        except (OSError, ValueError):
+            return None
+        encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
+        return data.decode(encoding, "replace").replace("\r\n", "\n")

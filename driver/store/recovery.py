@@ -13,6 +13,7 @@ from driver.setup.sidefiles import HomeFiles
 from driver.store import journal
 from driver.store.folder import RunFolder
 from driver.store.sink import is_running
+from engines.contract import Facts
 from engines.fields import Json
 
 
@@ -43,7 +44,10 @@ def _record(folder: RunFolder, stream: Path, meta: Meta, header: Header) -> Json
         side = stream.with_suffix(".meta")
         engine, ref = adapters().get(header.engine), replay(stream).session_ref
         if engine and ref:
-            facts = engine.facts(ref, header.started_at, HomeFiles(header.cli_home))
+            try:
+                facts = engine.facts(ref, header.started_at, HomeFiles(header.cli_home))
+            except Exception:  # an adapter's fault must not keep every later run out of the folder
+                facts = Facts()
             journal.append_line(side, SideFacts(facts))
         journal.append_line(side, Footer(cut_off=True))
     playback = Playback(stream)

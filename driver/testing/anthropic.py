@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from uuid import uuid4
 
 from driver.testing import steps
@@ -27,12 +28,7 @@ def reply(step: steps.Step, request: Json, resets_at: int) -> Reply:
     if isinstance(step, steps.HttpError):
         return _error(step.status, step.message, {})
     if isinstance(step, steps.UsageLimit):
-        limit = {"status": "rejected", "reset": str(resets_at), "representative-claim": "five_hour"}
-        headers = {f"anthropic-ratelimit-unified-{key}": value for key, value in limit.items()}
-        # With an API key the CLI ignores those headers, and passes the message on.
-        return _error(
-            429, f"Usage limit reached|{resets_at}", headers | {"x-should-retry": "false"}
-        )
+        return _usage_limit(step, resets_at)
     usage = {
         "input_tokens": TOKENS_PER_REPLY.input,
         "output_tokens": TOKENS_PER_REPLY.output,
@@ -75,6 +71,27 @@ def reply(step: steps.Step, request: Json, resets_at: int) -> Reply:
         {"type": "message_stop"},
     ]
     return Reply(events=events, tokens=TOKENS_PER_REPLY)
+
+
+def within_limits() -> dict[str, str]:
+    """The headers on a good reply to a subscriber."""
+    return _limit_headers("allowed", "five_hour", int(time.time()) + 5 * 3600)
+
+
+def _usage_limit(limit: steps.UsageLimit, resets_at: int) -> Reply:
+    window = "five_hour"
+    if limit.model:
+        # The API has a window of its own for these two, and one for its costliest model.
+        family = next((name for name in ("opus", "sonnet") if name in limit.model.lower()), None)
+        window = f"seven_day_{family or 'overage_included'}"
+    headers = _limit_headers("rejected", window, resets_at) | {"x-should-retry": "false"}
+    # With an API key the CLI ignores those headers, and passes the message on.
+    return _error(429, f"Usage limit reached|{resets_at}", headers)
+
+
+def _limit_headers(status: str, window: str, resets_at: int) -> dict[str, str]:
+    limit = {"status": status, "reset": str(resets_at), "representative-claim": window}
+    return {f"anthropic-ratelimit-unified-{key}": value for key, value in limit.items()}
 
 
 def _block(step: steps.Speech, request: Json) -> Json:

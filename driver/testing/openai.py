@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from uuid import uuid4
 
 from driver.testing import steps
@@ -19,9 +20,7 @@ def reply(step: steps.Step, request: Json, resets_at: int) -> Reply:
     if isinstance(step, steps.HttpError):
         return Reply(step.status, body={"error": {"message": step.message}})
     if isinstance(step, steps.UsageLimit):
-        limit = {"used-percent": "100", "window-minutes": "300", "reset-at": str(resets_at)}
-        error = {"type": "usage_limit_reached", "plan_type": "plus", "resets_at": resets_at}
-        return Reply(429, {f"x-codex-primary-{k}": v for k, v in limit.items()}, {"error": error})
+        return _usage_limit(step, resets_at)
     response: Json = {"id": f"resp_{uuid4().hex}"}
     events: list[Json] = [{"type": "response.created", "response": response}]
     if isinstance(step, steps.Hang | steps.Drop):
@@ -44,6 +43,27 @@ def reply(step: steps.Step, request: Json, resets_at: int) -> Reply:
     events.append({"type": "response.completed", "response": {**response, "usage": usage}})
     served = step.model if isinstance(step, steps.Say) else None
     return Reply(headers={"openai-model": served} if served else {}, events=events, tokens=tokens)
+
+
+def within_limits() -> dict[str, str]:
+    """The headers on a good reply to a subscriber."""
+    return _limit_headers("codex", 1, int(time.time()) + 5 * 3600)
+
+
+def _usage_limit(limit: steps.UsageLimit, resets_at: int) -> Reply:
+    if limit.model:
+        headers = _limit_headers("codex-model", 100, resets_at)
+        headers["x-codex-active-limit"] = "codex_model"
+        headers["x-codex-model-limit-name"] = limit.model
+    else:
+        headers = _limit_headers("codex", 100, resets_at)
+    error = {"type": "usage_limit_reached", "plan_type": "plus", "resets_at": resets_at}
+    return Reply(429, headers, {"error": error})
+
+
+def _limit_headers(limit_id: str, used_percent: int, resets_at: int) -> dict[str, str]:
+    window = {"used-percent": used_percent, "window-minutes": 300, "reset-at": resets_at}
+    return {f"x-{limit_id}-primary-{key}": str(value) for key, value in window.items()}
 
 
 def _items(

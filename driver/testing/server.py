@@ -1,11 +1,9 @@
-"""The loopback server, and each conversation's place in the script."""
+"""A loopback server that plays a script to the real CLIs, in place of either vendor's API."""
 
 import json
-import math
 import shutil
 import tempfile
 import threading
-import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -14,62 +12,53 @@ from typing import Any, Self, get_args
 
 import platformdirs
 
-from driver.testing import anthropic, openai
-from driver.testing.steps import Hang, HttpError, Step, UsageLimit
+from driver.testing import accounts, anthropic, openai
+from driver.testing.script import ScriptPosition
+from driver.testing.steps import Hang, Step
 from driver.testing.wire import Reply
+from engines.account import STAND_IN_VARIABLE
 from engines.events import Tokens
 from engines.fields import Json, mapping
 
 _DIALECTS = {"messages": anthropic, "responses": openai}
-_MADE_UP_KEY = "made-up-key-for-a-scripted-model"
 _SESSION_HEADERS = ("x-claude-code-session-id", "thread-id", "session-id", "session_id")
-
-
-class _Place:
-    """How far a script has been played."""
-
-    def __init__(self, script: Sequence[Step]) -> None:
-        self._left = list(script)
-        self._played = 0
-        self.resets_at = 0
-
-    def next_step(self) -> Step:
-        if not self._left:
-            return HttpError(400, "The script has no step left for this request.")
-        step = self._left[0]
-        if isinstance(step, UsageLimit):
-            self.resets_at = self.resets_at or math.ceil(time.time() + step.resets_in_s)
-            if time.time() < self.resets_at:
-                return step
-            self.resets_at = 0
-            del self._left[0]
-            return self.next_step()
-        self._played += 1
-        times = getattr(step, "times", 1)
-        if times is not None and self._played >= times:
-            self._played = 0
-            del self._left[0]
-        return step
+_KEY_VARIABLES = ("ANTHROPIC_API_KEY", "CODEX_API_KEY")
+_TOKEN_VARIABLES = ("ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN", "CODEX_ACCESS_TOKEN")
 
 
 class ScriptedModel:
     """Speaks both vendors' APIs on 127.0.0.1. Use it as a context manager.
 
-    A list of steps is played once, in the order of the requests. In a mapping from phrases to
-    lists, each session plays its own copy of the list whose phrase its latest message holds.
+    Args:
+        script: A list of steps is played once, in the order of the requests. In a mapping from
+            phrases to lists, each session plays its own copy of the list whose phrase its latest
+            message holds.
+        subscription: Sign both CLIs in to a made-up subscription, and play the vendors
+            themselves. Otherwise it plays a gateway that takes a made-up key.
+
+    Attributes:
+        requests: The body of each request for a reply, oldest first.
+        headers: The HTTP headers of those requests, with their names in lower case.
+        url: The server's address.
+        home: The scratch home folder, which is removed at the end.
     """
 
-    def __init__(self, script: Sequence[Step] | Mapping[str, Sequence[Step]]) -> None:
+    def __init__(
+        self, script: Sequence[Step] | Mapping[str, Sequence[Step]], *, subscription: bool = False
+    ) -> None:
         self._shared = not isinstance(script, Mapping)
         self._scripts = dict(script) if isinstance(script, Mapping) else {"": script}
-        for step in (step for steps in self._scripts.values() for step in steps):
-            if not isinstance(step, get_args(Step)):
-                raise TypeError(f"{step!r} is not a step from driver.testing")
-        self._places: dict[tuple[str, str], _Place] = {}
+        for steps in self._scripts.values():
+            for step in steps:
+                if not isinstance(step, get_args(Step)):
+                    raise TypeError(f"{step!r} is not a step from driver.testing")
+        self._subscription = subscription
+        self._positions: dict[tuple[str, str], ScriptPosition] = {}
         self._lock = threading.Lock()
         self._closing = threading.Event()
         self._tokens = Tokens()
         self.requests: list[Json] = []
+        self.headers: list[dict[str, str]] = []
 
     def __enter__(self) -> Self:
         # Codex will not set up its sandbox helper in a home under the temporary folder.
@@ -77,6 +66,8 @@ class ScriptedModel:
         self.home = Path(tempfile.mkdtemp(prefix="home-", dir=cache))
         for folder in (".claude", ".codex"):
             (self.home / folder).mkdir()
+        if self._subscription:
+            accounts.store_subscriptions(self.home)
         self._server = _Server(("127.0.0.1", 0), _Handler)
         self._server.model = self
         self.url = f"http://127.0.0.1:{self._server.server_port}"
@@ -91,16 +82,23 @@ class ScriptedModel:
 
     @property
     def options(self) -> dict[str, Any]:
-        """Request fields that send either engine here, with a scratch home and a made-up key."""
+        """Request fields that send either engine here, with a scratch home and a made-up payer."""
         env = {
             "HOME": str(self.home),
             **{f"XDG_{kind}_HOME": str(self.home) for kind in ("CONFIG", "CACHE", "DATA", "STATE")},
             "CLAUDE_CONFIG_DIR": str(self.home / ".claude"),
             "CODEX_HOME": str(self.home / ".codex"),
-            "ANTHROPIC_API_KEY": _MADE_UP_KEY,
-            "CODEX_API_KEY": _MADE_UP_KEY,
         }
-        return {"base_url": self.url, "billing": "api-key", "env": env}
+        if not self._subscription:
+            env |= dict.fromkeys(_KEY_VARIABLES, accounts.API_KEY)
+            return {"base_url": self.url, "billing": "api-key", "env": env}
+        # An empty value hides a real credential of the caller's or the pipeline's.
+        env |= dict.fromkeys((*_KEY_VARIABLES, *_TOKEN_VARIABLES), "")
+        env[STAND_IN_VARIABLE] = self.url
+        # A signed-in Claude Code also calls its vendor's fixed address. As a proxy, we refuse it.
+        env |= dict.fromkeys(("HTTPS_PROXY", "https_proxy"), self.url)
+        env |= dict.fromkeys(("NO_PROXY", "no_proxy"), "127.0.0.1")
+        return {"base_url": None, "billing": "subscription", "env": env}
 
     @property
     def served(self) -> dict[str, int]:
@@ -108,18 +106,30 @@ class ScriptedModel:
         names = ("input", "output", "cache_read", "cache_write", "total")
         return {name: getattr(self._tokens, name) for name in names}
 
-    def _reply(self, endpoint: str, session: str, request: Json) -> tuple[Step, Reply]:
+    def _reply(self, endpoint: str, headers: dict[str, str], request: Json) -> tuple[Step, Reply]:
         dialect = _DIALECTS[endpoint]
-        prompts = reversed(dialect.prompts(request))
-        phrase = next((p for text in prompts for p in self._scripts if p and p in text), "")
+        phrase = self._phrase_in(dialect.prompts(request))
+        session = next(filter(None, map(headers.get, _SESSION_HEADERS)), "")
+        key = ("" if self._shared else session, phrase)
         with self._lock:
             self.requests.append(request)
-            key = ("" if self._shared else session, phrase)
-            place = self._places.setdefault(key, _Place(self._scripts.get(phrase, ())))
-            step = place.next_step()
-            reply: Reply = dialect.reply(step, request, place.resets_at)
+            self.headers.append(headers)
+            if key not in self._positions:
+                self._positions[key] = ScriptPosition(self._scripts.get(phrase, ()))
+            cue = self._positions[key].next_cue(str(request.get("model")))
+            reply: Reply = dialect.reply(cue.step, request, cue.resets_at)
             self._tokens += reply.tokens
-        return step, reply
+        if self._subscription and reply.status == 200:
+            reply.headers.update(dialect.within_limits())
+        return cue.step, reply
+
+    def _phrase_in(self, prompts: list[str]) -> str:
+        """The script's phrase that the most recent message with one holds."""
+        for prompt in reversed(prompts):
+            for phrase in self._scripts:
+                if phrase and phrase in prompt:
+                    return phrase
+        return ""
 
 
 class _Server(ThreadingHTTPServer):
@@ -130,6 +140,16 @@ class _Server(ThreadingHTTPServer):
 class _Handler(BaseHTTPRequestHandler):
     server: _Server
 
+    def do_GET(self) -> None:
+        if self.headers.get("upgrade"):
+            # This answer, in this version, makes Codex use plain HTTP in place of a WebSocket.
+            self.protocol_version = "HTTP/1.1"
+            self.send_error(426)
+        elif "accounts/check" in self.path:
+            self._send(Reply(body=accounts.workspace_list()))
+        else:
+            self.send_error(404)
+
     def do_POST(self) -> None:
         endpoint = self.path.partition("?")[0].rpartition("/")[2]
         try:
@@ -138,8 +158,8 @@ class _Handler(BaseHTTPRequestHandler):
             return self.send_error(400, "The body is not JSON")
         if endpoint not in _DIALECTS:
             return self.send_error(404)
-        session = next(filter(None, map(self.headers.get, _SESSION_HEADERS)), "")
-        step, reply = self.server.model._reply(endpoint, session, mapping(request))
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        step, reply = self.server.model._reply(endpoint, headers, mapping(request))
         with suppress(ConnectionError):  # the CLI was stopped
             self._send(reply)
             while isinstance(step, Hang) and not self.server.model._closing.wait(0.5):

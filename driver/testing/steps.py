@@ -65,9 +65,14 @@ class HttpError:
 
 @dataclass(frozen=True)
 class UsageLimit:
-    """Every request is refused until the limit resets, counted from the first that meets it."""
+    """Every request is refused until the limit resets, counted from the first that meets it.
+
+    With `model`, such as "opus", the limit covers only the models whose id holds that text.
+    Requests for other models go on to the next step.
+    """
 
     resets_in_s: float = 3600
+    model: str | None = None
 
 
 @dataclass(frozen=True)

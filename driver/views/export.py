@@ -28,7 +28,7 @@ def _events(playback: Playback) -> Iterator[tuple[ev.Event, int | None]]:
                 event = msgspec.structs.replace(event, input=None)
             elif isinstance(event, ev.Result) and too_deep(event.output):
                 event = msgspec.structs.replace(event, output=None)
-            if event is not ev.PROGRESS:
+            if not isinstance(event, ev.Progress):
                 yield event, at_ms
 
 

@@ -10,6 +10,7 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
+from driver.paths import absolute
 from driver.record.meta import FORMAT, Header, rows_of
 from driver.store import journal, lock
 from driver.store.folder import RunFolder, default_run_dir
@@ -110,7 +111,7 @@ def totals_of(attempts: list[Attempt]) -> Totals:
 
 def find_folder(given: Path | None) -> RunFolder:
     """A run folder, its `_driver`, or a working folder whose runs are in the default place."""
-    place = (given or Path()).expanduser().resolve()
+    place = absolute(given or Path())
     if place.name == "streams" and place.parent.name == "_driver":
         place = place.parent
     for run_dir in (place.parent if place.name == "_driver" else place, default_run_dir(place)):

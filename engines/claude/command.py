@@ -1,123 +1,147 @@
 """A request as Claude Code's arguments, environment and private files."""
 
 import json
-import re
+import shlex
+import sys
 from pathlib import Path
 
+from engines.claude import settings
+from engines.claude.grant import WRITING, Grant, grant_for, is_enforced
 from engines.contract import Command, Launch
 from engines.fields import Json
-from engines.request import ConfigError, McpServer
+from engines.request import McpServer
 
-_READING = ["Read", "Glob", "Grep", "Agent"]
-_WRITING = ["Write", "Edit", "NotebookEdit"]
-_RUNNING = ["Bash", "WebFetch", "WebSearch"]
-_HARMLESS = {*_READING, "WebFetch", "WebSearch", "TodoWrite", "ToolSearch"}
-_WIDENING_FLAG = r"--(dangerously|permission|allowed|tools|add-dir|setting|plugin|agent)"
-
-_ALWAYS = {
+_APPROVE_WRITE = Path(__file__).with_name("approve_write.py").read_text("utf-8")
+_FIXED_ARGS = (
+    *("-p", "--output-format", "stream-json", "--input-format", "stream-json", "--verbose"),
+    *("--include-partial-messages", "--forward-subagent-text", "--permission-prompts", "none"),
+    # Otherwise a resumed session keeps its first turn's instructions.
+    *("--system-prompt-snapshot", "off"),
+)
+_FIXED_ENV = {
     "DISABLE_AUTOUPDATER": "1",
     "CLAUDE_CODE_MAX_RETRIES": "3",  # the default of ten spends three minutes on a wrong key
     "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1",
     "CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1",  # it writes outside the grant
     "CLAUDE_CODE_STARTUP_FAILURE_RESULTS": "1",
 }
-_QUIET = {
+_QUIET_ENV = {
     "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
     "DISABLE_TELEMETRY": "1",
     "DISABLE_ERROR_REPORTING": "1",
 }
+_COMMAND_MARGIN_S = 30  # the CLI's own timer stands behind the driver's
+_LONGEST_TIMER_MS = 2**31 - 1
 
 
 def build(launch: Launch) -> Command:
+    """Raises ConfigError for an option that Claude Code cannot honour."""
     request = launch.request
-    tools, permissions = _grant(launch)
-    files: dict[str, str] = {}
-    sources = [*request.settings, *(["local"] if "project" in request.settings else [])]
-    args = [
-        *("-p", "--output-format", "stream-json", "--input-format", "stream-json", "--verbose"),
-        *("--include-partial-messages", "--forward-subagent-text"),
-        # acceptEdits opens the working folders by their real names, where a rule needs a pattern.
-        *("--permission-mode", "dontAsk" if request.access == "read" else "acceptEdits"),
-        *("--permission-prompts", "none", "--tools", ",".join(tools)),
-        *("--setting-sources", ",".join(sources)),
-        *("--settings", json.dumps({"permissions": permissions})),
-        # Otherwise a resumed session keeps its first turn's instructions.
-        *("--system-prompt-snapshot", "off"),
-    ]
-    if not request.settings:
-        args.append("--strict-mcp-config")
-    if request.mcp_servers:
-        servers = {name: _server(server) for name, server in request.mcp_servers.items()}
-        files["mcp.json"] = json.dumps({"mcpServers": servers})
-        args += ["--mcp-config", str(launch.private / "mcp.json")]
-    # The answer is a tool's input, and so an object.
-    takes_schema = launch.schema is not None and launch.schema.get("type") == "object"
-    if instructions := launch.instructions(
-        docs="project" not in request.settings,
-        schema=launch.schema is not None and not takes_schema,
-    ):
-        files["instructions.md"] = instructions
-        args += ["--append-system-prompt-file", str(launch.private / "instructions.md")]
-    options = {
-        "--model": launch.model,
-        "--effort": launch.effort,
-        "--resume": request.resume,
-        "--json-schema": takes_schema and _portable(launch.schema or {}),
-        "--max-budget-usd": request.max_cost_usd and f"{request.max_cost_usd:.9f}",
-    }
+    grant = grant_for(launch)
+    command = Command(
+        args=list(_FIXED_ARGS),
+        stdin=_prompt(request.message),
+        env=_environment(launch),
+        enforced=is_enforced(launch, grant),
+    )
+    _add_permissions(command, launch, grant)
+    _add_setting_sources(command, launch)
+    _add_instructions_and_schema(command, launch)
+    _add_servers(command, launch)
+    _add_session_log(command, launch)
+    options = {"--model": launch.model, "--effort": launch.effort, "--resume": request.resume}
+    if request.max_cost_usd:
+        options["--max-budget-usd"] = f"{request.max_cost_usd:.9f}"
     for flag, value in options.items():
         if value:
-            args += [flag, value]
+            command.args.extend([flag, value])
     for folder in launch.add_dirs:
-        args += ["--add-dir", str(folder)]
-    # `client_composed` keeps @file and /command as text.
-    prompt = {"type": "user", "message": {"role": "user", "content": request.message}}
-    return Command(
-        args=[*args, *request.extra_args],
-        stdin=json.dumps({**prompt, "client_composed": True}, ensure_ascii=False).encode() + b"\n",
-        env=_environment(launch),
-        files=files,
-        enforced=_HARMLESS.union(_WRITING).issuperset(tools)
-        and not request.settings
-        and not any(re.match(_WIDENING_FLAG, arg) for arg in request.extra_args),
-    )
+        command.args.extend(["--add-dir", str(folder)])
+    command.args.extend(request.extra_args)
+    return command
 
 
-def _grant(launch: Launch) -> tuple[list[str], Json]:
-    access = launch.request.access
-    tools = [*_READING]
-    allow = [*_READING]
-    if access != "read":
-        tools += _WRITING
-    if access == "run":
-        tools += _RUNNING
-        allow += [*_RUNNING, *(_edit_rule(folder, "/**") for folder in launch.temporary)]
-    for rule in launch.builtin_tools():
-        name = rule.partition("(")[0]
-        if not re.fullmatch(r"[A-Z]\w*(\(.+\))?", rule):
-            raise ConfigError(f"allowed_tools: Claude Code has no tool {rule!r}")
-        if access == "read" and name not in _HARMLESS:
-            raise ConfigError(f"allowed_tools: {rule} could write, which access='read' forbids")
-        # A rule of their own would let the file tools out of their folders.
-        if name in _WRITING and rule != name:
-            raise ConfigError(f"allowed_tools: {rule}: name folders to write in with `add_dirs`")
-        if name not in _WRITING:
-            tools.append(name)
-            allow.append(rule)
-    for server, names in launch.mcp_tools().items():
-        prefix = f"mcp__{server}"
-        allow += [prefix] if names is None else [f"{prefix}__{name}" for name in names]
-    # Only Edit rules have effect, and they cover every file tool.
-    deny = [_edit_rule(path, ending) for path in launch.protect for ending in ("", "/**")]
-    return list(dict.fromkeys(tools)), {"allow": allow, "deny": deny}
+def _prompt(message: str) -> bytes:
+    line = {
+        "type": "user",
+        "message": {"role": "user", "content": message},
+        "client_composed": True,  # keeps @file and /command as text
+    }
+    return json.dumps(line, ensure_ascii=False).encode() + b"\n"
 
 
-def _edit_rule(path: Path, ending: str) -> str:
-    """The path is escaped twice: as a gitignore pattern, then as the inside of a rule."""
-    pattern = re.sub(r"[\\*\[\]]", r"\\\g<0>", str(path).rstrip("/"))
-    pattern = re.sub(r"\?|\s$", "?", pattern)  # these have no escape; `?` matches them
-    inside = re.sub(r"[\\()]", r"\\\g<0>", pattern)
-    return f"Edit(/{inside}{ending})"
+def _add_permissions(command: Command, launch: Launch, grant: Grant) -> None:
+    own_settings: Json = {
+        "permissions": {"allow": grant.allow, "deny": grant.deny},
+        "claudeMdExcludes": settings.excluded_docs(launch),
+    }
+    if launch.request.settings and "ANTHROPIC_BASE_URL" in command.env:
+        # A settings file's `env` outranks the environment, and these settings outrank the file.
+        own_settings["env"] = {"ANTHROPIC_BASE_URL": command.env["ANTHROPIC_BASE_URL"]}
+    mode = "dontAsk"
+    if launch.request.access != "read":
+        # acceptEdits opens the working folders by their real names, where a rule needs a pattern.
+        mode = "acceptEdits"
+        command.files["approve_write.py"] = _APPROVE_WRITE
+        own_settings["hooks"] = {"PermissionRequest": [_write_approval(launch)]}
+    command.args.extend(["--permission-mode", mode, "--tools", ",".join(grant.tools)])
+    command.args.extend(["--settings", json.dumps(own_settings)])
+
+
+def _write_approval(launch: Launch) -> Json:
+    folders = [launch.cwd, *launch.add_dirs]
+    if launch.request.access == "run":
+        folders += launch.temporary
+    argv = [sys.executable, "-I", "-S", launch.private / "approve_write.py", *folders]
+    hook = {"type": "command", "command": shlex.join(map(str, argv))}
+    return {"matcher": "|".join(WRITING), "hooks": [hook]}
+
+
+def _add_setting_sources(command: Command, launch: Launch) -> None:
+    request = launch.request
+    sources = ["user"] if "user" in request.settings else []
+    if "project" in request.settings:
+        sources += ["project", "local"]
+    elif request.project_docs:
+        # The CLI reads CLAUDE.md and its kin only along with the project's settings. So those are
+        # loaded, but from an empty folder. Its `.git` keeps the CLI from searching further up.
+        sources += ["project", "local"]
+        command.files["project/.git/empty"] = ""
+        command.args.extend(["--project-config-root", str(launch.private / "project")])
+    command.args.extend(["--setting-sources", ",".join(sources)])
+    if not request.settings:
+        command.args.append("--strict-mcp-config")
+
+
+def _add_instructions_and_schema(command: Command, launch: Launch) -> None:
+    schema = launch.schema and _as_tool_input(launch.schema)
+    if schema:
+        command.args.extend(["--json-schema", json.dumps(schema)])
+    in_words = launch.schema is not None and not schema
+    instructions = launch.instructions(schema=in_words)
+    if instructions:
+        command.files["instructions.md"] = instructions
+        file = launch.private / "instructions.md"
+        command.args.extend(["--append-system-prompt-file", str(file)])
+
+
+def _as_tool_input(schema: Json) -> Json | None:
+    """The answer is a tool's input, which the API takes only as a plain object at the top."""
+    if schema.get("type") != "object" or {"oneOf", "anyOf", "allOf"} & set(schema):
+        return None
+    # The CLI rejects a `$schema` of a draft that it does not know.
+    return {key: value for key, value in schema.items() if key != "$schema"}
+
+
+def _add_servers(command: Command, launch: Launch) -> None:
+    servers = launch.request.mcp_servers
+    if not servers:
+        return
+    config = {name: _server(server) for name, server in servers.items()}
+    command.files["mcp.json"] = json.dumps({"mcpServers": config})
+    command.args.extend(["--mcp-config", str(launch.private / "mcp.json")])
+    slowest_s = max(server.startup_timeout_s for server in servers.values())
+    command.env["MCP_TIMEOUT"] = _milliseconds(slowest_s)
 
 
 def _server(server: McpServer) -> Json:
@@ -126,21 +150,28 @@ def _server(server: McpServer) -> Json:
     return {"command": server.command, "args": server.args, "env": server.env}
 
 
-def _portable(schema: Json) -> str:
-    """The CLI rejects a `$schema` of a draft that it does not know."""
-    return json.dumps({key: value for key, value in schema.items() if key != "$schema"})
+def _add_session_log(command: Command, launch: Launch) -> None:
+    """Each command has a process session of its own, and its shell reads this file first."""
+    if launch.session_log:
+        command.files["before_command.sh"] = f"echo $$ >> {shlex.quote(str(launch.session_log))}\n"
+        command.env["CLAUDE_ENV_FILE"] = str(launch.private / "before_command.sh")
 
 
 def _environment(launch: Launch) -> dict[str, str]:
     request = launch.request
-    env = dict(_ALWAYS)
+    env = settings.personal_variables(launch) | _FIXED_ENV
+    command_ms = _milliseconds(request.tool_timeout_s + _COMMAND_MARGIN_S)
+    env["BASH_DEFAULT_TIMEOUT_MS"] = env["BASH_MAX_TIMEOUT_MS"] = command_ms
     if not request.allow_model_swap:
         env["CLAUDE_CODE_NO_MODEL_FALLBACK"] = "1"
     if not request.project_docs and "project" in request.settings:
         env["CLAUDE_CODE_DISABLE_CLAUDE_MDS"] = "1"
-    if request.base_url:
-        env |= {**_QUIET, "ANTHROPIC_BASE_URL": request.base_url.rstrip("/").removesuffix("/v1")}
-    if request.mcp_servers:
-        slowest = max(server.startup_timeout_s for server in request.mcp_servers.values())
-        env["MCP_TIMEOUT"] = str(round(slowest * 1000))
+    url = launch.gateway or launch.stand_in
+    if url:
+        env |= _QUIET_ENV
+        env["ANTHROPIC_BASE_URL"] = url.rstrip("/").removesuffix("/v1")
     return env
+
+
+def _milliseconds(seconds: float) -> str:
+    return str(min(round(seconds * 1000), _LONGEST_TIMER_MS))

@@ -7,8 +7,9 @@ from typing import Literal
 from msgspec.structs import astuple
 
 from engines import events as ev
-from engines.claude.ending import failure_kind, spend_of, tokens_of
-from engines.fields import Json, amount, count, mapping, mappings, string, text_of, word
+from engines.claude.failures import coverage_of, failure_kind, reset_of
+from engines.claude.usage import cost_is_guessed, running_total, spend_of, tokens_of
+from engines.fields import Json, count, mapping, mappings, string, text_of, word
 
 _SILENT_TYPES = {"tool_progress", "keep_alive", "control_request", "control_response"}
 _SILENT_SUBTYPES = {
@@ -29,6 +30,7 @@ _ACTIONS: dict[str, Literal["command", "read", "write"]] = {
 _SUBJECTS = ("command", "file_path", "notebook_path", "pattern", "query", "url", "description")
 _CUT = "stopped by a safety classifier"
 _REMEMBERED_MESSAGES = 1000
+_REMEMBERED_DENIALS = 10_000
 _NO_TOKENS = ev.Tokens()
 
 
@@ -39,7 +41,8 @@ class ClaudeReader:
         self._answer: list[str] = []  # the text blocks of the main thread's last message
         self._answer_id: str | None = None
         self._error_class: str | None = None
-        self._resets_at: float | None = None
+        self._limit: Json = {}  # the usage limit that is turning requests away
+        self._denied: set[str] = set()
         self._own: ev.Spend | None = ev.Spend(usd=0.0)
         self._streamed = ev.Tokens()
         self._counted: OrderedDict[str | None, ev.Tokens] = OrderedDict()
@@ -66,8 +69,8 @@ class ClaudeReader:
             yield from self._result(line)
         elif kind == "rate_limit_event":
             limit = mapping(line.get("rate_limit_info"))
-            rejected = limit.get("status") == "rejected"
-            self._resets_at = amount(limit.get("resetsAt")) if rejected else None
+            rejected = limit.get("status") == "rejected" and not limit.get("isUsingOverage")
+            self._limit = limit if rejected else {}
         elif kind not in _SILENT_TYPES:
             yield ev.Unknown(kind)
 
@@ -75,6 +78,9 @@ class ClaudeReader:
         kind = event.get("type")
         if kind == "content_block_delta":
             yield ev.PROGRESS
+        elif kind == "content_block_start":
+            if mapping(event.get("content_block")).get("type") == "tool_use":
+                yield ev.Drafting()
         elif kind == "message_start":
             message = mapping(event.get("message"))
             thread = word(line.get("parent_tool_use_id"))
@@ -127,7 +133,7 @@ class ClaudeReader:
                 if mapping(line.get("patch")).get("status") in ("completed", "failed", "killed"):
                     yield ev.Task(word(line.get("task_id")) or "", open=False)
             case "permission_denied":
-                yield from _denials([line])
+                yield from self._denials([line])
             case "model_refusal_no_fallback":
                 category = word(line.get("api_refusal_category"))
                 yield ev.Refusal(category, word(line.get("original_model")))
@@ -192,7 +198,7 @@ class ClaudeReader:
             yield ev.Cut(synthetic=line.get("isSynthetic") is True)
 
     def _result(self, line: Json) -> Iterator[ev.Event]:
-        yield from _denials(mappings(line.get("permission_denials")))
+        yield from self._denials(mappings(line.get("permission_denials")))
         subtype, said = word(line.get("subtype")), string(line.get("result")) or ""
         if not isinstance(line.get("is_error"), bool) and subtype is None:
             yield ev.Unknown("result")  # it tells neither success nor failure
@@ -201,12 +207,11 @@ class ClaudeReader:
         words = (
             said or "; ".join(filter(None, map(string, errors))) if type(errors) is list else said
         )
-        fail = failure_kind(line, self._error_class, words)
+        fail = failure_kind(line, self._error_class, self._limit, words)
         step = spend_of(line.get("model_usage_since_last_result"))
-        if self._own and step and self._own.usd is not None and step.usd is not None:
-            self._own = ev.Spend(self._own.tokens + step.tokens, self._own.usd + step.usd)
-        else:
-            self._own = None
+        if step and cost_is_guessed(line):
+            step = ev.Spend(step.tokens)
+        self._own = self._own + step if self._own and step else None
         # The floor build's `result` holds only the last of several adjacent blocks.
         whole = len(set(self._answer)) > 1 and said == self._answer[-1]
         origin = word(mapping(line.get("origin")).get("kind"))
@@ -221,22 +226,26 @@ class ClaudeReader:
             origin=origin,
             status=count(line.get("api_error_status")),
             error=words if fail else None,
-            resets_at=self._resets_at,
+            resets_at=reset_of(self._limit),
+            limit=coverage_of(self._limit, words) if fail else None,
             text="" if fail else "".join(self._answer) if whole or not said else said,
             output=line.get("structured_output"),
             own=self._own,
-            running=_running_total(line),
+            running=running_total(line),
             provider=word(mapping(models[0]).get("provider")) if models else None,
             safety_stops=count(line.get("safety_stops")),
         )
         self._error_class = None
 
-
-def _running_total(line: Json) -> ev.Spend | None:
-    by_model = spend_of(line.get("modelUsage"))
-    main_thread = tokens_of(mapping(line.get("usage")))  # all that old builds give
-    tokens = by_model.tokens if by_model and by_model.tokens.total else main_thread
-    return None if tokens is None else ev.Spend(tokens, amount(line.get("total_cost_usd")))
+    def _denials(self, denials: list[Json]) -> Iterator[ev.Event]:
+        """The result lists again the denials that were announced as they happened."""
+        for denial in denials:
+            call_id = word(denial.get("tool_use_id")) or ""
+            if call_id in self._denied:
+                continue
+            if call_id and len(self._denied) < _REMEMBERED_DENIALS:
+                self._denied.add(call_id)
+            yield ev.Denied(call_id, word(denial.get("tool_name")))
 
 
 def _call(block: Json, parent: str | None) -> ev.ToolCall:
@@ -253,8 +262,3 @@ def _returned(block: Json) -> ev.ToolResult:
         text_of(block.get("content")),
         is_error=block.get("is_error") is True,
     )
-
-
-def _denials(denials: list[Json]) -> Iterator[ev.Event]:
-    for denial in denials:
-        yield ev.Denied(word(denial.get("tool_use_id")) or "", word(denial.get("tool_name")))

@@ -1,27 +1,20 @@
 """Codex, as `codex exec --json`."""
 
 import re
-import tomllib
 
-from engines.codex import command, reader, rollout
-from engines.contract import Account, Command, Engine, Facts, Launch, Reader, SideFiles
+from engines.account import Provider
+from engines.codex import account, command, reader, rollout, sandbox
+from engines.contract import Command, Engine, Facts, Launch, Reader, SideFiles
 from engines.events import FailKind
 from engines.fields import Json, word
 from engines.request import Billing
 
 
 class Codex(Engine):
-    account = Account(
-        home_variable="CODEX_HOME",
-        home=".codex",
-        status_args=("login", "status"),
-        sign_in="codex login",
-        sign_in_file="auth.json",
-        settings_file="config.toml",
-        variables={"subscription": (), "api-key": ("CODEX_API_KEY",)},
-        key_aliases={"OPENAI_API_KEY": "CODEX_API_KEY"},
-    )
-    doc_names = ("AGENTS.override.md", "AGENTS.md")
+    """The adapter. `Engine` says what each method is for."""
+
+    account = account.ACCOUNT
+    sandboxes_commands = True
     bulky_line = reader.ToolResultLine
 
     def command(self, launch: Launch) -> Command:
@@ -34,18 +27,13 @@ class Codex(Engine):
         return word(line.get("type")) in reader.TYPES
 
     def stored_sign_in(self, code: int, output: str) -> Billing | None:
-        if code == 0 and "API key" in output:
-            return "api-key"
-        return "subscription" if code == 0 and "Logged in" in output else None
+        return account.signed_in_with(code, output)
 
-    def other_provider(self, settings: str) -> str | None:
-        try:
-            config = tomllib.loads(settings)
-        except tomllib.TOMLDecodeError:
-            return None
-        if config.get("model_provider", "openai") != "openai":
-            return "model_provider"
-        return "openai_base_url" if config.get("openai_base_url") else None
+    def provider_in(self, settings: str) -> Provider | None:
+        return account.provider_in(settings)
+
+    def sandbox_problem(self, output: str) -> str | None:
+        return sandbox.problem_in(output)
 
     def can_resume(self, ref: str) -> bool:
         return bool(re.fullmatch(r"(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", ref))

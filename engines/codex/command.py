@@ -1,73 +1,79 @@
-"""A request as Codex's arguments, environment and private files."""
+"""A request as Codex's arguments, environment and private files.
+
+Almost everything is a `-c key=value` argument, the only per-turn setting that writes no file.
+Other users of the machine can read arguments, so secrets go by private files and variables.
+"""
 
 import json
 import re
 import shlex
 from urllib.parse import urlsplit
 
+from engines.codex import sandbox, settings
 from engines.codex.strict import strict_schema
 from engines.contract import Command, Launch
 from engines.fields import Json
-from engines.request import ConfigError
+from engines.request import ConfigError, McpServer
 
 _SWITCHED_TOOLS = ("web_search", "collab_tool_call")
-_WIDENING_ARG = r"^(-s|--sandbox|--dangerously|--yolo|--add-dir|--full-auto)|permissions|sandbox"
+_SECRET_IN_URL = r"(?i)^\w+://[^/]*@|[?&][^=&]*(key|token|secret|passw)"
+_FIXED = {
+    "approval_policy": "never",
+    "check_for_update_on_startup": False,
+    "features.unbounded_connection_retries": False,
+    "features.shell_snapshot": False,
+    "features.daemon_auto_start": False,
+}
+# On a ChatGPT sign-in these bring the account's connectors, such as mail, which no grant covers.
+_NO_CONNECTORS = {
+    "features.plugins": False,
+    "features.remote_plugin": False,
+    "features.apps": False,
+}
 _QUIET = {
     "analytics.enabled": False,
     "feedback.enabled": False,
     "otel.metrics_exporter": "none",
-    "features.plugins": False,
-    "features.remote_plugin": False,
-    "features.apps": False,
     "features.api_key_model_discovery": False,
 }
 
 
 def build(launch: Launch) -> Command:
+    """Raises ConfigError for an option that Codex cannot honour."""
     request = launch.request
     _refuse_what_codex_lacks(launch)
-    servers, files, env = _mcp_servers(launch)
     schema = launch.schema and strict_schema(launch.schema)
-    worded = launch.schema is not None and not schema
-    trust = {"trust_level": "trusted" if "project" in request.settings else "untrusted"}
-    searches = request.access == "run" or "web_search" in request.allowed_tools
-    config = {
-        "approval_policy": "never",
-        "check_for_update_on_startup": False,
-        "features.unbounded_connection_retries": False,
-        "features.shell_snapshot": False,
-        "features.daemon_auto_start": False,
-        "agents.enabled": "collab_tool_call" in request.allowed_tools,
-        "web_search": "live" if searches else "disabled",
-        # Without an entry, the floor build writes one into the user's config.toml.
-        "projects": {str(folder): trust for folder in (launch.cwd, *launch.cwd.parents)},
-        "project_doc_max_bytes": 0,
-        "shell_environment_policy.exclude": ["CODEX_API_KEY", *env],
-        "default_permissions": "turn",
-        "permissions.turn": _profile(launch),
-        "model_reasoning_effort": launch.effort,
-        "developer_instructions": launch.instructions(schema=worded) or None,
-        **servers,
-        **_provider(launch),
-    }
-    args = ["exec", "--json", "--skip-git-repo-check", "-C", str(launch.cwd)]
+    schema_in_words = launch.schema is not None and not schema
+    command = Command(
+        args=["exec", "--json", "--skip-git-repo-check", "-C", str(launch.cwd)],
+        stdin=_prompt(launch, schema_in_words),
+        enforced=not request.settings and not sandbox.is_widened(request.extra_args),
+        sandbox_probe=_sandbox_probe(launch),
+    )
     if "user" not in request.settings:
-        args += ["--ignore-user-config", "--ignore-rules"]
+        command.args.append("--ignore-user-config")
+    if not settings.rules_may_load(launch):
+        command.args.append("--ignore-rules")
     if launch.model:
-        args += ["-m", launch.model]
+        command.args.extend(["-m", launch.model])
     if schema:
-        files["schema.json"] = json.dumps(schema)
-        args += ["--output-schema", str(launch.private / "schema.json")]
-    for key, value in config.items():
-        if value is not None:
-            args += ["-c", f"{key}={_toml(value)}"]
+        command.files["schema.json"] = json.dumps(schema)
+        command.args.extend(["--output-schema", str(launch.private / "schema.json")])
+
+    config = settings.personal_config(launch) | _FIXED | _grant(launch) | _tools(launch)
+    config |= _instructions(launch, schema_in_words)
+    config |= _add_servers(command, launch)
+    config |= _add_provider(command, launch)
+    config["model_reasoning_effort"] = launch.effort
+    hidden = ["CODEX_API_KEY", *launch.cli_only, *command.env]
+    config["shell_environment_policy.exclude"] = list(dict.fromkeys(hidden))
+    command.args.extend(_as_args(config))
     # Every option stands before `resume`: one after it can discard the others.
-    args += [*request.extra_args, *(["resume", request.resume] if request.resume else []), "-"]
-    widened = any(re.search(_WIDENING_ARG, arg) for arg in request.extra_args)
-    # A resumed thread keeps its first instructions, so new ones go before the message.
-    new = request.resume and launch.instructions(docs=False, own=not launch.told, schema=worded)
-    stdin = f"{new}\n\n{request.message}" if new else request.message
-    return Command(args, stdin.encode(), env, files, enforced=not widened and not request.settings)
+    command.args.extend(request.extra_args)
+    if request.resume:
+        command.args.extend(["resume", request.resume])
+    command.args.append("-")
+    return command
 
 
 def _refuse_what_codex_lacks(launch: Launch) -> None:
@@ -77,11 +83,13 @@ def _refuse_what_codex_lacks(launch: Launch) -> None:
             "use timeout_s, or a stage's budget"
         )
     for name, server in launch.request.mcp_servers.items():
-        if re.search(r"(?i)^\w+://[^/]*@|[?&][^=&]*(key|token|secret|passw)", server.url or ""):
+        if re.search(_SECRET_IN_URL, server.url or ""):
             raise ConfigError(
                 f"mcp_servers.{name}: Codex takes the url in its arguments, where others can "
                 "read it; give the secret in `headers`"
             )
+    if re.search(_SECRET_IN_URL, launch.gateway or ""):
+        raise ConfigError("the gateway's URL holds a secret, and Codex takes it in its arguments")
     for tool in launch.builtin_tools():
         if tool not in _SWITCHED_TOOLS:
             raise ConfigError(
@@ -90,52 +98,79 @@ def _refuse_what_codex_lacks(launch: Launch) -> None:
             )
 
 
-def _profile(launch: Launch) -> Json:
-    access = launch.request.access
-    granted = [] if access == "read" else [launch.cwd, *launch.add_dirs]
-    roots = [*granted, *(launch.temporary if access == "run" else ())]
-    # The sandbox mounts each path, and a mount cannot be renamed. Without these, a command
-    # could move a protected path away by its parent folder.
-    parents = [
-        parent
-        for path in launch.protect
-        for parent in path.parents
-        if any(root in parent.parents for root in roots)
-    ]
-    # A path that holds a table is taken literally; one that holds a word is a pattern.
-    paths: Json = {":root": "read"}
-    if access == "run":
-        paths |= {":tmpdir": "write", ":slash_tmp": "write"}
-    for folder in (*granted, *parents):
-        if not any(map(folder.is_relative_to, launch.protect)):
-            paths[str(folder)] = {".": "write"}
-    if granted:
-        paths |= {str(path): {".": "read"} for path in launch.protect}
-    return {"filesystem": paths, "network": {"enabled": access == "run"}}
+def _prompt(launch: Launch, schema_in_words: bool) -> bytes:
+    """A resumed thread keeps its first instructions, so new ones go before the message."""
+    parts = [launch.request.message]
+    if launch.request.resume:
+        own = not launch.session_has_system_prompt
+        parts.insert(0, launch.instructions(own=own, schema=schema_in_words))
+    return "\n\n".join(filter(None, parts)).encode()
 
 
-def _provider(launch: Launch) -> Json:
-    if not launch.request.base_url:
-        return {}
-    url = launch.request.base_url.rstrip("/")
-    provider = {
-        "name": "gateway",
-        "base_url": url if urlsplit(url).path else f"{url}/v1",
-        "wire_api": "responses",
-        "requires_openai_auth": True,
-    }
+def _instructions(launch: Launch, schema_in_words: bool) -> Json:
+    request = launch.request
+    parts = [launch.instructions(schema=schema_in_words)]
+    codex_reads_docs = request.project_docs and "project" in request.settings
+    if request.project_docs and not codex_reads_docs:
+        parts.insert(0, settings.project_docs(launch))
     return {
-        "model_provider": "gateway",
-        **{f"model_providers.gateway.{key}": value for key, value in provider.items()},
-        **_QUIET,
+        "project_doc_max_bytes": settings.MAX_DOCS_BYTES if codex_reads_docs else 0,
+        "developer_instructions": "\n\n".join(filter(None, parts)) or None,
     }
 
 
-def _mcp_servers(launch: Launch) -> tuple[Json, dict[str, str], dict[str, str]]:
-    """Config, files and variables. Config travels in argv, so secrets go by the other two."""
+def _grant(launch: Launch) -> Json:
+    trust = {"trust_level": "trusted" if "project" in launch.request.settings else "untrusted"}
+    return {
+        # Without an entry, the floor build writes one into the user's config.toml.
+        "projects": {str(folder): trust for folder in (launch.cwd, *launch.cwd.parents)},
+        "default_permissions": "turn",
+        "permissions.turn": sandbox.profile(launch),
+    }
+
+
+def _sandbox_probe(launch: Launch) -> list[str] | None:
+    extra_args = launch.request.extra_args
+    if sandbox.is_off(extra_args):
+        return None
+    config = [*_as_args(_grant(launch)), *sandbox.config_args(extra_args)]
+    return ["sandbox", *config, "-P", "turn", "-C", str(launch.cwd), "--", "/bin/sh", "-c", ":"]
+
+
+def _tools(launch: Launch) -> Json:
+    request = launch.request
+    searches = request.access == "run" or "web_search" in request.allowed_tools
+    delegates = "collab_tool_call" in request.allowed_tools or settings.defines_agents(launch)
+    config: Json = {"agents.enabled": delegates, "web_search": "live" if searches else "disabled"}
+    if "user" not in request.settings or launch.gateway or launch.stand_in:
+        config |= _NO_CONNECTORS
+    return config
+
+
+def _add_provider(command: Command, launch: Launch) -> Json:
+    if launch.gateway:
+        url = launch.gateway.rstrip("/")
+        return {
+            "model_provider": "gateway",
+            "model_providers.gateway.name": "gateway",
+            "model_providers.gateway.base_url": url if urlsplit(url).path else f"{url}/v1",
+            "model_providers.gateway.wire_api": "responses",
+            "model_providers.gateway.requires_openai_auth": True,
+            **_QUIET,
+        }
+    if launch.stand_in:
+        command.env["CODEX_REFRESH_TOKEN_URL_OVERRIDE"] = f"{launch.stand_in}/oauth/token"
+        return {
+            "openai_base_url": f"{launch.stand_in}/v1",
+            "chatgpt_base_url": f"{launch.stand_in}/backend-api/",
+            "features.enable_request_compression": False,
+            **_QUIET,
+        }
+    return {}
+
+
+def _add_servers(command: Command, launch: Launch) -> Json:
     config: Json = {}
-    files: dict[str, str] = {}
-    env: dict[str, str] = {}
     for name, tools in launch.mcp_tools().items():
         server = launch.request.mcp_servers[name]
         entry: Json = {
@@ -146,20 +181,36 @@ def _mcp_servers(launch: Launch) -> tuple[Json, dict[str, str], dict[str, str]]:
             "tools": {tool: {"approval_mode": "approve"} for tool in tools or ()},
         }
         if server.command:
-            script = f"mcp-{len(files)}.sh"
-            exports = (f"export {key}={shlex.quote(value)}\n" for key, value in server.env.items())
-            files[script] = (
-                "".join(exports) + f"exec {shlex.join([server.command, *server.args])}\n"
-            )
-            entry |= {"command": "/bin/sh", "args": [str(launch.private / script)]}
-            entry["env_vars"] = [key for key in launch.env if key != "CODEX_API_KEY"]
+            entry |= _add_server_script(command, launch, server)
         else:
-            entry |= {"url": server.url, "env_http_headers": {}}
-            for header, value in server.headers.items():
-                variable = entry["env_http_headers"][header] = f"TURN_DRIVER_HEADER_{len(env)}"
-                env[variable] = value
+            entry |= _add_server_headers(command, server)
         config[f"mcp_servers.{name}"] = entry
-    return config, files, env
+    return config
+
+
+def _add_server_script(command: Command, launch: Launch, server: McpServer) -> Json:
+    name = f"mcp-{len(command.files)}.sh"
+    lines = [f"export {key}={shlex.quote(value)}" for key, value in server.env.items()]
+    lines.append(f"exec {shlex.join([server.command or '', *server.args])}")
+    command.files[name] = "\n".join(lines) + "\n"
+    passed_on = [key for key in launch.env if key not in ("CODEX_API_KEY", *launch.cli_only)]
+    return {"command": "/bin/sh", "args": [str(launch.private / name)], "env_vars": passed_on}
+
+
+def _add_server_headers(command: Command, server: McpServer) -> Json:
+    variables = {}
+    for header, value in server.headers.items():
+        variables[header] = f"TURN_DRIVER_HEADER_{len(command.env)}"
+        command.env[variables[header]] = value
+    return {"url": server.url, "env_http_headers": variables}
+
+
+def _as_args(config: Json) -> list[str]:
+    args = []
+    for key, value in config.items():
+        if value is not None:
+            args += ["-c", f"{key}={_toml(value)}"]
+    return args
 
 
 def _toml(value: object) -> str:

@@ -4,6 +4,7 @@ import re
 from typing import Any, Literal, NotRequired, TypedDict
 
 from engines import events as ev
+from engines.codex.failures import coverage_of
 from engines.fields import Json, count, mapping, mappings, string, text_of, word
 from engines.wording import kind_of_error, status_in
 
@@ -133,4 +134,5 @@ def _error(subtype: str, message: str) -> list[ev.Event]:
         events += [ev.Cut(), ev.Retry(message)] if filtered else [ev.Retry(message)]
     if final and fail is ev.FailKind.REFUSED:
         events.append(ev.Refusal("content_filter" if filtered else None))
-    return [*events, ev.Result(final, fail, subtype, status=status, error=message)]
+    limit = coverage_of(message)
+    return [*events, ev.Result(final, fail, subtype, status=status, error=message, limit=limit)]

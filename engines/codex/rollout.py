@@ -1,58 +1,80 @@
-"""Codex's rollout files have what its stdout lacks: one turn's own tokens, and error codes."""
+"""Codex's rollout files have what its stdout lacks: one turn's own tokens, and error classes.
+
+There is one file for each thread, and a resumed turn appends to it. So a turn's rows are those
+written since its spawn.
+"""
 
 import re
 from datetime import datetime
 from pathlib import Path
 
+from msgspec import Struct
+
+from engines.codex.failures import ERROR_CLASSES
 from engines.codex.reader import tokens_of
 from engines.contract import Facts, SideFiles
 from engines.events import FailKind, Tokens
 from engines.fields import Json, amount, mapping, string, word
 
-_ERRORS = {
-    "rate_limit_exceeded": FailKind.RATE_LIMITED,
-    "server_overloaded": FailKind.OVERLOADED,
-    "context_window_exceeded": FailKind.CONTEXT_OVERFLOW,
-    "cyber_policy": FailKind.REFUSED,
-    "invalid_prompt": FailKind.REFUSED,
-    "internal_server_error": FailKind.API_ERROR,
-    # `usage_limit_exceeded` is absent: it also stands for an empty account, and the words differ.
-}
-_REJECTED = r"_exceeded|overloaded|unauthorized|http_connection_failed|internal_server_error"
-_WANTED = ("token_usage_record", "task_complete", "resets_at", "spawn_agent")
+_TURNED_AWAY = r"_exceeded|overloaded|unauthorized|http_connection_failed|internal_server_error"
+_SANDBOXED_TOOLS = ("exec_command", "apply_patch", "shell")
+_WANTED = ("token_usage_record", "task_complete", "resets_at", "spawn_agent", *_SANDBOXED_TOOLS)
 
 
-def facts(thread: str, started_at: float, files: SideFiles) -> Facts:
-    paths = files.find(f"sessions/*/*/*/rollout-*{thread}.jsonl")
+class _Thread(Struct):
+    tokens_by_turn: dict[str | None, Tokens] = {}
+    fail: FailKind | None = None
+    resets_at: float | None = None
+    turned_away: bool = False
+    delegated: bool = False  # in any of its turns
+    needed_sandbox: bool = False
+
+    @property
+    def tokens(self) -> Tokens:
+        return sum(self.tokens_by_turn.values(), Tokens())
+
+
+def facts(thread_id: str, started_at: float, files: SideFiles) -> Facts:
+    """What the thread, and the threads that it started, did since `started_at`."""
+    paths = files.find(f"sessions/*/*/*/rollout-*{thread_id}.jsonl")
     if not paths:
         return Facts()
-    own, delegated = _read(paths[0], started_at, files)
-    tokens = own.tokens
-    if delegated and tokens is not None:
-        for child in _descendants(thread, started_at, files):
-            tokens += _read(child, started_at, files)[0].tokens or Tokens()
-    return Facts(tokens, own.fail, own.resets_at)
+    own = _read(paths[0], started_at, files)
+    threads = [own]
+    if own.delegated:
+        children = _descendants(thread_id, started_at, files)
+        threads += [_read(child, started_at, files) for child in children]
+    # Zero is a fact only for a turn that the server turned away: a broken reply has no count.
+    counted = bool(own.tokens_by_turn) or own.turned_away
+    return Facts(
+        tokens=sum((thread.tokens for thread in threads), Tokens()) if counted else None,
+        fail=own.fail,
+        resets_at=own.resets_at,
+        needed_sandbox=any(thread.needed_sandbox for thread in threads),
+    )
 
 
-def _read(path: Path, started_at: float, files: SideFiles) -> tuple[Facts, bool]:
-    """One thread's facts since the spawn, and whether it ever started a child thread."""
-    by_turn: dict[str | None, Tokens] = {}
-    fail, resets_at, delegated, rejected = None, None, False, False
+def _read(path: Path, started_at: float, files: SideFiles) -> _Thread:
+    thread = _Thread()
     for row in files.rows(path, *_WANTED):
         payload = mapping(row.get("payload"))
-        delegated |= "spawn_agent" in f"{payload.get('name')} {payload.get('input')}"
+        call = f"{payload.get('name')} {payload.get('input')}"
+        if "spawn_agent" in call:
+            thread.delegated = True
         if not _written_since(row, started_at):
             continue
-        if tokens := tokens_of(mapping(payload.get("turn_token_usage"))):
-            by_turn[word(payload.get("turn_id"))] = tokens
+        tokens = tokens_of(mapping(payload.get("turn_token_usage")))
+        if tokens:
+            thread.tokens_by_turn[word(payload.get("turn_id"))] = tokens
         elif payload.get("type") == "task_complete":
-            code = mapping(payload.get("error")).get("codex_error_info")
-            fail, rejected = _ERRORS.get(word(code) or ""), bool(re.search(_REJECTED, str(code)))
+            error_class = mapping(payload.get("error")).get("codex_error_info")
+            thread.fail = ERROR_CLASSES.get(word(error_class) or "")
+            thread.turned_away = bool(re.search(_TURNED_AWAY, str(error_class)))
         elif "rate_limits" in payload:
-            resets_at = _latest_reset(mapping(payload["rate_limits"]))
-    # Zero is a fact only for a turn that the server turned away: a broken reply has no count.
-    known = by_turn or rejected
-    return Facts(sum(by_turn.values(), Tokens()) if known else None, fail, resets_at), delegated
+            thread.resets_at = _latest_reset(mapping(payload["rate_limits"]))
+        elif re.search(rf"\b({'|'.join(_SANDBOXED_TOOLS)})(_command)?\b", call):
+            thread.needed_sandbox = True
+    return thread
 
 
 def _written_since(row: Json, started_at: float) -> bool:
@@ -63,18 +85,22 @@ def _written_since(row: Json, started_at: float) -> bool:
 
 
 def _latest_reset(limits: Json) -> float | None:
-    windows = (mapping(limits.get(name)) for name in ("primary", "secondary"))
-    full = (w for w in windows if (amount(w.get("used_percent")) or 0) >= 100)
-    return max(filter(None, (amount(window.get("resets_at")) for window in full)), default=None)
+    """Work can go on once every window that is full has reset."""
+    windows = [mapping(limits.get(name)) for name in ("primary", "secondary")]
+    full = [window for window in windows if (amount(window.get("used_percent")) or 0) >= 100]
+    resets = [amount(window.get("resets_at")) for window in full]
+    return max(filter(None, resets), default=None)
 
 
-def _descendants(thread: str, started_at: float, files: SideFiles) -> list[Path]:
+def _descendants(thread_id: str, started_at: float, files: SideFiles) -> list[Path]:
     children: dict[str | None, list[tuple[str | None, Path]]] = {}
     for path in files.find("sessions/*/*/*/rollout-*.jsonl", changed_since=started_at):
-        head = mapping(next(files.rows(path, ""), {}).get("payload"))
+        first_row = next(files.rows(path, ""), {})
+        head = mapping(first_row.get("payload"))
         child = (word(head.get("id")), path)
         children.setdefault(word(head.get("parent_thread_id")), []).append(child)
-    found = children.pop(thread, [])
+    found = children.pop(thread_id, [])
     for child_id, _ in found:  # grows as it is walked
-        found += children.pop(child_id, []) if child_id else []
+        if child_id:
+            found += children.pop(child_id, [])
     return [path for _, path in found]

@@ -1,0 +1,68 @@
+"""The download caches that package managers must write, for commands that run in a sandbox.
+
+A cache that the user already has is opened, so that it works as it does at their own prompt. One
+that they lack is pointed at a folder of turn-driver's own, so that nothing is made in their home.
+"""
+
+import os
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from driver.setup.environment import user_home
+
+
+class _Cache(NamedTuple):
+    variable: str  # that moves it
+    default: str
+    # Where the folder also holds programs or settings, only these parts are opened.
+    parts: tuple[str, ...] = ("",)
+
+
+_CACHES = (
+    _Cache("npm_config_cache", "{home}/.npm"),
+    _Cache("YARN_CACHE_FOLDER", "{cache}/yarn"),
+    _Cache("PIP_CACHE_DIR", "{cache}/pip"),
+    _Cache("UV_CACHE_DIR", "{home}/.cache/uv"),
+    _Cache("CARGO_HOME", "{home}/.cargo", ("registry", "git")),
+    _Cache("GOCACHE", "{cache}/go-build"),
+    _Cache("GOMODCACHE", "{gopath}/pkg/mod"),
+)
+
+
+class Caches(Struct):
+    """The folders to open, which may yet have to be made, and the variables that lead to them."""
+
+    folders: list[Path] = []
+    variables: dict[str, str] = {}
+
+
+def make_caches(folders: list[Path]) -> None:
+    """A sandbox can open only what exists. Where one cannot be made, its tool will say so."""
+    for folder in folders:
+        with suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+
+
+def caches_for(env: Mapping[str, str]) -> Caches:
+    """For a child with this environment."""
+    home = user_home(env)
+    usual = home / "Library/Caches" if sys.platform == "darwin" else home / ".cache"
+    cache = Path(env.get("XDG_CACHE_HOME") or usual)
+    gopath = env.get("GOPATH", "").partition(os.pathsep)[0] or home / "go"
+    ours = Path(os.path.realpath(cache / "turn-driver" / "packages"))
+    found = Caches([ours])
+    for variable, default, parts in _CACHES:
+        chosen = env.get(variable) or env.get(variable.upper())
+        folder = Path(chosen or default.format(home=home, cache=cache, gopath=gopath))
+        if not folder.is_absolute():  # and so inside the working folder
+            continue
+        if chosen or os.path.isdir(folder):
+            found.folders += [Path(os.path.realpath(folder / part)) for part in parts]
+        else:
+            found.variables[variable] = str(ours / variable.lower())
+    return found

@@ -1,0 +1,86 @@
+"""Where a folder's repository is, and what `git commit` must be able to write there.
+
+This reads git's layout and runs no git. An earlier turn may have written what it reads, so a
+pointer to a folder elsewhere counts only if that folder points back.
+"""
+
+import os
+import re
+from pathlib import Path
+
+from engines.contract import ToolPaths
+
+# These decide what git will run, or where it looks for that.
+_SHUT = ("hooks", "config", "config.worktree", "commondir", "gitdir")
+
+
+def project_folders(cwd: Path) -> list[Path]:
+    """From the repository's root down to `cwd`; outside a repository, `cwd` alone."""
+    upward = []
+    for folder in (cwd, *cwd.parents):
+        upward.append(folder)
+        if os.path.exists(folder / ".git"):
+            return upward[::-1]
+    return [cwd]
+
+
+def git_paths(folder: Path) -> ToolPaths:
+    """The git folders that a commit, or a `git init`, in `folder` writes."""
+    root = project_folders(folder)[0]
+    entry = root / ".git"
+    paths = ToolPaths()
+    if not os.path.lexists(folder / ".git"):
+        paths.writable.append(folder / ".git")
+    if os.path.islink(entry):  # a command could point it at hooks of its own
+        return paths
+    git_dirs = [entry] if os.path.isdir(entry) else _linked_git_dirs(entry)
+    paths.writable.extend(git_dirs)
+    for git_dir in _with_inner_git_dirs(git_dirs):
+        for name in _SHUT:
+            file = git_dir / name
+            # A sandbox cannot shut a link. It can shut a missing path, by a stand-in.
+            missing_hooks = name == "hooks" and os.path.isdir(git_dir / "objects")
+            if not os.path.islink(file) and (os.path.exists(file) or missing_hooks):
+                paths.read_only.append(file)
+    return paths
+
+
+def _linked_git_dirs(git_file: Path) -> list[Path]:
+    """The folders behind the `.git` file of a worktree or a submodule."""
+    target = _read(git_file).removeprefix("gitdir:").strip()
+    if not target:
+        return []
+    git_dir = _real(git_file.parent / target)
+    way_back = _read(git_dir / "gitdir").strip()
+    if git_dir.parent.name == "worktrees" and _real(git_dir / way_back) == git_file:
+        return [git_dir.parent.parent, git_dir]
+    work_tree = re.search(r"(?m)^\s*worktree\s*=\s*(.+?)\s*$", _read(git_dir / "config"))
+    if work_tree and _real(git_dir / work_tree[1]) == git_file.parent:
+        return [git_dir]
+    return []
+
+
+def _with_inner_git_dirs(git_dirs: list[Path]) -> list[Path]:
+    """Each worktree and submodule has a git folder of its own inside the main one."""
+    found = list(git_dirs)
+    for git_dir in git_dirs:
+        for kind in ("worktrees", "modules"):
+            for parent, folders, files in os.walk(git_dir / kind):
+                if "HEAD" in files:
+                    found.append(Path(parent))
+                    folders[:] = [name for name in folders if name == "modules"]
+    return list(dict.fromkeys(found))
+
+
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))
+
+
+def _read(file: Path) -> str:
+    if not os.path.isfile(file):
+        return ""
+    try:
+        with file.open(errors="replace") as opened:
+            return opened.read(65536).replace("\0", "")
+    except OSError:
+        return ""

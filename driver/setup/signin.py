@@ -1,0 +1,69 @@
+"""Asking a CLI what it is signed in with. A keychain has no file, so files cannot tell."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from driver.config import file_identity
+from driver.setup.asking import ask
+from driver.setup.environment import cli_home
+from driver.setup.sidefiles import HomeFiles
+from engines.account import Provider
+from engines.contract import Engine
+from engines.request import Billing, ConfigError
+
+_SIGNED_OUT_S = 30.0  # short, since a sign-in to a keychain changes no file
+
+
+class SignIn(NamedTuple):
+    """What a CLI would use if it were given no credential."""
+
+    mode: Billing | None  # None if it is signed out
+    has_key: bool
+
+
+def provider_in_settings(engine: Engine, env: Mapping[str, str]) -> Provider | None:
+    """What the user's own settings file sets up in place of the vendor."""
+    files = HomeFiles(cli_home(engine.account, env))
+    text = files.text(Path(engine.account.settings_file))
+    return engine.provider_in(text) if text else None
+
+
+def provider_in_project(engine: Engine, cwd: Path) -> Provider | None:
+    """The same for a repository's settings, which the CLI leaves out when asked for its status."""
+    for name in engine.account.project_settings_files:
+        text = HomeFiles(cwd).text(Path(name))
+        provider = engine.provider_in(text) if text else None
+        if provider:
+            return provider
+    return None
+
+
+async def stored_sign_in(
+    engine: Engine,
+    program: str,
+    env: Mapping[str, str],
+    sources: Sequence[str] = (),
+) -> SignIn:
+    """As a turn that loads the settings in `sources` would find it.
+
+    Raises ConfigError if the CLI does not answer: to guess could bill the wrong account.
+    """
+    account = engine.account
+    home = cli_home(account, env)
+    files = (Path(program), home / account.sign_in_file, home / account.settings_file)
+    state = (home, *map(file_identity, files), engine.sign_in_state(HomeFiles(home)))
+    args = engine.status_args(sources, provider_in_settings(engine, env))
+    answer = await ask(
+        (program, *args),
+        env,
+        (state, hash(frozenset(env.items()))),
+        no_for_s=_SIGNED_OUT_S,
+    )
+    if answer.stop or answer.code is None:
+        why = answer.stop.detail if answer.stop else "no exit code"
+        raise ConfigError(
+            f"{program} did not tell its sign-in state ({why}); try again, or give a key in `env`"
+        )
+    mode = engine.stored_sign_in(answer.code, answer.output)
+    return SignIn(mode, engine.has_stored_key(answer.output))

@@ -1,0 +1,45 @@
+"""Which step of a script answers the next request."""
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from driver.testing.steps import HttpError, Step, UsageLimit
+
+
+@dataclass
+class Cue:
+    """A step, and how far it has been played."""
+
+    step: Step
+    played: int = 0
+    resets_at: int = 0  # of a usage limit, once a request has met it
+
+
+class ScriptPosition:
+    """The steps that one conversation has not yet used up."""
+
+    def __init__(self, script: Sequence[Step]) -> None:
+        self._cues = [Cue(step) for step in script]
+
+    def next_cue(self, model: str) -> Cue:
+        """Takes the step that answers a request for `model`."""
+        for index, cue in enumerate(self._cues):
+            if isinstance(cue.step, UsageLimit):
+                if _refuses(cue, cue.step, model):
+                    return cue
+                continue
+            cue.played += 1
+            times = getattr(cue.step, "times", 1)
+            if times is not None and cue.played >= times:
+                del self._cues[index]
+            return cue
+        return Cue(HttpError(400, "The script has no step left for this request."))
+
+
+def _refuses(cue: Cue, limit: UsageLimit, model: str) -> bool:
+    if limit.model and limit.model.lower() not in model.lower():
+        return False
+    cue.resets_at = cue.resets_at or math.ceil(time.time() + limit.resets_in_s)
+    return time.time() < cue.resets_at
