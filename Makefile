@@ -64,7 +64,7 @@ check-lowest: .venv/dev
 	touch $@
 
 .engines/claude-2.1.%/sdk.d.ts: | .engines/claude-2.1.%/done
-	cd $(@D) && npm pack --silent @anthropic-ai/claude-agent-sdk@0.3.$*
+	cd $(@D) && npm pack --silent @anthropic-ai/claude-agent-sdk@0.3.$* >/dev/null
 	cd $(@D) && tar -xzf *.tgz --strip-components 1 package/sdk.d.ts && rm *.tgz
 
 .peers/done:

@@ -131,6 +131,7 @@ def git(folder, *args):
 
 
 def make_repository(folder, files):
+    folder.mkdir(parents=True, exist_ok=True)
     write_files(folder, files)
     git(folder, "init", "-q")
     git(folder, "config", "user.name", "Test")

@@ -20,7 +20,11 @@ AGENT = "write('PLAN.md', 'x'); answer('{\"risky\": false}')"
 
 @pytest.mark.parametrize(
     "page",
-    [p for p in PAGES if "```python" in p.read_text() or "```sh" in p.read_text()],
+    [
+        pytest.param(page, marks=[pytest.mark.real] if page.name == "testing.md" else [])
+        for page in PAGES
+        if "```python" in page.read_text() or "```sh" in page.read_text()
+    ],
     ids=lambda p: p.name,
 )
 def test_examples(page, work, home, monkeypatch):

@@ -6,7 +6,6 @@ import shutil
 import subprocess
 
 import pytest
-from playwright.sync_api import sync_playwright
 
 from tests.fake_cli import INIT, OK, RET, USE, assistant, encode
 from tests.helpers import COMMAND, FIXTURES, ROOT, cli, start, until, working_in, write_pipeline
@@ -146,7 +145,10 @@ def test_live_progress_and_countdown(work):
     assert re.search(r"a on claude · \d\.\ds · Bash", shown)
 
 
+@pytest.mark.browser
 def test_report_in_a_browser(nasty_run):
+    from playwright.sync_api import sync_playwright
+
     chromium = shutil.which("chromium") or shutil.which("google-chrome")
     if not chromium:
         pytest.skip("needs Chromium on PATH")

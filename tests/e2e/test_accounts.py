@@ -118,8 +118,12 @@ def test_settings_that_a_turn_does_not_load_do_not_decide_who_pays(claude):
             claude.turn(model, settings=["user"])
         (model.home / ".claude/settings.json").unlink()
         write_files(claude.work, {".claude/settings.json": {"env": {"ANTHROPIC_API_KEY": "k"}}})
-        with pytest.raises(ConfigError, match="stored sign-in is api-key"):
+        with pytest.raises(ConfigError, match="ANTHROPIC_API_KEY"):
             claude.turn(model, settings=["project"])
+        moved = {"env": {"ANTHROPIC_BASE_URL": "http://127.0.0.1:9"}}
+        write_files(claude.work, {".claude/settings.json": moved})
+        with pytest.raises(ConfigError, match="would get your personal sign-in"):
+            claude.turn(model, settings=["project"], billing="auto")
     assert credentials_sent(model).split() == ["Bearer", OAUTH_TOKEN]
 
 
@@ -128,7 +132,7 @@ def test_settings_that_a_turn_does_not_load_do_not_decide_who_pays(claude):
     [("MANTLE", "ANTHROPIC_BEDROCK_MANTLE_BASE_URL"), ("ANTHROPIC_AWS", "ANTHROPIC_AWS_BASE_URL")],
 )
 def test_a_cloud_switch_outranks_the_subscription(claude, monkeypatch, switch, url_variable):
-    with ScriptedModel([], subscription=True) as vendor, ScriptedModel([Say("Hi.")]) as cloud:
+    with ScriptedModel([], subscription=True) as vendor, ScriptedModel([Say("Hi.")] * 5) as cloud:
         env = live_as_subscriber(vendor, monkeypatch)
         for name, value in {
             f"CLAUDE_CODE_USE_{switch}": "1",
@@ -142,7 +146,7 @@ def test_a_cloud_switch_outranks_the_subscription(claude, monkeypatch, switch, u
         }.items():
             monkeypatch.setenv(name, value)
         result = turn(claude, env=env)
-    assert (result.billing, result.text, vendor.requests) == ("cloud", "Hi.", [])
+    assert (result.billing, result.fail, vendor.requests) == ("cloud", None, [])
     assert cloud.requests[-1]["model"] == "our-own-model"
 
 
