@@ -13,10 +13,10 @@ from pathlib import Path
 
 from benchmarks.rig import FEEDER
 from driver import TurnRequest, run_turn
-from driver.plan import make_plan
 from driver.process import table
 from driver.process.tree import Tree
 from driver.testing import Say, ScriptedModel
+from driver.turn.plan import make_plan
 from tests.helpers import COMMAND, real_path
 
 

@@ -9,35 +9,35 @@ if sys.platform == "win32":
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from driver.batch.run import BatchResult, run_batch
-    from driver.ladder.run import PipelineResult, run_pipeline, run_stage
-    from driver.ladder.stage import Budget, Check, Stage, StageResult
+    from driver.pipeline.run import PipelineResult, run_pipeline, run_stage
     from driver.record.replay import replay
     from driver.record.result import TurnResult
     from driver.setup.locate import BelowFloor, EngineNotFound
-    from driver.turn import run_turn, run_turn_sync
+    from driver.stages.model import Budget, Check, Stage, StageResult
+    from driver.turn.run import run_turn, run_turn_sync
     from engines.events import FailKind
     from engines.request import ConfigError, McpServer, TurnRequest
 
 _HOMES = {
     "BatchResult": "driver.batch.run",
     "BelowFloor": "driver.setup.locate",
-    "Budget": "driver.ladder.stage",
-    "Check": "driver.ladder.stage",
+    "Budget": "driver.stages.model",
+    "Check": "driver.stages.model",
     "ConfigError": "engines.request",
     "EngineNotFound": "driver.setup.locate",
     "FailKind": "engines.events",
     "McpServer": "engines.request",
-    "PipelineResult": "driver.ladder.run",
-    "Stage": "driver.ladder.stage",
-    "StageResult": "driver.ladder.stage",
+    "PipelineResult": "driver.pipeline.run",
+    "Stage": "driver.stages.model",
+    "StageResult": "driver.stages.model",
     "TurnRequest": "engines.request",
     "TurnResult": "driver.record.result",
     "replay": "driver.record.replay",
     "run_batch": "driver.batch.run",
-    "run_pipeline": "driver.ladder.run",
-    "run_stage": "driver.ladder.run",
-    "run_turn": "driver.turn",
-    "run_turn_sync": "driver.turn",
+    "run_pipeline": "driver.pipeline.run",
+    "run_stage": "driver.pipeline.run",
+    "run_turn": "driver.turn.run",
+    "run_turn_sync": "driver.turn.run",
 }
 
 __all__ = [

@@ -11,9 +11,9 @@ import psutil
 import pytest
 
 from driver import Budget, ConfigError, run_batch
-from driver.batch.brakes import SharedBrakes
 from driver.batch.jobs import read_jobs
-from driver.ladder.budget import Spent
+from driver.batch.throttle import SharedBrakes
+from driver.stages.ledger import Spent
 from driver.store.folder import RunFolder
 from driver.testing import Say, ScriptedModel, WriteFile
 from tests.helpers import cli, lines_of, rows, start, until, working_in, write_fake, write_pipeline
@@ -142,7 +142,7 @@ async def test_starts_are_staggered_until_one_succeeds(work, monkeypatch):
     (folder := RunFolder(work)).create()
     brakes = SharedBrakes(folder, Budget())
     brakes.reset("run", Spent())
-    monkeypatch.setattr("driver.batch.brakes.STAGGER_S", 1000)
+    monkeypatch.setattr("driver.batch.throttle.STAGGER_S", 1000)
     assert await brakes.admit("claude") is None
     with pytest.raises(TimeoutError):
         await asyncio.wait_for(brakes.admit("claude"), 0.1)

@@ -15,9 +15,10 @@ import tracemalloc
 import psutil
 import pytest
 
-from driver import live, replay, run_turn, run_turn_sync
+from driver import replay, run_turn, run_turn_sync
 from driver.process import table, watchdog
 from driver.record import lines
+from driver.turn import live
 from tests.helpers import cli, hear_ctrl_c, rows, start, until, working_in
 
 LEFTOVER = "OK | {'num_turns': 0, 'result': '', 'origin': {'kind': 'task-notification'}}"

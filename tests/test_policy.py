@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from driver import FailKind
-from driver.ladder.policy import End, Rules, Try, next_step
+from driver.stages.policy import End, Rules, Try, next_step
 
 
 def climb(*outcomes, rungs=1, attempts=2, repairs=2, max_wait_s=1000, patient=False):

@@ -11,12 +11,12 @@ import pytest
 import driver
 import driver.testing
 from driver import replay
-from driver.ladder.pipeline import load
-from driver.ladder.stage import inputs_hash
+from driver.pipeline.load import load
+from driver.stages.model import inputs_hash
 from tests.conftest import OUTER_ENVIRONMENT
 from tests.helpers import FIXTURES, ROOT, cli, rows
 
-ABOVE_TURNS = ("driver.ladder", "driver.batch", "driver.views", "driver.cli", "driver.testing")
+ABOVE_TURNS = ("driver.stages", "driver.batch", "driver.views", "driver.cli", "driver.testing")
 MUST_NOT_IMPORT = {
     "engines": ("driver", "subprocess", "asyncio", "os", "time", "psutil"),
     "driver": ("engines.claude", "engines.codex"),
@@ -24,15 +24,15 @@ MUST_NOT_IMPORT = {
         "driver.record",
         "driver.store",
         "driver.setup",
-        "driver.turn",
+        "driver.turn.run",
         *ABOVE_TURNS,
     ),
-    "driver/record": ("driver.store", "driver.setup", "driver.turn", *ABOVE_TURNS),
-    "driver/store": ("driver.turn", *ABOVE_TURNS),
+    "driver/record": ("driver.store", "driver.setup", "driver.turn.run", *ABOVE_TURNS),
+    "driver/store": ("driver.turn.run", *ABOVE_TURNS),
     "driver/setup": ABOVE_TURNS,
-    "driver/ladder": ("driver.batch", "driver.views", "driver.cli"),
+    "driver/stages": ("driver.batch", "driver.views", "driver.cli"),
     "driver/batch": ("driver.views", "driver.cli"),
-    "driver/views": ("driver.turn", "driver.ladder", "driver.batch", "driver.cli"),
+    "driver/views": ("driver.turn.run", "driver.stages", "driver.batch", "driver.cli"),
 }
 
 
@@ -57,7 +57,7 @@ def test_the_driver_knows_no_engine_by_name():
         for file, node in nodes_under("driver")
         if isinstance(node, ast.Constant) and node.value in ("claude", "codex")
     }
-    assert named == {"driver/cli/turn.py", "driver/cli/demo.py"}  # a default, and the demo's cast
+    assert named == {"driver/cli/run.py", "driver/cli/demo.py"}  # a default, and the demo's cast
 
 
 def test_import_is_light():

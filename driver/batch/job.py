@@ -6,13 +6,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from driver import secrets
-from driver.batch.brakes import SharedBrakes
 from driver.batch.jobs import Job
 from driver.batch.results import JobResult
-from driver.ladder.budget import spent_in
-from driver.ladder.pipeline import Pipeline
-from driver.ladder.run import prepare, run_prepared
-from driver.ladder.stage import Budget, Outcome
+from driver.batch.throttle import SharedBrakes
+from driver.pipeline.load import Pipeline
+from driver.pipeline.run import prepare, run_prepared
+from driver.stages.ledger import spent_in
+from driver.stages.model import Budget, Outcome
 from driver.store import journal
 from driver.store.folder import RunFolder
 from driver.store.lock import RunFolderBusy

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from driver.ladder.templates import value_name
+from driver.pipeline.templates import value_name
 from driver.record.lines import valid_unicode
 from driver.userfiles import MAX_FILE_BYTES, read_text
 from engines.request import ConfigError

@@ -8,9 +8,9 @@ from collections.abc import Iterable
 import msgspec
 from pydantic import ValidationError
 
-from driver.ladder.stage import Outcome
 from driver.record.meta import FORMAT
 from driver.record.result import Record, Usage
+from driver.stages.model import Outcome
 from driver.store import journal
 from driver.store.folder import RunFolder, write_private
 from engines.request import ConfigError

@@ -7,23 +7,23 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, get_args
 
-from driver.batch.brakes import SharedBrakes
-from driver.batch.cluster import Cluster
+from driver.batch.executors.cluster import Cluster
+from driver.batch.executors.local import Here
 from driver.batch.job import Batch, attempts_in, job_result
 from driver.batch.jobs import Job, read_jobs
-from driver.batch.local import Here
+from driver.batch.preflight import Survey, lanes, survey
 from driver.batch.results import JobResult, append_result, read_results, write_results
-from driver.batch.survey import Survey, lanes, survey
-from driver.ladder.budget import Spent, spent_in
-from driver.ladder.context import tell
-from driver.ladder.pipeline import load
-from driver.ladder.run import PathLike
-from driver.ladder.stage import Budget, Outcome
-from driver.live import OnEvent
+from driver.batch.throttle import SharedBrakes
 from driver.paths import absolute
+from driver.pipeline.load import load
+from driver.pipeline.run import PathLike
 from driver.record.result import Record, Usage
+from driver.stages.context import tell
+from driver.stages.ledger import Spent, spent_in
+from driver.stages.model import Budget, Outcome
 from driver.store import journal
 from driver.store.lock import hold
+from driver.turn.live import OnEvent
 from driver.userfiles import build
 from engines.events import Event
 from engines.request import ConfigError

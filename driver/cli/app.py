@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import typer
 
-from driver.cli import looking, running, setting_up, turn
+from driver.cli import looking, run, running, setting_up
 from driver.cli.common import INTERRUPTED, REFUSED, complain
 from engines.request import ConfigError
 
@@ -27,7 +27,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command, example in (
-    (turn.run, 'run "Fix the failing test" --engine codex --access run'),
+    (run.run, 'run "Fix the failing test" --engine codex --access run'),
     (running.stages, "stages pipeline.toml --set target=README.md"),
     (running.batch, "batch pipeline.toml jobs.csv --out night --jobs 8"),
     (looking.status, "status night --failed"),

@@ -11,15 +11,15 @@ import platformdirs
 from driver import config
 from driver.cli.common import print_lines, wait_for
 from driver.cli.progress import Progress
-from driver.ladder.run import run_pipeline
 from driver.paths import absolute
+from driver.pipeline.run import run_pipeline
 from driver.record.replay import Playback
 from driver.setup.environment import without_credentials
 from driver.setup.locate import BelowFloor, EngineNotFound, locate, pinned
 from driver.store.folder import RunFolder
 from driver.testing import HttpError, Refuse, RunCommand, Say, ScriptedModel, UsageLimit, WriteFile
 from driver.testing.steps import Step
-from driver.turn import run_turn
+from driver.turn.run import run_turn
 from driver.views.runs import read_run
 from driver.views.status import status_lines
 from driver.views.text import Screen

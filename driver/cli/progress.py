@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Self
 
 from driver.batch.run import JobEnded
-from driver.ladder.context import Checked, Decided, StageEnded
+from driver.stages.context import Checked, Decided, StageEnded
 from driver.views import text
 from driver.views.entries import alert, call_title
 from driver.views.status import STYLES, gist

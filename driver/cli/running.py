@@ -26,8 +26,8 @@ from engines.fields import Json
 
 if TYPE_CHECKING:
     from driver.batch.run import BatchResult
-    from driver.ladder.run import PipelineResult
-    from driver.ladder.stage import Stage
+    from driver.pipeline.run import PipelineResult
+    from driver.stages.model import Stage
 
 PipelineFile = Annotated[Path, Argument(metavar="PIPELINE.toml", help="The pipeline.")]
 Values = Annotated[list[str] | None, Option("--set", help="NAME=VALUE for ${NAME}; repeatable.")]
@@ -43,8 +43,8 @@ def stages(
 ) -> None:
     """Run a pipeline's stages in order. Run it again to continue."""
     from driver.cli.progress import Progress
-    from driver.ladder.pipeline import load
-    from driver.ladder.run import prepare, run_pipeline
+    from driver.pipeline.load import load
+    from driver.pipeline.run import prepare, run_pipeline
 
     given = pairs(values, "--set")
     if dry_run:
@@ -80,8 +80,8 @@ def batch(
 ) -> None:
     """Run a pipeline for each job in a file. Run it again to continue."""
     from driver.batch.jobs import read_jobs
+    from driver.batch.preflight import survey, validate_samples
     from driver.batch.run import make_batch, run_batch
-    from driver.batch.survey import survey, validate_samples
     from driver.cli.progress import Progress
 
     given = pairs(values, "--set")
@@ -127,7 +127,7 @@ def batch(
 
 def stop(directory: Annotated[Path | None, Argument(metavar="[DIR]")] = None) -> None:
     """End a run's driver and its turns."""
-    from driver.store.stop import stop_run
+    from driver.ops.stop import stop_run
     from driver.views.runs import find_folder
 
     said = list(stop_run(find_folder(directory)))
@@ -154,7 +154,7 @@ def _spending(result: "PipelineResult | BatchResult") -> str:
 
 
 def _plan_of(stage: "Stage") -> Json:
-    from driver.ladder.stage import rungs_of
+    from driver.stages.model import rungs_of
 
     checks = [f"{file} is written" for file in stage.expect_files]
     checks += ["the answer meets its schema"] * (stage.output_schema is not None)

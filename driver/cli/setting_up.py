@@ -15,7 +15,7 @@ from driver.views.text import clean
 from engines.request import ConfigError
 
 if TYPE_CHECKING:
-    from driver.setup.doctor import Report
+    from driver.ops.doctor import Report
 
 _NAMES_SHOWN = 20
 
@@ -30,7 +30,7 @@ def doctor(
     as_json: AsJson = False,
 ) -> None:
     """Check that each engine is there and can run, and say who would pay."""
-    from driver.setup.doctor import examine
+    from driver.ops.doctor import examine
 
     names = [engine] if engine else list(config.table())
     reports = {name: wait_for(examine(name, probe=probe, base_url=base_url)) for name in names}

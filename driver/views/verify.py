@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from driver.ops.recovery import sha256_of
 from driver.store import journal
 from driver.store.folder import RunFolder
-from driver.store.recovery import sha256_of
 from engines.fields import mapping
 
 

@@ -5,7 +5,7 @@ import shutil
 import stat
 from pathlib import Path, PurePosixPath
 
-from driver.ladder.stage import Stage
+from driver.stages.model import Stage
 
 
 def keep_overlays(stage: Stage, store: Path, *, tainted: Path | None) -> None:

@@ -5,17 +5,17 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from driver.ladder.climb import Climb
-from driver.ladder.context import Brakes, Context
-from driver.ladder.pipeline import Pipeline, load, of_stages
-from driver.ladder.stage import Budget, Outcome, Stage, StageResult
-from driver.ladder.validate import validate_as_written, validate_here
-from driver.live import OnEvent
-from driver.plan import folder_of
+from driver.ops.recovery import recover
+from driver.pipeline.load import Pipeline, load, of_stages
+from driver.pipeline.validate import validate_as_written, validate_here
 from driver.record.result import Record, Usage
+from driver.stages.context import Brakes, Context
+from driver.stages.model import Budget, Outcome, Stage, StageResult
+from driver.stages.runner import Climb
 from driver.store.folder import RunFolder
 from driver.store.lock import hold
-from driver.store.recovery import recover
+from driver.turn.live import OnEvent
+from driver.turn.plan import folder_of
 from engines.request import ConfigError
 
 PathLike = str | os.PathLike[str]

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from driver import secrets
-from driver.ladder import history
-from driver.ladder.checks import file_states
-from driver.ladder.overlay import keep_overlays
-from driver.ladder.stage import Stage, StageResult, inputs_hash
-from driver.plan import secret_values
+from driver.stages import state as history
+from driver.stages.checks.command import file_states
+from driver.stages.checks.overlay import keep_overlays
+from driver.stages.model import Stage, StageResult, inputs_hash
 from driver.store import journal
 from driver.store.folder import RunFolder, write_private
+from driver.turn.plan import secret_values
 from engines.fields import Json, mapping
 from engines.request import TurnRequest
 

@@ -8,13 +8,13 @@ from pathlib import Path
 from msgspec import Struct
 
 from driver.config import adapter_of, row_of
-from driver.plan import Plan, make_plan
-from driver.sandbox_watch import probe_sandbox
 from driver.setup.environment import for_the_cli, matching
 from driver.setup.locate import Copy, refusal, search
 from driver.setup.signin import stored_sign_in
 from driver.store.folder import default_run_dir
-from driver.turn import run_turn
+from driver.turn.plan import Plan, make_plan
+from driver.turn.run import run_turn
+from driver.turn.sandbox_watch import probe_sandbox
 from engines.contract import Engine
 from engines.request import ConfigError, TurnRequest
 

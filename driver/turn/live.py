@@ -4,7 +4,6 @@ import asyncio
 import logging
 from collections.abc import Callable
 
-from driver.plan import Plan
 from driver.process.blocking import finish_despite_cancellation
 from driver.process.supervisor import Exit, supervise
 from driver.process.table import Identity
@@ -14,10 +13,11 @@ from driver.record.meta import Footer, Mark, Meta, SideFacts, Spawned
 from driver.record.recorder import Recorder, unreadable
 from driver.record.result import TurnResult
 from driver.record.verdict import broken_terms
-from driver.sandbox_watch import SandboxWatch
 from driver.setup.sidefiles import HomeFiles
 from driver.store import journal
 from driver.store.sink import Sink
+from driver.turn.plan import Plan
+from driver.turn.sandbox_watch import SandboxWatch
 from engines.contract import Facts
 from engines.events import Event, FailKind, Progress
 from engines.request import ConfigError

@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from driver.config import adapter_of, row_of
-from driver.ladder.inspection import judge_stage
-from driver.ladder.stage import Stage, rungs_of
-from driver.plan import make_plan, price_of
+from driver.stages.checks.runner import judge_stage
+from driver.stages.model import Stage, rungs_of
+from driver.turn.plan import make_plan, price_of
 from engines.request import ConfigError, TurnRequest
 
 

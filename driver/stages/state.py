@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from driver.ladder.policy import Step, Try
+from driver.stages.policy import Step, Try
 from engines.events import FailKind
 from engines.fields import Json, amount, mapping, string
 

@@ -7,7 +7,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from driver.ladder.stage import Outcome
+from driver.stages.model import Outcome
 from engines.events import FailKind
 
 Action = Literal["attempt", "repair", "continue"]  # only the first costs an attempt

@@ -9,17 +9,18 @@ from pathlib import Path
 import msgspec
 
 from driver.config import adapter_of, row_of
-from driver.ladder import history, policy
-from driver.ladder.book import Book
-from driver.ladder.budget import Allowance, allowance, tightest
-from driver.ladder.context import Context, Decided, StageEnded
-from driver.ladder.inspection import Inspection
-from driver.ladder.policy import End, Step, Try
-from driver.ladder.prompts import message_for
-from driver.ladder.stage import Budget, Stage, StageResult, rungs_of
 from driver.record.replay import replay
 from driver.record.result import TurnResult
-from driver.turn import run_turn
+from driver.stages import policy
+from driver.stages import state as history
+from driver.stages.checks.runner import Inspection
+from driver.stages.context import Context, Decided, StageEnded
+from driver.stages.journal import Book
+from driver.stages.ledger import Allowance, allowance, tightest
+from driver.stages.model import Budget, Stage, StageResult, rungs_of
+from driver.stages.policy import End, Step, Try
+from driver.stages.prompts import message_for
+from driver.turn.run import run_turn
 from engines.events import FailKind
 from engines.request import ConfigError, TurnRequest
 

@@ -6,16 +6,17 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from driver.config import adapter_of, row_of
-from driver.ladder import checks, history
-from driver.ladder.book import Book
-from driver.ladder.budget import Allowance
-from driver.ladder.checks import Finding
-from driver.ladder.context import Checked, Context
-from driver.ladder.policy import End, Try
-from driver.ladder.prompts import JUDGE_SCHEMA, judge_message
-from driver.ladder.stage import JUDGE_SUFFIX, Check, Stage, StageResult, inherit, request_fields
 from driver.record.result import TurnResult
 from driver.setup.environment import without_credentials
+from driver.stages import state as history
+from driver.stages.checks import command as checks
+from driver.stages.checks.command import Finding
+from driver.stages.context import Checked, Context
+from driver.stages.journal import Book
+from driver.stages.ledger import Allowance
+from driver.stages.model import JUDGE_SUFFIX, Check, Stage, StageResult, inherit, request_fields
+from driver.stages.policy import End, Try
+from driver.stages.prompts import JUDGE_SCHEMA, judge_message
 from driver.userfiles import build
 from engines.request import TurnRequest
 

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from driver.ladder.budget import Allowance, Spent, spent_in
-from driver.ladder.stage import JUDGE_SUFFIX, Budget, Outcome
-from driver.live import OnEvent
+from driver.stages.ledger import Allowance, Spent, spent_in
+from driver.stages.model import JUDGE_SUFFIX, Budget, Outcome
 from driver.store import journal
 from driver.store.folder import RunFolder
+from driver.turn.live import OnEvent
 from engines.events import Event
 from engines.fields import Json
 

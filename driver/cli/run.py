@@ -56,7 +56,7 @@ def run(
     fields = {name: value for name, value in locals().items() if value is not None}
     del fields["as_json"]
     from driver.cli.progress import Progress
-    from driver.turn import run_turn
+    from driver.turn.run import run_turn
 
     fields["engine"] = engine or "claude"
     fields["message"] = _read_stdin() if message == "-" else message

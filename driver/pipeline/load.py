@@ -11,9 +11,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 from pydantic import Field
 
-from driver.ladder.stage import JUDGE_SUFFIX, Budget, Stage, StageResult, inherit, overlay_table
-from driver.ladder.templates import fill, refuse_shell_templates, value_name
 from driver.paths import absolute
+from driver.pipeline.templates import fill, refuse_shell_templates, value_name
+from driver.stages.model import JUDGE_SUFFIX, Budget, Stage, StageResult, inherit, overlay_table
 from driver.userfiles import build, nearest, read_text, read_toml
 from engines.fields import Json, mappings
 from engines.request import ConfigError, Input

@@ -6,12 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
-from driver.batch.brakes import SharedBrakes
 from driver.batch.job import Batch, job_result, run_job
 from driver.batch.jobs import Job
+from driver.batch.preflight import validate_samples
 from driver.batch.results import JobResult
-from driver.batch.survey import validate_samples
-from driver.ladder.pipeline import Pipeline
+from driver.batch.throttle import SharedBrakes
+from driver.pipeline.load import Pipeline
 from driver.secrets import is_secret_name
 from driver.store.lock import RunFolderBusy, holder
 from engines.fields import mapping, mappings

@@ -9,9 +9,9 @@ from contextlib import contextmanager
 import msgspec
 from msgspec import Struct
 
-from driver.ladder.budget import Allowance, Spent, allowance
-from driver.ladder.context import Brakes, Closed
-from driver.ladder.stage import Budget
+from driver.stages.context import Brakes, Closed
+from driver.stages.ledger import Allowance, Spent, allowance
+from driver.stages.model import Budget
 from driver.store.folder import RunFolder, write_private
 from engines.fields import Json, amount, mapping
 

@@ -3,8 +3,6 @@
 import inspect
 from contextlib import closing
 
-from driver.live import LiveTurn, OnEvent
-from driver.plan import Plan, make_plan
 from driver.process.blocking import block_on
 from driver.process.sigterm import sigterm_deferred
 from driver.process.supervisor import guarded
@@ -12,6 +10,8 @@ from driver.record.result import TurnResult
 from driver.setup.caches import make_caches
 from driver.store.folder import private
 from driver.store.sink import claim
+from driver.turn.live import LiveTurn, OnEvent
+from driver.turn.plan import Plan, make_plan
 from engines.request import ConfigError, TurnRequest
 
 

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from driver.batch.job import Batch
 from driver.batch.jobs import Job
-from driver.ladder.stage import Stage, inputs_hash
-from driver.ladder.validate import validate_as_written, validate_here
+from driver.pipeline.validate import validate_as_written, validate_here
+from driver.stages.model import Stage, inputs_hash
 from engines.request import ConfigError
 
 _DECIDES_THE_CLI = ("engine", "model", "effort", "billing", "base_url", "access", "fallback")

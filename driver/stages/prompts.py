@@ -1,6 +1,6 @@
 """What the ladder says to the agent."""
 
-from driver.ladder.policy import Step
+from driver.stages.policy import Step
 
 JUDGE_SCHEMA = {
     "type": "object",

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from driver.batch.job import Batch, run_job
 from driver.batch.jobs import Job
+from driver.batch.preflight import validate_samples
 from driver.batch.results import JobResult
-from driver.batch.survey import validate_samples
 from engines.request import ConfigError
 
 _JOB_BYTES = 400 * 1024**2  # a CLI takes about 200 MB, and its commands need room too

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from driver.ladder.stage import Budget
 from driver.record.result import Usage
+from driver.stages.model import Budget
 from engines.events import Tokens
 from engines.fields import Json, amount, count, mapping
 

@@ -12,13 +12,13 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from driver.ladder.overlay import make_copy
-from driver.ladder.policy import Verdict
-from driver.ladder.stage import Check
 from driver.process.capture import capture
 from driver.process.supervisor import Program
 from driver.record.lines import valid_unicode
 from driver.record.result import TurnResult
+from driver.stages.checks.overlay import make_copy
+from driver.stages.model import Check
+from driver.stages.policy import Verdict
 from engines.events import FailKind
 
 _TOLD_CHARS = 6000

@@ -5,12 +5,12 @@ import time
 from collections.abc import Iterator
 from signal import SIGCONT, SIGKILL, SIGTERM
 
+from driver.ops.recovery import tree_of
 from driver.process import table
 from driver.process.tree import stop_all
 from driver.record.meta import read_meta
 from driver.store import journal, lock
 from driver.store.folder import RunFolder
-from driver.store.recovery import tree_of
 from driver.store.sink import is_running
 from engines.request import ConfigError
 

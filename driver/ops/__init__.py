@@ -1,0 +1,1 @@
+"""What operators do to a machine or a run: examine it, stop it, and recover it."""

@@ -1,0 +1,1 @@
+"""Stages in order: reading a pipeline, filling in its values, validating it and running it."""

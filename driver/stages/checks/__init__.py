@@ -1,0 +1,1 @@
+"""The checks that say whether a turn has done its stage's work."""
