@@ -1,44 +1,14 @@
-"""Run Claude Code and Codex unattended. A name is imported when it is first used."""
+"""Run Claude Code and Codex unattended.
+
+Start with `run_turn` for one message, `run_stage` for a checked result, `run_pipeline` for several
+in order, and `run_batch` for many jobs. `replay` reads a stored stream.
+"""
 
 import sys
 from importlib import import_module
 
 if sys.platform == "win32":
     raise ImportError("turn-driver needs POSIX processes; on Windows, run it under WSL")
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from driver.batch.run import BatchResult, run_batch
-    from driver.pipeline.run import PipelineResult, run_pipeline, run_stage
-    from driver.record.replay import replay
-    from driver.record.result import TurnResult
-    from driver.setup.locate import BelowFloor, EngineNotFound
-    from driver.stages.model import Budget, Check, Stage, StageResult
-    from driver.turn.run import run_turn, run_turn_sync
-    from engines.events import FailKind
-    from engines.request import ConfigError, McpServer, TurnRequest
-
-_HOMES = {
-    "BatchResult": "driver.batch.run",
-    "BelowFloor": "driver.setup.locate",
-    "Budget": "driver.stages.model",
-    "Check": "driver.stages.model",
-    "ConfigError": "engines.request",
-    "EngineNotFound": "driver.setup.locate",
-    "FailKind": "engines.events",
-    "McpServer": "engines.request",
-    "PipelineResult": "driver.pipeline.run",
-    "Stage": "driver.stages.model",
-    "StageResult": "driver.stages.model",
-    "TurnRequest": "engines.request",
-    "TurnResult": "driver.record.result",
-    "replay": "driver.record.replay",
-    "run_batch": "driver.batch.run",
-    "run_pipeline": "driver.pipeline.run",
-    "run_stage": "driver.pipeline.run",
-    "run_turn": "driver.turn.run",
-    "run_turn_sync": "driver.turn.run",
-}
 
 __all__ = [
     "BatchResult",
@@ -47,13 +17,21 @@ __all__ = [
     "Check",
     "ConfigError",
     "EngineNotFound",
+    "Event",
     "FailKind",
+    "Failure",
+    "JobResult",
     "McpServer",
+    "Outcome",
     "PipelineResult",
+    "RunFolderBusy",
+    "Session",
     "Stage",
     "StageResult",
+    "Stream",
     "TurnRequest",
     "TurnResult",
+    "Usage",
     "replay",
     "run_batch",
     "run_pipeline",
@@ -62,11 +40,41 @@ __all__ = [
     "run_turn_sync",
 ]
 
+# A name is imported when it is first used, so that the guardian and `--help` start quickly.
+_NAMES_BY_MODULE = {
+    "driver.batch.results": ("JobResult",),
+    "driver.batch.run": ("BatchResult", "run_batch"),
+    "driver.errors": ("BelowFloor", "ConfigError", "EngineNotFound", "RunFolderBusy"),
+    "driver.events": ("Event", "Outcome"),
+    "driver.pipeline.run": ("PipelineResult", "run_pipeline", "run_stage"),
+    "driver.record.replay": ("replay",),
+    "driver.record.result": ("Failure", "Session", "Stream", "TurnResult", "Usage"),
+    "driver.stages.model": ("Budget", "Check", "Stage", "StageResult"),
+    "driver.turn.run": ("run_turn", "run_turn_sync"),
+    "engines.events": ("FailKind",),
+    "engines.request": ("McpServer", "TurnRequest"),
+}
 
-def __getattr__(name: str) -> object:
-    if name not in _HOMES:
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from driver.batch.results import JobResult
+    from driver.batch.run import BatchResult, run_batch
+    from driver.errors import BelowFloor, ConfigError, EngineNotFound, RunFolderBusy
+    from driver.events import Event, Outcome
+    from driver.pipeline.run import PipelineResult, run_pipeline, run_stage
+    from driver.record.replay import replay
+    from driver.record.result import Failure, Session, Stream, TurnResult, Usage
+    from driver.stages.model import Budget, Check, Stage, StageResult
+    from driver.turn.run import run_turn, run_turn_sync
+    from engines.events import FailKind
+    from engines.request import McpServer, TurnRequest
+else:  # hidden from type checkers, to which it would make every name look right
+
+    def __getattr__(name):
+        for module, names in _NAMES_BY_MODULE.items():
+            if name in names:
+                return getattr(import_module(module), name)
         raise AttributeError(f"module 'driver' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
 
 
 def __dir__() -> list[str]:

@@ -15,7 +15,8 @@ import engines
 from driver.paths import absolute
 from driver.userfiles import build, read_toml
 from engines.contract import Engine
-from engines.request import ConfigError, Input, Positive
+from engines.inputs import Input, Positive
+from engines.request import ConfigError
 
 Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 

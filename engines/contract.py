@@ -16,7 +16,7 @@ from engines.account import Account as Account
 from engines.account import Provider
 from engines.events import Event, FailKind, Spend, Tokens
 from engines.fields import Json
-from engines.request import Billing, ConfigError, TurnRequest
+from engines.request import Access, Billing, ConfigError, TurnRequest
 
 
 class SideFiles(Protocol):
@@ -113,6 +113,26 @@ class Facts(Struct, frozen=True):
     needed_sandbox: bool = False  # the model asked for a command or an edit
 
 
+# The request fields that mean nothing unless an adapter passes them on.
+OPTIONS = frozenset(
+    {
+        *("model", "effort", "resume", "system_prompt", "output_schema", "add_dirs", "protect"),
+        *("mcp_servers", "allowed_tools", "settings", "base_url", "max_cost_usd", "extra_args"),
+    }
+)
+
+
+class Capabilities(Struct, frozen=True, kw_only=True):
+    """What an engine can do. The driver refuses a request for anything else before the spawn."""
+
+    # `read` is a promise that nothing is written, so an engine must claim it.
+    access: frozenset[Access] = frozenset({"edit", "run"})
+    options: frozenset[str] = frozenset()  # those of OPTIONS that it honours
+    reports_cost: bool = False
+    shows_reads: bool = False  # its stream names the files that the agent reads
+    sandboxes_commands: bool = False  # and so needs `Launch.tool_paths`
+
+
 class Reader(Protocol):
     """Reads one stream, and may remember its earlier lines."""
 
@@ -124,14 +144,12 @@ class Engine:
     """One CLI. An adapter module holds an instance named `ENGINE`."""
 
     account: Account
-    reports_cost = False  # and so can cap it within a turn
-    shows_reads = False
-    sandboxes_commands = False  # and so needs `Launch.tool_paths`
+    capabilities = Capabilities()
     # A TypedDict of a line that carries tool output, with only the keys that the record needs.
     bulky_line: type | None = None
 
     def command(self, launch: Launch) -> Command:
-        """Raises ConfigError, by name, for an option that the CLI cannot honour."""
+        """Raises ConfigError, by name, for a value that the CLI cannot honour."""
         raise NotImplementedError
 
     def reader(self) -> Reader:

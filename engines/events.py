@@ -1,7 +1,11 @@
-"""The neutral events: the one vocabulary above this folder. Knows no vendor's format."""
+"""The neutral events: the one vocabulary above this folder. Knows no vendor's format.
+
+An adapter turns each line of a CLI's output into these. The record, the watchdog and every view
+are made from them alone, which is why one contract holds for every engine.
+"""
 
 from enum import StrEnum
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from msgspec import Struct
 
@@ -41,6 +45,7 @@ class Tokens(Struct, frozen=True):
 
     @property
     def total(self) -> int:
+        """The sum of the four counts."""
         return self.input + self.output + self.cache_read + self.cache_write
 
     def __add__(self, other: "Tokens") -> "Tokens":
@@ -56,6 +61,8 @@ class Tokens(Struct, frozen=True):
 
 
 class Spend(Struct, frozen=True):
+    """Tokens, and their price where it is known."""
+
     tokens: Tokens = Tokens()
     usd: float | None = None
 
@@ -73,131 +80,227 @@ class Limit(Struct, frozen=True):
 
 
 class Event(Struct, tag_field="kind", gc=False):
-    @property
-    def kind(self) -> str:
-        return str(self.__struct_config__.tag)
+    """The base of all events. Each has a `kind`, by which a type checker tells them apart."""
 
 
 class Progress(Event, tag="progress"):
     """Work went on, with nothing to record. Heartbeats and pings are not progress."""
 
+    kind: ClassVar[Literal["progress"]] = "progress"
 
-class Drafting(Progress, tag="drafting"):
+
+class Drafting(Progress):
     """The model has begun a tool call. The API can hold a large input back for minutes."""
 
 
 class Unknown(Event, tag="unknown"):
+    """A line of a type that the adapter does not know."""
+
+    kind: ClassVar[Literal["unknown"]] = "unknown"
     type: str | None = None
+    """The type, as the CLI wrote it."""
 
 
 class SessionNamed(Event, tag="session"):
+    """The CLI named its session."""
+
+    kind: ClassVar[Literal["session"]] = "session"
     ref: str
+    """The id to resume it by."""
 
 
 class Started(Event, tag="started"):
+    """The CLI began to work. A second one in a turn is a restart."""
+
+    kind: ClassVar[Literal["started"]] = "started"
     servers_down: tuple[str, ...] = ()
+    """The MCP servers that are not connected."""
 
 
 class Served(Event, tag="served"):
     """The model that answers the main thread, whenever it changes."""
 
+    kind: ClassVar[Literal["served"]] = "served"
     model: str
+    """The vendor's id for it."""
 
 
 class Text(Event, tag="text"):
+    """The model said something."""
+
+    kind: ClassVar[Literal["text"]] = "text"
     text: str
-    parent: str | None = None  # the call that started this subagent
+    """A whole block. Deltas are not passed on."""
+    parent: str | None = None
+    """The call that started this subagent, or None on the main thread."""
 
 
 class Thinking(Event, tag="thinking"):
+    """The model reasoned."""
+
+    kind: ClassVar[Literal["thinking"]] = "thinking"
     text: str
+    """What the CLI shows of it, which may be nothing."""
     parent: str | None = None
+    """The call that started this subagent, or None on the main thread."""
 
 
 class ToolCall(Event, tag="tool_call"):
+    """The model called a tool."""
+
+    kind: ClassVar[Literal["tool_call"]] = "tool_call"
     id: str
+    """Pairs the call with its result."""
     name: str
+    """The tool's name; `mcp__<server>__<tool>` for an MCP tool."""
     input: Any = None
+    """Its arguments, as JSON."""
     action: Literal["command", "read", "write"] | None = None
-    subject: str | None = None  # the command, path or query
+    """What a built-in tool does."""
+    subject: str | None = None
+    """The command, path or query."""
     parent: str | None = None
+    """The call that started this subagent, or None on the main thread."""
 
 
 class ToolResult(Event, tag="tool_result"):
+    """A tool call came back."""
+
+    kind: ClassVar[Literal["tool_result"]] = "tool_result"
     id: str
+    """That of the call."""
     output: str = ""
+    """The text that the model got."""
     is_error: bool = False
+    """Whether the call failed."""
 
 
 class Denied(Event, tag="denied"):
-    """The program itself refused a call. It may say so more than once."""
+    """The program itself refused a call."""
 
+    kind: ClassVar[Literal["denied"]] = "denied"
     id: str
+    """That of the call."""
     name: str | None = None
+    """The tool's name."""
 
 
 class Task(Event, tag="task"):
-    """Work that can outlive a result."""
+    """Work that can outlive a result began or ended."""
 
+    kind: ClassVar[Literal["task"]] = "task"
     id: str
+    """The CLI's name for it."""
     open: bool
+    """True when it begins."""
 
 
 class Compaction(Event, tag="compaction"):
+    """The CLI began or finished shortening the conversation."""
+
+    kind: ClassVar[Literal["compaction"]] = "compaction"
     open: bool
+    """True when it begins."""
 
 
 class Cut(Event, tag="cut"):
+    """A safety classifier stopped a reply, and the CLI tries again."""
+
+    kind: ClassVar[Literal["cut"]] = "cut"
     synthetic: bool = False
+    """Whether the CLI marked the notice as its own."""
 
 
 class Refusal(Event, tag="refusal"):
+    """The request was refused for good."""
+
+    kind: ClassVar[Literal["refusal"]] = "refusal"
     category: str | None = None
+    """The vendor's word for why."""
     model: str | None = None
+    """The model that refused."""
 
 
 class RefusalStop(Event, tag="refusal_stop"):
-    pass
+    """A message ended in a refusal."""
+
+    kind: ClassVar[Literal["refusal_stop"]] = "refusal_stop"
 
 
 class Swap(Event, tag="swap"):
+    """The CLI or the vendor changed models."""
+
+    kind: ClassVar[Literal["swap"]] = "swap"
     from_model: str | None
+    """The model before."""
     to_model: str | None
+    """The model after."""
     cause: str | None
+    """The CLI's word for why."""
     for_policy: bool = False
+    """Whether a safety policy caused it."""
 
 
 class Retry(Event, tag="retry"):
+    """The CLI sends a request again."""
+
+    kind: ClassVar[Literal["retry"]] = "retry"
     reason: str
+    """What went wrong, as the CLI put it."""
 
 
 class Notice(Event, tag="notice"):
+    """The CLI itself said something."""
+
+    kind: ClassVar[Literal["notice"]] = "notice"
     text: str
+    """Its words."""
 
 
 class Streamed(Event, tag="usage"):
-    """The tokens seen so far in this process: a lower bound."""
+    """More tokens were seen."""
 
+    kind: ClassVar[Literal["usage"]] = "usage"
     tokens: Tokens
+    """All that this process has shown so far, which is a lower bound."""
 
 
 class Result(Event, tag="result"):
-    final: bool = True  # false where the program goes on after it
+    """The CLI reported an ending. The TurnResult says whether the turn as a whole failed."""
+
+    kind: ClassVar[Literal["result"]] = "result"
+    final: bool = True
+    """False where the program goes on after it."""
     fail: FailKind | None = None
+    """The kind of failure, or None for a success."""
     subtype: str | None = None
+    """The CLI's name for this ending."""
     stop_reason: str | None = None
+    """Why the model stopped."""
     terminal_reason: str | None = None
+    """Why the CLI stopped."""
     origin: str | None = None
+    """What prompted it, if not the message."""
     status: int | None = None
+    """The HTTP status of a failure."""
     error: str | None = None
+    """The words of a failure."""
     resets_at: float | None = None
+    """When a usage limit lifts, in epoch seconds."""
     text: str = ""
+    """The answer."""
     output: Any = None
-    own: Spend | None = None  # by this process
-    running: Spend | None = None  # by the session, earlier turns included
+    """The structured answer, not yet validated."""
+    own: Spend | None = None
+    """What this process has spent."""
+    running: Spend | None = None
+    """What the session has spent, earlier turns included."""
     provider: str | None = None
+    """Who served it."""
     safety_stops: int | None = None
+    """The CLI's own count of stopped replies."""
     limit: Limit | None = None
+    """What a usage limit covers."""
 
 
 PROGRESS = Progress()

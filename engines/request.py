@@ -1,111 +1,130 @@
 """What a caller asks for. Knows nothing of this machine or of any one engine."""
 
 import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import BaseModel, Field, field_validator, model_validator
 
+from engines.inputs import (
+    Argument,
+    Coerced,
+    Environment,
+    Input,
+    Name,
+    PathLike,
+    Positive,
+    Words,
+    default,
+)
 
-class ConfigError(Exception):
-    """A problem known before the spawn. Nothing was spent."""
-
-
-def _encodable(text: str) -> str:
-    try:
-        text.encode()
-    except UnicodeEncodeError as error:
-        raise ValueError(f"is not valid Unicode at character {error.start}") from None
-    return text
-
-
-def _argument(text: str) -> str:
-    if "\0" in text:
-        raise ValueError("holds a NUL character")
-    return _encodable(text)
-
-
-def _not_a_flag(text: str) -> str:
-    if not text.strip() or text.startswith("-"):
-        raise ValueError("must not be blank or start with a dash")
-    return _argument(text)
-
-
-def _usable_path(path: Path) -> Path:
-    _argument(str(path))
-    return path
-
-
-FileName = Annotated[Path, AfterValidator(_usable_path)]
-Words = Annotated[str, AfterValidator(_encodable)]
-Argument = Annotated[str, AfterValidator(_argument)]
-Name = Annotated[str, AfterValidator(_not_a_flag)]
-Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
-Environment = dict[Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")], Argument]
 Access = Literal["read", "edit", "run"]
 Billing = Literal["subscription", "api-key", "cloud"]
 
 
-class Input(BaseModel):
-    """A model that users fill in. An unknown key is an error, and no error repeats a secret."""
-
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, defer_build=True, hide_input_in_errors=True
-    )
+class ConfigError(Exception):
+    """A problem that was known before the spawn. Nothing was spent."""
 
 
 class McpServer(Input):
-    """A program (`command`, `args`, `env`) or an HTTP endpoint (`url`, `headers`)."""
+    """An MCP server for one turn: either a program or an HTTP endpoint."""
 
     command: Name | None = None
+    """The program to start."""
     args: list[Argument] = []
+    """The program's arguments."""
     env: Environment = Field(default={}, repr=False)
+    """Variables for the program alone. They appear in no command line."""
     url: Name | None = None
+    """The endpoint, in place of a program."""
     headers: dict[Argument, Argument] = Field(default={}, repr=False)
+    """Headers for the endpoint. They appear in no command line."""
     optional: bool = False
+    """Whether the turn goes on if the server does not start."""
     startup_timeout_s: Positive = 30
+    """How long the server has to start."""
 
     @model_validator(mode="after")
     def _one_transport(self) -> Self:
         if bool(self.command) == bool(self.url):
             raise ValueError("give either `command` or `url`")
-        if self.headers if self.command else (self.args or self.env):
+        misplaced = self.headers if self.command else (self.args or self.env)
+        if misplaced:
             raise ValueError("`args` and `env` go with `command`, `headers` with `url`")
         return self
 
 
 class TurnRequest(Input):
-    """One turn of one engine. CONTRACT.md describes each field."""
+    """One message to one engine, and the terms on which it is run. Give it to `run_turn`.
+
+    A value of the wrong type, or an unknown key, raises pydantic's `ValidationError`.
+    """
 
     engine: str
+    """`claude`, `codex`, or an engine from your config."""
     message: Words
-    cwd: Path | None = None
-    run_dir: Path | None = None
+    """What the agent is asked. It is sent literally, so `@file` and `/command` are text."""
+    cwd: Coerced[Path | None, PathLike | None] = default(None)
+    """Where the engine works. By default it is the current folder."""
+    run_dir: Coerced[Path | None, PathLike | None] = default(None)
+    """Where `_driver/` goes. By default it is a folder for this `cwd` in your state directory,
+    which every command finds unasked."""
     label: Words = Field(default="turn", min_length=1)
+    """Names the attempt's files. It can be any text."""
     attempt: int | None = Field(default=None, ge=1, le=10**9)
+    """The attempt's number. By default it is the next free one."""
     repair: int = Field(default=0, ge=0, le=10**9)
+    """The number of a repair within that attempt."""
     model: Name | None = None
+    """A tier (`judgment`, `sweep` or `cheap`) or a vendor's id. By default the CLI chooses."""
     effort: Literal["low", "medium", "high", "max"] | None = None
+    """`low`, `medium`, `high` or `max`. By default the CLI chooses."""
     resume: Name | None = None
+    """An earlier `session_ref` to continue. Its model and effort are looked up in the run
+    folder."""
     system_prompt: Argument | None = None
+    """Added instructions. Codex keeps a thread's first ones, so on a resume new ones go before
+    the message."""
     output_schema: dict[str, Any] | type[BaseModel] | None = None
+    """A JSON Schema for the answer. A pydantic class works too. The driver itself enforces it: a
+    fenced answer is unwrapped, and nothing is coerced."""
     access: Access = "edit"
-    add_dirs: list[Path] = []
-    protect: list[Path] = []
-    mcp_servers: dict[str, McpServer] = {}
+    """What the agent may do: `read`, `edit` or `run`."""
+    add_dirs: Coerced[list[Path], Sequence[PathLike]] = default([])
+    """More folders that it may write, relative to `cwd`."""
+    protect: Coerced[list[Path], Sequence[PathLike]] = default([])
+    """Paths that stay read-only, relative to `cwd`. `_driver/` always does."""
+    mcp_servers: Coerced[dict[str, McpServer], Mapping[str, McpServer | Mapping[str, Any]]] = (
+        default({})
+    )
+    """The MCP servers to offer, by name."""
     allowed_tools: list[Name] = []
+    """More built-in tools to offer, and the MCP tools to keep. If it names no MCP tool, all are
+    allowed."""
     settings: list[Literal["user", "project"]] = []
+    """Which of the CLI's own settings load: `user`, `project` or both."""
     project_docs: bool = True
+    """Whether the model gets the repository's instructions, such as CLAUDE.md or AGENTS.md."""
     billing: Literal["auto"] | Billing = "auto"
+    """Who pays: `auto`, `subscription`, `api-key` or `cloud`."""
     base_url: Name | None = None
+    """A gateway or a scripted model to send requests to. It turns the CLI's telemetry off."""
     timeout_s: Positive = 3600
+    """The turn's deadline, in seconds."""
     stall_s: Positive | None = None
+    """The longest wait for progress, in seconds. The default depends on the engine."""
     tool_timeout_s: Positive = 1800
+    """The longest wait for progress while a tool call is open, in seconds."""
     max_cost_usd: Positive | None = None
+    """A cap in dollars, on Claude Code only. It is checked after each reply."""
     allow_model_swap: bool = False
+    """Whether the CLI may change models, also for policy."""
     env: Environment = Field(default={}, repr=False)
+    """Variables to add to the allow-listed environment."""
     extra_args: list[Argument] = []
+    """Arguments to add to the CLI's command line."""
 
     @field_validator("message")
     @classmethod

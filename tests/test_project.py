@@ -12,27 +12,30 @@ import driver
 import driver.testing
 from driver import replay
 from driver.pipeline.load import load
-from driver.stages.model import inputs_hash
+from driver.stages.legacy import inputs_hash
 from tests.conftest import OUTER_ENVIRONMENT
 from tests.helpers import FIXTURES, ROOT, cli, rows
 
-ABOVE_TURNS = ("driver.stages", "driver.batch", "driver.views", "driver.cli", "driver.testing")
+# Imports run one way: each part may import only from the rows below its own.
+LAYERS = [
+    "driver.__main__",
+    "driver.cli",
+    "driver.batch driver.views driver.testing",
+    "driver.pipeline",
+    "driver.ops driver.stages",
+    "driver.turn",
+    "driver.setup driver.store",
+    "driver.record",
+    "driver.process driver.config",
+    "driver.paths driver.userfiles driver.secrets driver.events",
+    "driver.errors",
+    "engines",
+]
+FUNCTIONS = ast.FunctionDef | ast.AsyncFunctionDef
 MUST_NOT_IMPORT = {
     "engines": ("driver", "subprocess", "asyncio", "os", "time", "psutil"),
     "driver": ("engines.claude", "engines.codex"),
-    "driver/process": (
-        "driver.record",
-        "driver.store",
-        "driver.setup",
-        "driver.turn.run",
-        *ABOVE_TURNS,
-    ),
-    "driver/record": ("driver.store", "driver.setup", "driver.turn.run", *ABOVE_TURNS),
-    "driver/store": ("driver.turn.run", *ABOVE_TURNS),
-    "driver/setup": ABOVE_TURNS,
-    "driver/stages": ("driver.batch", "driver.views", "driver.cli"),
-    "driver/batch": ("driver.views", "driver.cli"),
-    "driver/views": ("driver.turn.run", "driver.stages", "driver.batch", "driver.cli"),
+    "driver/views": ("driver.turn", "driver.pipeline", "driver.stages.runner"),
 }
 
 
@@ -42,13 +45,51 @@ def nodes_under(folder):
     return [(file, node) for file in files for node in ast.walk(ast.parse(file.read_text()))]
 
 
-@pytest.mark.parametrize("folder", MUST_NOT_IMPORT)
-def test_import_directions(folder):
-    barred = tuple(f"{name}." for name in MUST_NOT_IMPORT[folder])
+def imports_under(folder):
     for file, node in nodes_under(folder):
         if isinstance(node, ast.Import | ast.ImportFrom):
             within = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-            assert not any(f"{within}{n.name}.".startswith(barred) for n in node.names), file
+            yield from ((file, within + name.name) for name in node.names)
+
+
+@pytest.mark.parametrize("folder", MUST_NOT_IMPORT)
+def test_what_a_folder_must_not_import(folder):
+    barred = tuple(f"{name}." for name in MUST_NOT_IMPORT[folder])
+    for file, imported in imports_under(folder):
+        assert imported == "os.PathLike" or not f"{imported}.".startswith(barred), file
+
+
+def test_imports_run_one_way():
+    depth = {part: number for number, row in enumerate(LAYERS) for part in row.split()}
+    for file, imported in imports_under("driver"):
+        importer = f"driver.{file.relative_to(ROOT).parts[1].removesuffix('.py')}"
+        part = ".".join(imported.split(".")[:2])
+        if part.startswith("driver.") and importer not in (part, "driver.__init__"):
+            assert depth[importer] < depth[part], f"{file} imports {imported}"
+
+
+def test_everything_public_has_a_docstring():
+    """A method that only fills in a base class or a protocol is described there."""
+    described = {
+        node.name
+        for _, node in [*nodes_under("driver"), *nodes_under("engines")]
+        if isinstance(node, FUNCTIONS) and ast.get_docstring(node)
+    }
+    missing = []
+    for file, node in [*nodes_under("driver"), *nodes_under("engines")]:
+        if not isinstance(node, ast.Module):
+            continue
+        public = [each for each in node.body if is_public(each)]
+        methods = [each for owner in public for each in owner.body if is_public(each)]
+        methods = [each for each in methods if each.name not in described]
+        for each in (node, *public, *methods):
+            if not ast.get_docstring(each):
+                missing.append(f"{file.relative_to(ROOT)} {getattr(each, 'name', '')}")
+    assert missing == []
+
+
+def is_public(node):
+    return isinstance(node, FUNCTIONS | ast.ClassDef) and not node.name.startswith("_")
 
 
 def test_the_driver_knows_no_engine_by_name():
@@ -57,7 +98,7 @@ def test_the_driver_knows_no_engine_by_name():
         for file, node in nodes_under("driver")
         if isinstance(node, ast.Constant) and node.value in ("claude", "codex")
     }
-    assert named == {"driver/cli/run.py", "driver/cli/demo.py"}  # a default, and the demo's cast
+    assert named == {"driver/cli/run.py", "driver/cli/tour.py"}  # a default, and the demo's cast
 
 
 def test_import_is_light():

@@ -1,23 +1,24 @@
 """Running one job, in this process or on a worker."""
 
+import asyncio
 from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from driver import secrets
 from driver.batch.jobs import Job
 from driver.batch.results import JobResult
-from driver.batch.throttle import SharedBrakes
+from driver.batch.throttle import SharedThrottle, ThrottleFile
+from driver.errors import ConfigError, RunFolderBusy
+from driver.events import Outcome
 from driver.pipeline.load import Pipeline
 from driver.pipeline.run import prepare, run_prepared
-from driver.stages.ledger import spent_in
-from driver.stages.model import Budget, Outcome
+from driver.secrets import Secrets, own_secrets
+from driver.stages.journal import RunHistory
+from driver.stages.ledger import UNKNOWN_TURN, Spent
+from driver.stages.model import Budget
 from driver.store import journal
 from driver.store.folder import RunFolder
-from driver.store.lock import RunFolderBusy
-from engines.fields import Json
-from engines.request import ConfigError
 
 
 class Batch(Struct, frozen=True):
@@ -26,61 +27,74 @@ class Batch(Struct, frozen=True):
     pipeline: Pipeline  # as written: `${env.NAME}` is filled in where the job runs
     out: Path
     budget: Budget
-    run: str
+    run: str  # tells this run of the batch from the others
 
     @property
     def folder(self) -> RunFolder:
+        """The batch's own folder."""
         return RunFolder(self.out)
 
-    def fresh_folder(self, job: Job) -> Path:
+    @property
+    def throttle(self) -> ThrottleFile:
+        """What its jobs share."""
+        return ThrottleFile(self.folder, self.run)
+
+    def own_work_folder(self, job: Job) -> Path:
+        """Where a job works if nothing names a `cwd` for it."""
         return self.folder.job(job.id).run_dir / "work"
 
     def pipeline_of(self, job: Job) -> Pipeline:
-        pipeline = self.pipeline
-        cwd = Path(job.cwd) if job.cwd else self.fresh_folder(job)
-        defaults = {k: v for k, v in pipeline.defaults.items() if k != "cwd" or not job.cwd}
-        values = {**pipeline.values, **job.values, "cwd": str(cwd)}
-        return replace(pipeline, cwd=cwd, defaults=defaults, values=values)
+        """The pipeline with this job's folder and values."""
+        cwd = Path(job.cwd) if job.cwd else self.own_work_folder(job)
+        defaults = dict(self.pipeline.defaults)
+        if job.cwd:
+            defaults.pop("cwd", None)
+        values = {**self.pipeline.values, **job.values, "cwd": str(cwd)}
+        return replace(self.pipeline, cwd=cwd, defaults=defaults, values=values, name="batch")
 
 
 async def run_job(batch: Batch, job: Job, *, shared: bool = False) -> JobResult:
-    brakes, folder = SharedBrakes(batch.folder, batch.budget), batch.folder.job(job.id)
-    pipeline = batch.pipeline_of(job)
+    """Gives a row whatever goes wrong. Only on a `shared` worker does it raise RunFolderBusy."""
+    throttle = SharedThrottle(batch.throttle, batch.budget)
     try:
         if not job.cwd:
-            batch.fresh_folder(job).mkdir(parents=True, exist_ok=True)
-        stages, _ = await prepare(pipeline, folder.run_dir)
-        result = await run_prepared(pipeline, stages, folder, brakes, None, shared=shared)
-        brakes.job_ended()
+            batch.own_work_folder(job).mkdir(parents=True, exist_ok=True)
+        plan = await prepare(batch.pipeline_of(job), batch.folder.job(job.id).run_dir)
+        result = await run_prepared(plan, throttle=throttle, shared=shared)
+        await throttle.job_ended()
     except (ConfigError, OSError) as error:
         if shared and isinstance(error, RunFolderBusy):
             raise
-        return job_result(batch, job, "blocked", "cannot_start", str(error))
+        why = str(error)
+        return await asyncio.to_thread(job_result, batch, job, "blocked", "cannot_start", why)
+    row = await asyncio.to_thread(job_result, batch, job, result.outcome)
     last = next((stage for stage in result.stages if stage.outcome != "passed"), None)
-    if last is None:
-        return job_result(batch, job, "passed")
-    row = job_result(batch, job, last.outcome, last.cause, last.detail)
-    return row.model_copy(update={"stage": last.label, "resets_at": last.resets_at})
+    if last:
+        row.stage, row.resets_at = last.label, last.resets_at
+        row.cause, row.detail = last.cause, last.detail
+    return row
 
 
-def attempts_in(folder: RunFolder) -> list[Json]:
-    """Its turn rows. A cut-off attempt that has none yet stands as a turn of unknown cost."""
-    rows = journal.turns(folder)
-    return rows + [{"type": "turn"} for _ in journal.streams_without_row(folder, rows)]
+def spent_in(folder: RunFolder) -> Spent:
+    """What a job has cost. A cut-off attempt that has no row yet is a turn of unknown cost."""
+    history = RunHistory(folder, report=False)
+    spent = history.spent()
+    for _ in journal.streams_without_row(folder, history.turns()):
+        spent += UNKNOWN_TURN
+    return spent
 
 
 def job_result(
     batch: Batch, job: Job, outcome: Outcome, cause: str | None = None, detail: str | None = None
 ) -> JobResult:
+    """A job's row, with what it has cost so far. It blocks."""
     folder = batch.folder.job(job.id)
-    spent = spent_in(attempts_in(folder))
-    if detail:
-        detail = secrets.mask(detail, secrets.own_fingerprints())
+    spent = spent_in(folder)
     return JobResult(
         id=job.id,
         outcome=outcome,
         cause=cause,
-        detail=detail,
+        detail=detail and Secrets(own_secrets()).mask(detail),
         turns=spent.turns,
         usage=spent.usage,
         cost_usd=spent.cost_usd,

@@ -3,13 +3,13 @@
 import csv
 import io
 import json
-import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from msgspec import Struct
 
+from driver.paths import absolute
 from driver.pipeline.templates import value_name
 from driver.record.lines import valid_unicode
 from driver.userfiles import MAX_FILE_BYTES, read_text
@@ -23,8 +23,10 @@ Rows = Iterator[tuple[int, dict[str, str]]]
 
 
 class Job(Struct, frozen=True):
+    """One row of a jobs file."""
+
     id: str
-    row: int
+    row: int  # as a spreadsheet numbers it
     cwd: str | None
     values: dict[str, str]
 
@@ -35,6 +37,7 @@ class _BadRow(Exception):
 
 
 def read_jobs(file: Path) -> list[Job]:
+    """Raises ConfigError, with the row, for anything that would have to be guessed."""
     if file.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
         raise ConfigError(f"{file} is a workbook; save it as CSV (UTF-8)")
     text = read_text(file)
@@ -49,15 +52,20 @@ def read_jobs(file: Path) -> list[Job]:
                 raise _BadRow(row, f"the id {job_id!r} repeats that of row {jobs[job_id].row}")
             if len(jobs) == MAX_JOBS:
                 raise _BadRow(row, f"a batch takes at most {MAX_JOBS:,} jobs")
-            if "\0" in (cwd := values.pop("cwd", "").strip()):
-                raise _BadRow(row, "cwd holds a NUL character")
-            cwd = cwd and os.path.realpath(file.parent / os.path.expanduser(cwd))
-            jobs[job_id] = Job(job_id, row, cwd or None, values)
+            cwd = _folder_of(row, values.pop("cwd", "").strip(), file)
+            jobs[job_id] = Job(job_id, row, cwd, values)
     except _BadRow as error:
         raise ConfigError(f"{file}, {error}") from None
     if not jobs:
         raise ConfigError(f"{file} holds no jobs")
     return list(jobs.values())
+
+
+def _folder_of(row: int, cell: str, file: Path) -> str | None:
+    try:
+        return str(absolute(cell, file.parent)) if cell else None
+    except ConfigError as error:
+        raise _BadRow(row, f"cwd: {error}") from None
 
 
 def _json_rows(text: str) -> Rows:
@@ -76,7 +84,8 @@ def _json_rows(text: str) -> Rows:
 
 
 def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
-    if len(fields := dict(pairs)) < len(pairs):
+    fields = dict(pairs)
+    if len(fields) < len(pairs):
         raise ValueError("a key repeats")
     return fields
 
@@ -112,12 +121,7 @@ def _csv_rows(text: str) -> Rows:
 def _header(lines: list[str]) -> tuple[int, str, list[str]]:
     """The line that names an `id` column. What stands above it is a title."""
     for index, line in enumerate(lines[:_TITLE_LINES]):
-        readings = {
-            delimiter: _names(
-                next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True), [])
-            )
-            for delimiter in _DELIMITERS
-        }
+        readings = {delimiter: _names(_cells(line, delimiter)) for delimiter in _DELIMITERS}
         fitting = {delimiter: names for delimiter, names in readings.items() if "id" in names}
         if not fitting:
             continue
@@ -128,6 +132,10 @@ def _header(lines: list[str]) -> tuple[int, str, list[str]]:
         _refuse_repeats(index + 1, names)
         return index, delimiter, names
     raise _BadRow(1, f"no header with a column named `id` in the first {_TITLE_LINES} rows")
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    return next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True), [])
 
 
 def _names(cells: list[str]) -> list[str]:

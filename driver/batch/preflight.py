@@ -1,5 +1,6 @@
-"""Looking over every job before anything is spent."""
+"""Looking over every job before anything is spent: can it run, and is there anything left to do?"""
 
+import hashlib
 import os
 from pathlib import Path
 
@@ -8,73 +9,108 @@ from msgspec.structs import replace
 
 from driver.batch.job import Batch
 from driver.batch.jobs import Job
+from driver.batch.results import JobResult
+from driver.errors import ConfigError
+from driver.pipeline.standing import standing
 from driver.pipeline.validate import validate_as_written, validate_here
-from driver.stages.model import Stage, inputs_hash
-from engines.request import ConfigError
+from driver.stages import identity, legacy
+from driver.stages.model import Stage, rungs_of
 
 _DECIDES_THE_CLI = ("engine", "model", "effort", "billing", "base_url", "access", "fallback")
 
 
-class Survey(Struct):
-    inputs: dict[str, str] = {}  # by job id
+class Preflight(Struct):
+    """What was found out about the jobs."""
+
+    inputs: dict[str, str] = {}  # a digest of each job's stages, by its id
     folders: dict[str, set[Path]] = {}  # where each job works
     samples: list[Job] = []  # one job for each way in which the CLIs are called
 
 
-def survey(batch: Batch, jobs: list[Job], source: Path) -> Survey:
-    found, seen = Survey(), set()
-    dollars = bool(batch.budget.max_cost_usd or batch.pipeline.budget.max_cost_usd)
+def preflight(batch: Batch, jobs: list[Job], source: Path) -> Preflight:
+    """Raises ConfigError, with the row, for a job that could run on no machine. It blocks."""
+    found = Preflight()
+    samples: dict[str, Job] = {}
+    dollar_budget = bool(batch.budget.max_cost_usd or batch.pipeline.budget.max_cost_usd)
     for job in jobs:
         try:
-            stages = replace(batch.pipeline_of(job), env_known=False).stages()
-            validate_as_written(stages, dollar_budget=dollars)
+            stages = _stages_of(batch, job)
+            validate_as_written(stages, dollar_budget=dollar_budget)
             folders = {stage.cwd for stage in stages if stage.cwd}
-            for folder in folders - {batch.fresh_folder(job)}:
+            for folder in folders - {batch.own_work_folder(job)}:
                 if not os.path.isdir(folder):
                     raise ConfigError(f"cwd: {folder} is not a folder")
         except ConfigError as error:
             raise ConfigError(f"{source}, row {job.row} (job {job.id!r}): {error}") from None
-        digest = ""
-        for stage in stages:
-            digest = inputs_hash(stage, digest)
-        found.inputs[job.id], found.folders[job.id] = digest, folders
-        if (way := _way(stages)) not in seen:
-            seen.add(way)
-            found.samples.append(job)
+        found.inputs[job.id] = _digest_of(stages)
+        found.folders[job.id] = folders
+        samples.setdefault(_way_of_calling(stages), job)
+    found.samples = list(samples.values())
     return found
 
 
 async def validate_samples(batch: Batch, samples: list[Job]) -> None:
     """Floors, sign-in and options, on the machine that calls it."""
     for job in samples:
-        stages = [
-            stage.model_copy(update={"cwd": Path("/")})
-            if stage.cwd == batch.fresh_folder(job)  # not made yet
-            else stage
-            for stage in batch.pipeline_of(job).stages()
-        ]
+        stages = []
+        for stage in batch.pipeline_of(job).stages():
+            not_made_yet = stage.cwd == batch.own_work_folder(job)
+            stages.append(stage.model_copy(update={"cwd": Path("/")}) if not_made_yet else stage)
         await validate_here(stages, batch.folder.job(job.id).run_dir)
+
+
+def still_stands(batch: Batch, job: Job, row: JobResult, inputs: str) -> bool:
+    """Whether an earlier run's `passed` or `failed` is true of the job as it is now. It blocks."""
+    folder = batch.folder.job(job.id)
+    if row.outcome == "failed" and row.inputs_sha256 == inputs:
+        return True
+    if folder.root.is_dir():
+        pipeline = replace(batch.pipeline_of(job), env_known=False)
+        return standing(pipeline, folder) == row.outcome
+    # Its records were cleared away, so the row and the expected files are all that can be seen.
+    stages = _stages_of(batch, job)
+    legacy_inputs = ""
+    for stage in stages:
+        legacy_inputs = legacy.inputs_hash(stage, legacy_inputs)
+    files = [(stage.cwd or Path()) / file for stage in stages for file in stage.expect_files]
+    has_its_files = row.outcome == "failed" or all(map(os.path.isfile, files))
+    return row.inputs_sha256 in (inputs, legacy_inputs) and has_its_files
 
 
 def lanes(jobs: list[Job], folders: dict[str, set[Path]]) -> list[list[Job]]:
     """Jobs that share a folder, or whose folders nest, stand in one lane and run in turn."""
     used = {folder for job in jobs for folder in folders[job.id]}
-    joined: dict[Path, Path] = {}
+    joined: dict[Path, Path] = {}  # from one lane to the lane that it became part of
 
     def lane_of(folder: Path) -> Path:
-        top = next(each for each in (*reversed(folder.parents), folder) if each in used)
-        while top in joined:
-            top = joined[top]
-        return top
+        lane = next(each for each in (*reversed(folder.parents), folder) if each in used)
+        while lane in joined:
+            lane = joined[lane]
+        return lane
 
     for job in jobs:
         first, *others = {lane_of(folder) for folder in folders[job.id]}
         joined |= dict.fromkeys(others, first)
     grouped: dict[Path, list[Job]] = {}
     for job in jobs:
-        grouped.setdefault(lane_of(next(iter(folders[job.id]))), []).append(job)
+        any_folder = next(iter(folders[job.id]))
+        grouped.setdefault(lane_of(any_folder), []).append(job)
     return list(grouped.values())
 
 
-def _way(stages: list[Stage]) -> str:
+def _stages_of(batch: Batch, job: Job) -> list[Stage]:
+    return replace(batch.pipeline_of(job), env_known=False).stages()
+
+
+def _digest_of(stages: list[Stage]) -> str:
+    parts: list[object] = []
+    for stage in stages:
+        parts += [identity.task_of(rungs_of(stage), ""), stage.cwd, stage.expect_files]
+        for check in stage.check:
+            sources = [str(source) for source in check.overlay.values()]
+            parts.append(identity.check_digest(check, stage, sources))
+    return hashlib.sha256(str(parts).encode()).hexdigest()
+
+
+def _way_of_calling(stages: list[Stage]) -> str:
     return repr([[getattr(stage, name) for name in _DECIDES_THE_CLI] for stage in stages])

@@ -2,69 +2,90 @@
 
 import csv
 import io
+import logging
 import re
 from collections.abc import Iterable
 
 import msgspec
-from pydantic import ValidationError
 
+from driver.errors import ConfigError
+from driver.events import Outcome
 from driver.record.meta import FORMAT
 from driver.record.result import Record, Usage
-from driver.stages.model import Outcome
 from driver.store import journal
 from driver.store.folder import RunFolder, write_private
-from engines.request import ConfigError
+from engines.fields import Json
 
 _COLUMNS = ("id", "outcome", "stage", "cause", "detail", "turns", "tokens", "cost_usd", "run_dir")
 
+log = logging.getLogger("driver")
+
 
 class JobResult(Record):
+    """How one job of a batch ended."""
+
     id: str
+    """The job's id."""
     outcome: Outcome
-    stage: str | None = None  # the first that did not pass
+    """`passed`, or the outcome of the first stage that did not pass."""
+    stage: str | None = None
+    """That stage's label."""
     cause: str | None = None
+    """Its cause, or `cannot_start`, `cancelled` or `cluster` for a job that got no further."""
     detail: str | None = None
+    """The cause in words."""
     resets_at: float | None = None
+    """When to come back to a parked job, in epoch seconds."""
     turns: int = 0
+    """How many turns the job has taken, over all runs."""
     usage: Usage | None = None
+    """The tokens of those turns."""
     cost_usd: float | None = None
+    """Their cost, or `null` if any part is unknown."""
     run_dir: str | None = None
+    """The job's run folder, relative to the batch's."""
     inputs_sha256: str | None = None
+    """A digest of the job's stages, by which a rerun knows that they are the same."""
 
 
 def read_results(folder: RunFolder) -> dict[str, JobResult]:
+    """The rows of earlier runs, by id. Raises ConfigError where new ones would destroy data."""
     for file in (folder.results, folder.results.with_suffix(".csv")):
-        if file.exists() and not folder.brakes.exists():
+        if file.exists() and not folder.throttle.exists():
             raise ConfigError(
                 f"{file} is not from a batch, and would be lost; choose another folder"
             )
-    stored = journal.read(folder.results)
+    stored = journal.read_results(folder)
     if stored.newer:
         raise ConfigError(f"{folder.results} was written by a newer turn-driver; upgrade this one")
-    try:
-        return {job.id: job for job in map(JobResult.model_validate, stored.rows)}
-    except ValidationError:
-        raise ConfigError(
-            f"{folder.results} is not a results file; choose another folder"
-        ) from None
+    for problem in stored.problems(folder.results):
+        log.warning("%s; those jobs are looked at again", problem)
+    return {row.id: JobResult.model_validate(msgspec.to_builtins(row)) for row in stored.rows}
 
 
 def append_result(folder: RunFolder, job: JobResult) -> None:
-    journal.append(folder.results, "job", job.model_dump(mode="json"))
+    """Adds one row as the job ends, so that a crash cannot lose it."""
+    journal.append(folder.results, _row_of(job))
 
 
 def write_results(folder: RunFolder, jobs: Iterable[JobResult]) -> None:
-    lines, table = [], io.StringIO()
+    """Replaces both files."""
+    lines = []
+    table = io.StringIO()
     writer = csv.writer(table)
     writer.writerow(_COLUMNS)
     for job in jobs:
-        row = job.model_dump(mode="json")
-        lines.append(msgspec.json.encode({"format": FORMAT, "type": "job", **row}) + b"\n")
+        row = _row_of(job)
+        lines.append(msgspec.json.encode(row) + b"\n")
         row["tokens"] = job.usage.total if job.usage else "unknown"
         row["cost_usd"] = "unknown" if job.cost_usd is None else job.cost_usd
         writer.writerow(_inert(row[column]) for column in _COLUMNS)
     write_private(folder.results, b"".join(lines))
     write_private(folder.results.with_suffix(".csv"), table.getvalue().encode("utf-8-sig"))
+
+
+def _row_of(job: JobResult) -> Json:
+    return {"format": FORMAT, "type": "job", **job.model_dump(mode="json")}
 
 
 def _inert(cell: object) -> object:

@@ -2,47 +2,46 @@
 
 import asyncio
 import os
-from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, get_args
 
-from driver.batch.executors.cluster import Cluster
-from driver.batch.executors.local import Here
-from driver.batch.job import Batch, attempts_in, job_result
+from driver.batch.executors.cluster import ClusterExecutor
+from driver.batch.executors.local import LocalExecutor
+from driver.batch.job import Batch, job_result, spent_in
 from driver.batch.jobs import Job, read_jobs
-from driver.batch.preflight import Survey, lanes, survey
+from driver.batch.preflight import Preflight, lanes, preflight, still_stands
 from driver.batch.results import JobResult, append_result, read_results, write_results
-from driver.batch.throttle import SharedBrakes
+from driver.errors import ConfigError
+from driver.events import JobEnded, Listener, OnEvent, Outcome
 from driver.paths import absolute
 from driver.pipeline.load import load
-from driver.pipeline.run import PathLike
+from driver.process.blocking import finish_despite_cancellation
+from driver.process.sigterm import sigterm_deferred
 from driver.record.result import Record, Usage
-from driver.stages.context import tell
-from driver.stages.ledger import Spent, spent_in
-from driver.stages.model import Budget, Outcome
-from driver.store import journal
+from driver.stages.journal import RunHistory, start_fresh
+from driver.stages.ledger import NOTHING
+from driver.stages.model import Budget
 from driver.store.lock import hold
-from driver.turn.live import OnEvent
 from driver.userfiles import build
-from engines.events import Event
-from engines.request import ConfigError
+from engines.inputs import PathLike
 
-
-class JobEnded(Event, tag="job"):
-    id: str
-    outcome: Outcome
-    cause: str | None
-    done: int
-    total: int
+Executor = LocalExecutor | ClusterExecutor
 
 
 class BatchResult(Record):
+    """How a batch ended."""
+
     out: Path
+    """The batch's folder, which holds `results.jsonl` and `results.csv`."""
     counts: dict[str, int]
+    """How many jobs had each outcome."""
     jobs: list[JobResult]
+    """One result for each job, in the order of the jobs file."""
     usage: Usage | None
+    """The tokens of all the jobs in the folder, over all runs."""
     cost_usd: float | None
+    """Their cost, or `null` if any part is unknown."""
 
 
 async def run_batch(
@@ -57,97 +56,133 @@ async def run_batch(
     dask: str | None = None,
     values: Mapping[str, str] | None = None,
     overrides: Mapping[str, Any] | None = None,
+    fresh: bool = False,
     on_event: OnEvent | None = None,
 ) -> BatchResult:
-    """Runs a pipeline file for each job of a CSV or JSON Lines file, continuing an earlier run."""
+    """Runs a pipeline file once for each job, continuing an earlier run in the same folder.
+
+    Args:
+        pipeline: The pipeline file.
+        jobs: A CSV or JSON Lines file, with an `id` for each job.
+        out: The batch's folder.
+        parallel: How many jobs run at once. By default as many as fit in memory.
+        max_cost_usd: A budget in dollars, over all jobs and runs.
+        max_tokens: The same in tokens.
+        retry_failed: Redo the jobs that failed in an earlier run too.
+        dask: The address of a Dask scheduler whose workers run the jobs.
+        values: What each `${name}` stands for, where a job's own columns do not say.
+        overrides: Fields to lay over every stage and rung, such as `ScriptedModel.options`.
+        fresh: Reuse nothing, and start the budgets at zero. Old records stay.
+        on_event: A plain function that gets a `job` event as each job ends.
+
+    Raises:
+        ConfigError: Some job cannot be run, or another driver holds the folder. Every job is
+            validated first, so nothing was spent.
+
+    If it is cancelled, or gets a SIGTERM, its turns are ended and every job still gets a row.
+    """
     if parallel is not None and parallel < 1:
         raise ConfigError("the number of jobs at once must be at least 1")
-    batch = make_batch(pipeline, out, max_cost_usd, max_tokens, values, overrides)
-    listed = read_jobs(Path(jobs))
-    surveyed = survey(batch, listed, Path(jobs))
-    place = Cluster(batch, dask) if dask else Here(batch)
-    with hold(batch.folder, [""]):
-        try:
-            slots = await place.prepare(surveyed.samples, parallel)
-            run = _Run(batch, listed, surveyed, on_event)
-            await run.all(place, slots, retry_failed)
-        except OSError as error:
-            raise batch.folder.unwritable(error) from None
-        finally:
-            await place.close()
-    rows = [run.rows[job.id] for job in listed]
-    spent = spent_in(row for folder in batch.folder.jobs() for row in attempts_in(folder))
-    counts = dict.fromkeys(get_args(Outcome), 0) | Counter(row.outcome for row in rows)
-    return BatchResult(
-        out=batch.out, counts=counts, jobs=rows, usage=spent.usage, cost_usd=spent.cost_usd
-    )
+    budget = {"max_cost_usd": max_cost_usd, "max_tokens": max_tokens}
+    batch = await asyncio.to_thread(make_batch, pipeline, out, budget, values, overrides)
+    listed = await asyncio.to_thread(read_jobs, Path(jobs))
+    found = await asyncio.to_thread(preflight, batch, listed, Path(jobs))
+    run = _BatchRun(batch, listed, found, Listener(on_event))
+    executor = ClusterExecutor(batch, dask) if dask else LocalExecutor(batch)
+    with sigterm_deferred():
+        async with hold(batch.folder, [""]):
+            try:
+                slots = await executor.prepare(found.samples, parallel)
+                await run.run(executor, slots, retry_failed=retry_failed, fresh=fresh)
+            except OSError as error:
+                raise batch.folder.unwritable(error) from None
+            finally:
+                await executor.close()
+    return await asyncio.to_thread(run.result)
 
 
 def make_batch(
     file: PathLike,
     out: PathLike,
-    max_cost_usd: float | None,
-    max_tokens: int | None,
+    budget: Mapping[str, float | None],
     values: Mapping[str, str] | None,
     overrides: Mapping[str, Any] | None = None,
 ) -> Batch:
+    """Reads the pipeline file. Raises ConfigError."""
     pipeline = load(Path(file)).given(values, overrides)
-    budget = build(Budget, {"max_cost_usd": max_cost_usd, "max_tokens": max_tokens}, "the budget")
-    return Batch(pipeline, absolute(out), budget, os.urandom(8).hex())
+    return Batch(pipeline, absolute(out), build(Budget, budget, "the budget"), os.urandom(8).hex())
 
 
-class _Run:
-    def __init__(
-        self, batch: Batch, jobs: list[Job], surveyed: Survey, on_event: OnEvent | None
-    ) -> None:
-        self._batch, self._jobs, self._survey, self._on_event = batch, jobs, surveyed, on_event
-        self.rows = read_results(batch.folder)
+class _BatchRun:
+    def __init__(self, batch: Batch, jobs: list[Job], found: Preflight, listener: Listener) -> None:
+        self._batch, self._jobs, self._found, self._listener = batch, jobs, found, listener
+        self._rows: dict[str, JobResult] = {}
+        self._to_do: list[Job] | None = None  # known once the earlier rows have been looked at
         self._left = 0
 
-    async def all(self, place: Here | Cluster, slots: int, retry_failed: bool) -> None:
-        batch, kept = self._batch, ("passed",) if retry_failed else ("passed", "failed")
-        for job in self._jobs:
-            row = self.rows.get(job.id)
-            if row and (
-                row.outcome not in kept or row.inputs_sha256 != self._survey.inputs[job.id]
-            ):
-                del self.rows[job.id]
-        todo = [job for job in self._jobs if job.id not in self.rows]
-        self._left = len(todo)
-        SharedBrakes(batch.folder, batch.budget).reset(batch.run, _journalled(batch))
-        write_results(batch.folder, self.rows.values())
-        waiting = iter(lanes(todo, self._survey.folders))
-
-        async def work() -> None:
-            for lane in waiting:
-                for job in lane:
-                    self._record(await place.run(job))
-                    await asyncio.sleep(0)  # jobs that end at once must not hold the loop
-
+    async def run(self, executor: Executor, slots: int, *, retry_failed: bool, fresh: bool) -> None:
         try:
+            to_do = await finish_despite_cancellation(self._open_folder, retry_failed, fresh)
+            waiting = iter(lanes(to_do, self._found.folders))
             async with asyncio.TaskGroup() as group:
-                for _ in range(min(slots, len(todo))):
-                    group.create_task(work())
+                for _ in range(min(slots, len(to_do))):
+                    group.create_task(self._work(executor, waiting))
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
         finally:
-            for job in todo:
-                self.rows[job.id] = self.rows.get(job.id) or job_result(
-                    batch, job, "not_run", "cancelled"
-                )
-            # Rows of jobs that are no longer listed stay, after the others.
-            in_order = {job.id: self.rows[job.id] for job in self._jobs} | self.rows
-            write_results(batch.folder, in_order.values())
+            await finish_despite_cancellation(self._give_every_job_a_row)
 
-    def _record(self, row: JobResult) -> None:
-        row.inputs_sha256 = self._survey.inputs[row.id]
-        self.rows[row.id] = row
-        append_result(self._batch.folder, row)
+    def result(self) -> BatchResult:
+        rows = [self._rows[job.id] for job in self._jobs]
+        counts = dict.fromkeys(get_args(Outcome), 0)
+        for row in rows:
+            counts[row.outcome] += 1
+        spent = sum(map(spent_in, self._batch.folder.jobs()), NOTHING)
+        return BatchResult(
+            out=self._batch.out,
+            counts=counts,
+            jobs=rows,
+            usage=spent.usage,
+            cost_usd=spent.cost_usd,
+        )
+
+    def _open_folder(self, retry_failed: bool, fresh: bool) -> list[Job]:
+        """Drops the rows that no longer stand, and gives the jobs that then have none."""
+        batch = self._batch
+        self._rows = read_results(batch.folder)
+        kept = ["passed"] if retry_failed else ["passed", "failed"]
+        for job in self._jobs:
+            row = self._rows.pop(job.id, None)
+            inputs = self._found.inputs[job.id]
+            if row and not fresh and row.outcome in kept and still_stands(batch, job, row, inputs):
+                self._rows[job.id] = row
+        for folder in batch.folder.jobs() if fresh else ():
+            start_fresh(RunHistory(folder, report=False).journals())
+        batch.throttle.reset()
+        write_results(batch.folder, self._rows.values())
+        self._to_do = [job for job in self._jobs if job.id not in self._rows]
+        self._left = len(self._to_do)
+        return self._to_do
+
+    async def _work(self, executor: Executor, waiting: Iterator[list[Job]]) -> None:
+        for lane in waiting:
+            for job in lane:
+                await self._record(await executor.run(job))
+
+    async def _record(self, row: JobResult) -> None:
+        row.inputs_sha256 = self._found.inputs[row.id]
+        self._rows[row.id] = row
+        await finish_despite_cancellation(append_result, self._batch.folder, row)
         self._left -= 1
         total = len(self._jobs)
-        tell(self._on_event, JobEnded(row.id, row.outcome, row.cause, total - self._left, total))
+        self._listener.tell(JobEnded(row.id, row.outcome, row.cause, total - self._left, total))
 
-
-def _journalled(batch: Batch) -> Spent:
-    """A cut-off attempt reaches the brakes later, when its job records it."""
-    return spent_in(row for folder in batch.folder.jobs() for row in journal.turns(folder))
+    def _give_every_job_a_row(self) -> None:
+        if self._to_do is None:
+            return
+        for job in self._to_do:
+            if job.id not in self._rows:
+                self._rows[job.id] = job_result(self._batch, job, "not_run", "cancelled")
+        # Rows of jobs that are no longer listed stay, after the others.
+        in_order = {job.id: self._rows[job.id] for job in self._jobs} | self._rows
+        write_results(self._batch.folder, in_order.values())

@@ -8,13 +8,13 @@ from itertools import pairwise
 
 import typer
 
-from driver.cli import looking, run, running, setting_up
-from driver.cli.common import INTERRUPTED, REFUSED, complain
-from engines.request import ConfigError
+from driver.cli import batch, demo, doctor, export, install, report, run, show, stages, status, stop
+from driver.cli.common import INTERRUPTED, REFUSED, Verbose, complain, log_to_stderr
+from driver.errors import ConfigError
 
 # The options of `run` that take no value.
 _SWITCHES = {
-    *("--json", "--project-docs", "--no-project-docs"),
+    *("--json", "--verbose", "--project-docs", "--no-project-docs"),
     *("--allow-model-swap", "--no-allow-model-swap"),
 }
 
@@ -28,16 +28,16 @@ app = typer.Typer(
 )
 for command, example in (
     (run.run, 'run "Fix the failing test" --engine codex --access run'),
-    (running.stages, "stages pipeline.toml --set target=README.md"),
-    (running.batch, "batch pipeline.toml jobs.csv --out night --jobs 8"),
-    (looking.status, "status night --failed"),
-    (looking.show, "show fix --follow"),
-    (looking.report, "report night -o report.html"),
-    (looking.export, "export fix.attempt1.jsonl --format atif"),
-    (running.stop, "stop night"),
-    (setting_up.doctor, "doctor codex --probe"),
-    (setting_up.install, "install claude --yes"),
-    (setting_up.demo, "demo --yes"),
+    (stages.stages, "stages pipeline.toml --set target=README.md"),
+    (batch.batch, "batch pipeline.toml jobs.csv --out night --jobs 8"),
+    (status.status, "status night --failed"),
+    (show.show, "show fix --follow"),
+    (report.report, "report night -o report.html"),
+    (export.export, "export fix.attempt1.jsonl --format atif"),
+    (stop.stop, "stop night"),
+    (doctor.doctor, "doctor codex --probe"),
+    (install.install, "install claude --yes"),
+    (demo.demo, "demo --yes"),
 ):
     app.command(epilog=f"Example: turn-driver {example}")(command)
 
@@ -55,6 +55,7 @@ def _options(
     version: bool = typer.Option(
         False, "--version", callback=_print_version, is_eager=True, help="Print the version."
     ),
+    verbose: Verbose = False,
 ) -> None:
     pass
 
@@ -63,6 +64,7 @@ def main() -> None:
     """The entry point. Whatever is refused ends with one message and exit code 2."""
     try:
         _prepare_streams()
+        log_to_stderr()
         _refuse_a_message_read_as_a_flag(sys.argv[1:])
         app(prog_name="turn-driver")
     except KeyboardInterrupt:

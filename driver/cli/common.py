@@ -1,16 +1,24 @@
 """What the commands share: exit codes, option types and printing."""
 
 import json
+import logging
 import os
 import sys
 from collections.abc import Coroutine, Iterable
 from contextlib import suppress
-from typing import Annotated, Any, TypeVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
+from typer import Argument, Option
 
+from driver.errors import ConfigError
+from driver.views import text
 from driver.views.text import Screen
-from engines.request import ConfigError
+
+if TYPE_CHECKING:
+    from driver.batch.run import BatchResult
+    from driver.pipeline.run import PipelineResult
 
 T = TypeVar("T")
 
@@ -23,10 +31,52 @@ EXIT_CODES = {
     "parked": PARKED,
 }
 
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+class _LogFormat(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        erase = "\r\x1b[K" if Screen(sys.stderr).is_terminal else ""  # the line of progress
+        return f"{erase}turn-driver: {text.clean(super().format(record))}"
+
+
+def log_to_stderr() -> None:
+    """Shows the `driver` logger's warnings, and with `-v` its debug lines too."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(_LogFormat())
+    logging.getLogger("driver").addHandler(handler)
+
+
+def _show_debug_lines(wanted: bool) -> None:
+    if wanted:
+        logging.getLogger("driver").setLevel(logging.DEBUG)
+
+
+Verbose = Annotated[
+    bool,
+    Option(
+        "--verbose",
+        "-v",
+        callback=_show_debug_lines,
+        help="Log the CLI, the payer, the command line and each decision.",
+    ),
+]
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Validate, print the plan, and spend nothing.")]
+Fresh = Annotated[bool, Option("--fresh", help="Reuse nothing, and start the budgets at zero.")]
+Yes = Annotated[bool, Option("--yes", "-y", help="Install without asking.")]
+Values = Annotated[list[str] | None, Option("--set", help="NAME=VALUE for ${NAME}; repeatable.")]
+RunDir = Annotated[Path | None, Option(help="Where to look for a label.")]
+EngineName = Annotated[str | None, Argument(metavar="[ENGINE]", help="Default: every engine.")]
+PipelineFile = Annotated[Path, Argument(metavar="PIPELINE.toml", help="The pipeline.")]
+Folder = Annotated[
+    Path | None, Argument(metavar="[DIR]", help="A run, batch or working folder (default: here).")
+]
+Target = Annotated[
+    str, Argument(metavar="FILE|DIR|LABEL", help="A stream, - for stdin, a folder or a label.")
+]
 
 
 def wait_for(work: Coroutine[Any, Any, T]) -> T:
+    """Runs the work. After Ctrl-C or SIGTERM it lets the work clean up, and exits with 130."""
     from driver.process.blocking import block_on
 
     try:
@@ -36,13 +86,15 @@ def wait_for(work: Coroutine[Any, Any, T]) -> T:
         raise typer.Exit(INTERRUPTED) from None
 
 
-def note(text: str, style: str | None = None) -> None:
+def note(words: str, style: str | None = None) -> None:
+    """Prints a line for a person, on stderr."""
     with suppress(OSError):  # a lost terminal must not change the outcome
-        Screen(sys.stderr).say(text, style)
+        Screen(sys.stderr).say(words, style)
 
 
-def complain(text: str) -> None:
-    note(f"turn-driver: {text}", "red")
+def complain(words: str) -> None:
+    """Prints why the command cannot go on."""
+    note(f"turn-driver: {words}", "red")
 
 
 def print_lines(lines: Iterable[str], *, flush: bool = False) -> bool:
@@ -59,13 +111,20 @@ def print_lines(lines: Iterable[str], *, flush: bool = False) -> bool:
 
 def print_json(value: object) -> None:
     """In ASCII, so that no control character reaches a terminal."""
-    print_lines(
-        [json.dumps(value, indent=2 if sys.stdout.isatty() else None).replace("\x7f", "\\u007f")]
-    )
+    written = json.dumps(value, indent=2 if sys.stdout.isatty() else None)
+    print_lines([written.replace("\x7f", "\\u007f")])
 
 
 def pairs(given: list[str] | None, flag: str) -> dict[str, str]:
+    """Reads the values of a repeatable NAME=VALUE option."""
     for item in given or ():
         if "=" not in item[1:]:
             raise ConfigError(f"{flag} takes NAME=VALUE")
     return dict(item.split("=", 1) for item in given or ())
+
+
+def spending_line(result: "PipelineResult | BatchResult") -> str:
+    """The tokens and the cost of a whole run."""
+    usage = result.usage
+    used = text.tokens(usage.total, at_least=usage.basis != "turn") if usage else "unknown"
+    return f"{used} tokens, cost {text.dollars(result.cost_usd)}"

@@ -1,107 +1,24 @@
-"""The demo: real CLIs and real files, with a scripted model in place of the vendors'."""
+"""`turn-driver demo`: a tour that needs no account."""
 
-import shutil
-import sys
-import tempfile
-from collections.abc import Callable
 from pathlib import Path
+from typing import Annotated
 
-import platformdirs
+import typer
+from typer import Option
 
-from driver import config
-from driver.cli.common import print_lines, wait_for
-from driver.cli.progress import Progress
-from driver.paths import absolute
-from driver.pipeline.run import run_pipeline
-from driver.record.replay import Playback
-from driver.setup.environment import without_credentials
-from driver.setup.locate import BelowFloor, EngineNotFound, locate, pinned
-from driver.store.folder import RunFolder
-from driver.testing import HttpError, Refuse, RunCommand, Say, ScriptedModel, UsageLimit, WriteFile
-from driver.testing.steps import Step
-from driver.turn.run import run_turn
-from driver.views.runs import read_run
-from driver.views.status import status_lines
-from driver.views.text import Screen
-from driver.views.transcript import transcript
-from engines.request import ConfigError, TurnRequest
-
-_JOB: list[Step] = [
-    WriteFile("hello.txt", "hello\n"),
-    RunCommand("cat hello.txt"),
-    Say("I wrote it."),
-]
-_TURNS = {"claude": [Refuse("cyber"), *_JOB], "codex": _JOB}
-_LADDER: list[Step] = [
-    UsageLimit(resets_in_s=2),
-    WriteFile("PLAN.md", "Make add() add.\n"),
-    Say("add() subtracts; make it add."),
-    RunCommand("echo 'def add(a, b): return a * b' > add.py"),
-    Say("Fixed."),
-    RunCommand("echo 'def add(a, b): return a + b' > add.py"),
-    Say("Now it adds."),
-    HttpError(402, "Your credit balance is too low.", times=1),
-    WriteFile("NOTES.md", "add() adds.\n"),
-    Say("The notes are written."),
-]
+from driver.cli.common import (
+    FAILED,
+    Yes,
+)
+from driver.cli.install import ask_and_install
 
 
-def run_demo(out: Path | None, install: Callable[[str, str], None]) -> bool:
-    screen = Screen(sys.stdout)
-    screen.say(
-        "The CLIs are real. The model is scripted: its words and tokens are made up.", "bold"
-    )
-    screen.say("No account is used, and nothing is billed.")
-    out = _new_folder(out)
-    for name in _TURNS:
-        _ensure(name, install)
-    worked = [_turn(name, script, out, screen) for name, script in _TURNS.items()]
-    worked.append(_ladder(out / "ladder", screen))
-    screen.say("\nThe model was scripted. The records are real; look further with:")
-    screen.say(f"  turn-driver show {out / 'ladder'}")
-    screen.say(f"  turn-driver report {out / 'ladder'} -o report.html")
-    return all(worked)
+def demo(
+    yes: Yes = False,
+    out: Annotated[Path | None, Option(help="A new folder to work in.")] = None,
+) -> None:
+    """Run both real CLIs against a scripted model. Needs no account."""
+    from driver.cli.tour import run_tour
 
-
-def _new_folder(out: Path | None) -> Path:
-    if out is None:
-        cache = platformdirs.user_cache_path("turn-driver", ensure_exists=True)
-        return Path(tempfile.mkdtemp(prefix="demo-", dir=cache))
-    if out.exists() and any(out.iterdir()):
-        raise ConfigError(f"{out} is not empty")
-    return absolute(out)
-
-
-def _ensure(name: str, install: Callable[[str, str], None]) -> None:
-    row = config.row_of(name)
-    with ScriptedModel([]) as model:  # for its scratch home
-        env = without_credentials(config.adapter_of(row).account, model.options["env"])
-        try:
-            wait_for(locate(name, row, env))
-        except (EngineNotFound, BelowFloor):
-            if pinned(row):
-                raise
-            install(name, row.floor)
-
-
-def _turn(name: str, script: list[Step], out: Path, screen: Screen) -> bool:
-    screen.say(f"\nOne turn on {name}", "bold")
-    (cwd := out / name).mkdir(parents=True)
-    with ScriptedModel(script) as model:
-        fields = {"cwd": cwd, "run_dir": cwd, "access": "run", "timeout_s": 120, **model.options}
-        result = wait_for(run_turn(TurnRequest(engine=name, message="Write hello.txt.", **fields)))
-    print_lines(transcript(Playback(result.stream.file), screen))
-    screen.say(f"stream: {result.stream.file}", "dim")
-    return result.fail is None and (cwd / "hello.txt").exists()
-
-
-def _ladder(cwd: Path, screen: Screen) -> bool:
-    screen.say("\nThree stages: a usage limit, a failed check, and a fallback", "bold")
-    cwd.mkdir()
-    (cwd / "add.py").write_text("def add(a, b): return a - b\n")
-    file = shutil.copy(Path(__file__).with_name("demo.toml"), cwd / "pipeline.toml")
-    with ScriptedModel(_LADDER) as model, Progress() as progress:
-        overrides = {**model.options, "timeout_s": 120}
-        result = wait_for(run_pipeline(file, run_dir=cwd, overrides=overrides, on_event=progress))
-    print_lines(["", *status_lines(read_run(RunFolder(cwd)), screen)])
-    return result.outcome == "passed"
+    worked = run_tour(out, lambda name, floor: ask_and_install(name, floor, yes))
+    raise typer.Exit(0 if worked else FAILED)

@@ -8,8 +8,7 @@ from collections import deque
 from contextlib import suppress
 from typing import Self
 
-from driver.batch.run import JobEnded
-from driver.stages.context import Checked, Decided, StageEnded
+from driver.events import Checked, Decided, JobEnded, StageEnded
 from driver.views import text
 from driver.views.entries import alert, call_title
 from driver.views.status import STYLES, gist
@@ -45,6 +44,7 @@ class Progress:
         self._thread.join(5)
 
     def __call__(self, event: ev.Event) -> None:
+        """Takes an event, as an `on_event`."""
         match event:
             case ev.ToolCall():
                 self._doing = text.one_line(call_title(event))
@@ -56,17 +56,16 @@ class Progress:
             case Decided():
                 self._decided(event)
             case Checked():
-                said = gist(event.detail) or event.name
-                self._say(
-                    f"  check {event.verdict}: {said}",
-                    "dim" if event.verdict == "pass" else "yellow",
-                )
+                style = "dim" if event.verdict == "pass" else "yellow"
+                self._say(f"  check {event.verdict}: {gist(event.detail) or event.name}", style)
             case StageEnded():
                 self._log(f"{event.label}: {event.outcome}")
             case JobEnded():
                 self._job_ended(event)
-            case _ if trouble := alert(event):
-                self._say(f"  {trouble}", "yellow")
+            case _:
+                trouble = alert(event)
+                if trouble:
+                    self._say(f"  {trouble}", "yellow")
 
     def _decided(self, step: Decided) -> None:
         self._title, self._doing = f"{step.label} on {step.engine}", "starting"
@@ -96,15 +95,16 @@ class Progress:
             self._say(line)
 
     def _status(self) -> str:
-        if (left := self._until - time.time()) > 0:
+        left = self._until - time.time()
+        if left > 0:
             return f"{self._title}: resuming in {text.duration(left)}"
         used = "" if self._tokens is None else f" · {text.tokens(self._tokens)} tokens"
-        return (
-            f"{self._title} · {text.duration(time.monotonic() - self._began)}{used} · {self._doing}"
-        )
+        elapsed = text.duration(time.monotonic() - self._began)
+        return f"{self._title} · {elapsed}{used} · {self._doing}"
 
     def _draw(self) -> None:
-        erase, done = "\r\x1b[K" if self._screen.is_terminal else "", False
+        erase = "\r\x1b[K" if self._screen.is_terminal else ""
+        done = False
         while not done:
             done = self._done.wait(_REDRAW_S)
             if self._counted_at + _LOG_COUNTDOWN_S < time.time() < self._until:

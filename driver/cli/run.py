@@ -1,4 +1,4 @@
-"""`turn-driver run`."""
+"""`turn-driver run`: one turn, with a flag for each field of a request."""
 
 import json
 import os
@@ -9,7 +9,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Option
 
-from driver.cli.common import FAILED, AsJson, note, pairs, print_json, print_lines, wait_for
+from driver.cli.common import (
+    FAILED,
+    AsJson,
+    Verbose,
+    note,
+    pairs,
+    print_json,
+    print_lines,
+    wait_for,
+)
 from driver.userfiles import MAX_FILE_BYTES, build, decode, read_text
 from driver.views import text
 from engines.fields import mapping
@@ -18,50 +27,64 @@ from engines.request import ConfigError, TurnRequest
 if TYPE_CHECKING:
     from driver.record.result import TurnResult
 
+_REPEATABLE = "Repeatable."
+_JSON_OR_FILE = "Give JSON, or its file."
+
+
+def _flag(field: str, *names: str, how: str = "") -> Any:
+    """The option for a request field. Its help is the first sentence of the field's description."""
+    info = TurnRequest.model_fields[field]
+    first_sentence = " ".join((info.description or "").split()).partition(". ")[0]
+    words = f"{first_sentence.removesuffix('.').replace('`', '')}. {how}".strip()
+    if isinstance(info.default, int | float) and not isinstance(info.default, bool):
+        words += f" Default: {info.default:g}."
+    return Option(*names, help=words)
+
 
 def run(
     message: Annotated[str, typer.Argument(help="The message, or - to read it from stdin.")] = "-",
-    engine: Annotated[str | None, Option(help="claude (the default) or codex.")] = None,
-    cwd: Annotated[Path | None, Option(help="Where the engine works.")] = None,
-    run_dir: Annotated[Path | None, Option(help="Where _driver/ goes.")] = None,
-    label: Annotated[str | None, Option(help="Names the attempt's files.")] = None,
-    attempt: Annotated[int | None, Option(help="Default: the next free number.")] = None,
-    repair: Annotated[int | None, Option(help="The repair number of that attempt.")] = None,
-    model: Annotated[str | None, Option(help="judgment, sweep, cheap, or a vendor id.")] = None,
-    effort: Annotated[str | None, Option(help="low, medium, high or max.")] = None,
-    resume: Annotated[str | None, Option(help="An earlier session_ref.")] = None,
-    system_prompt: Annotated[str | None, Option(help="Added instructions.")] = None,
-    output_schema: Annotated[str | None, Option(help="A JSON Schema, or its file.")] = None,
-    access: Annotated[str | None, Option(help="read, edit (the default) or run.")] = None,
+    engine: Annotated[str, _flag("engine")] = "claude",
+    cwd: Annotated[Path | None, _flag("cwd")] = None,
+    run_dir: Annotated[Path | None, _flag("run_dir")] = None,
+    label: Annotated[str | None, _flag("label")] = None,
+    attempt: Annotated[int | None, _flag("attempt")] = None,
+    repair: Annotated[int | None, _flag("repair")] = None,
+    model: Annotated[str | None, _flag("model")] = None,
+    effort: Annotated[str | None, _flag("effort")] = None,
+    resume: Annotated[str | None, _flag("resume")] = None,
+    system_prompt: Annotated[str | None, _flag("system_prompt")] = None,
+    output_schema: Annotated[str | None, _flag("output_schema", how=_JSON_OR_FILE)] = None,
+    access: Annotated[str, _flag("access")] = "edit",
     add_dirs: Annotated[
-        list[Path] | None, Option("--add-dirs", "--add-dir", help="Also writable; repeatable.")
+        list[Path] | None, _flag("add_dirs", "--add-dirs", "--add-dir", how=_REPEATABLE)
     ] = None,
-    protect: Annotated[list[Path] | None, Option(help="Read-only; repeatable.")] = None,
-    mcp_servers: Annotated[str | None, Option(help="Servers as JSON, or its file.")] = None,
-    allowed_tools: Annotated[list[str] | None, Option(help="A tool; repeatable.")] = None,
-    settings: Annotated[list[str] | None, Option(help="user or project; repeatable.")] = None,
-    project_docs: Annotated[bool, Option(help="Give it CLAUDE.md or AGENTS.md.")] = True,
-    billing: Annotated[str | None, Option(help="auto, subscription, api-key or cloud.")] = None,
-    base_url: Annotated[str | None, Option(help="A gateway or a scripted model.")] = None,
-    timeout_s: Annotated[float | None, Option(help="The deadline (3600).")] = None,
-    stall_s: Annotated[float | None, Option(help="Longest wait for progress.")] = None,
-    tool_timeout_s: Annotated[float | None, Option(help="The same, in a tool call (1800).")] = None,
-    max_cost_usd: Annotated[float | None, Option(help="A cap within the turn.")] = None,
-    allow_model_swap: Annotated[bool, Option(help="Let the CLI change models.")] = False,
-    env: Annotated[list[str] | None, Option(help="NAME=VALUE, or NAME to pass it on.")] = None,
-    extra_args: Annotated[list[str] | None, Option(help="One more argument; repeatable.")] = None,
+    protect: Annotated[list[Path] | None, _flag("protect", how=_REPEATABLE)] = None,
+    mcp_servers: Annotated[str | None, _flag("mcp_servers", how=_JSON_OR_FILE)] = None,
+    allowed_tools: Annotated[list[str] | None, _flag("allowed_tools", how=_REPEATABLE)] = None,
+    settings: Annotated[list[str] | None, _flag("settings", how=_REPEATABLE)] = None,
+    project_docs: Annotated[bool, _flag("project_docs")] = True,
+    billing: Annotated[str | None, _flag("billing")] = None,
+    base_url: Annotated[str | None, _flag("base_url")] = None,
+    timeout_s: Annotated[float | None, _flag("timeout_s")] = None,
+    stall_s: Annotated[float | None, _flag("stall_s")] = None,
+    tool_timeout_s: Annotated[float | None, _flag("tool_timeout_s")] = None,
+    max_cost_usd: Annotated[float | None, _flag("max_cost_usd")] = None,
+    allow_model_swap: Annotated[bool, _flag("allow_model_swap")] = False,
+    env: Annotated[list[str] | None, _flag("env", how="NAME=VALUE, or NAME to pass it on.")] = None,
+    extra_args: Annotated[list[str] | None, _flag("extra_args", how=_REPEATABLE)] = None,
     as_json: AsJson = False,
+    verbose: Verbose = False,
 ) -> None:
     """Run one turn, and print its answer."""
-    fields = {name: value for name, value in locals().items() if value is not None}
-    del fields["as_json"]
+    given = dict(locals())  # each flag has its field's name
+    fields = {name: given[name] for name in TurnRequest.model_fields if given[name] is not None}
     from driver.cli.progress import Progress
     from driver.turn.run import run_turn
 
     fields["engine"] = engine or "claude"
     fields["message"] = _read_stdin() if message == "-" else message
     fields["env"] = _environment(env or [])
-    fields["settings"] = [source for given in settings or () for source in given.split(",")]
+    fields["settings"] = [source for item in settings or () for source in item.split(",")]
     if output_schema:
         fields["output_schema"] = _json_or_file(output_schema, "--output-schema")
     if mcp_servers:
@@ -76,15 +99,16 @@ def run(
         print_json(result.output)
     elif result.text:
         print_lines([text.clean(result.text)])
-    summarise(result)
+    _summarise(result)
     raise typer.Exit(FAILED if result.fail else 0)
 
 
-def summarise(result: "TurnResult") -> None:
+def _summarise(result: "TurnResult") -> None:
     from driver.views.entries import ending_lines
 
     *facts, outcome = ending_lines(result)
-    if session := result.session:
+    session = result.session
+    if session:
         cuts = text.counted(len(session.classifier_cuts), "classifier cut")
         stops = f" ({session.safety_stops} safety stops in all)" if session.safety_stops else ""
         calls = text.counted(result.tool_calls or 0, "tool call")
@@ -101,14 +125,16 @@ def summarise(result: "TurnResult") -> None:
 def _read_stdin() -> str:
     if sys.stdin is None or sys.stdin.isatty():
         raise ConfigError("give the message as an argument, or pipe it in")
-    if len(data := sys.stdin.buffer.read(MAX_FILE_BYTES + 1)) > MAX_FILE_BYTES:
+    data = sys.stdin.buffer.read(MAX_FILE_BYTES + 1)
+    if len(data) > MAX_FILE_BYTES:
         raise ConfigError(f"the message is larger than {MAX_FILE_BYTES >> 20} MiB")
     return decode(data, "stdin")
 
 
 def _environment(given: list[str]) -> dict[str, str]:
     names = [item for item in given if "=" not in item]
-    if unset := [name for name in names if name not in os.environ]:
+    unset = [name for name in names if name not in os.environ]
+    if unset:
         raise ConfigError(f"--env {unset[0]}: that variable is not set")
     passed_on = {name: os.environ[name] for name in names}
     return passed_on | pairs([item for item in given if "=" in item], "--env")

@@ -11,7 +11,7 @@ from driver.config import adapter_of, row_of
 from driver.setup.environment import for_the_cli, matching
 from driver.setup.locate import Copy, refusal, search
 from driver.setup.signin import stored_sign_in
-from driver.store.folder import default_run_dir
+from driver.store.places import default_run_dir
 from driver.turn.plan import Plan, make_plan
 from driver.turn.run import run_turn
 from driver.turn.sandbox_watch import probe_sandbox
@@ -79,7 +79,7 @@ async def examine(name: str, *, probe: bool = False, base_url: str | None = None
             run_dir=default_run_dir(Path()),
             label="probe",
             model="cheap" if "cheap" in row.tiers else None,
-            access="read",
+            access="read" if "read" in engine.capabilities.access else "edit",
             base_url=base_url,
             timeout_s=120,
         )
@@ -129,7 +129,7 @@ def _held_back(plan: Plan) -> list[str]:
 
 async def _sandbox_problem(request: TurnRequest, engine: Engine) -> str | None:
     """Tries the sandbox that a turn would get in the current folder. No model is asked."""
-    if not engine.sandboxes_commands:
+    if not engine.capabilities.sandboxes_commands:
         return None
     update = {
         "cwd": Path(),

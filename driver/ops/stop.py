@@ -1,53 +1,70 @@
-"""Ending a run's drivers and turns, by the identities that they recorded."""
+"""Ending a run's drivers and turns, by the identities that they recorded and never by name."""
 
 import os
 import time
 from collections.abc import Iterator
 from signal import SIGCONT, SIGKILL, SIGTERM
 
+from driver.errors import ConfigError
 from driver.ops.recovery import tree_of
 from driver.process import table
-from driver.process.tree import stop_all
+from driver.process.tree import Tree, stop_all
 from driver.record.meta import read_meta
 from driver.store import journal, lock
 from driver.store.folder import RunFolder
 from driver.store.sink import is_running
-from engines.request import ConfigError
 
 _DRIVER_S = 12.0  # a driver needs up to ten seconds to stop its turns
+_KILLED_S = 2.0
 
 
 def stop_run(folder: RunFolder) -> Iterator[str]:
-    """Yields a line for each thing that it ended."""
+    """Yields a line for each thing that it ended, or could not end."""
+    drivers = _drivers_of(folder)
+    turns = _live_turns(folder)
+    _end_drivers(drivers)
+    stop_all(turns.values())
+    for driver in sorted(drivers):
+        did = "could not end" if table.is_alive(driver) else "ended"
+        yield f"{did} the driver, pid {driver.pid}"
+    for name, tree in turns.items():
+        did = "could not end" if tree.alive() else "ended"
+        pid = f", pid {tree.leader.pid}" if tree.leader else ""
+        yield f"{did} the turn {name}{pid}"
+
+
+def _drivers_of(folder: RunFolder) -> set[table.Identity]:
     held = lock.holder(folder)
     if held and held.shared:
         raise ConfigError("a Dask worker runs this job; stop the batch's folder instead")
     if held and held.machine != table.machine():
         raise ConfigError(f"its driver runs on {held.machine.split()[0]}; stop it there")
     drivers = {held.driver} if held else set()
+    for stream in journal.streams_without_row(folder):  # a plain turn holds no folder
+        header = read_meta(stream).header
+        if header and header.machine == table.machine() and is_running(stream):
+            drivers.add(header.driver)
+    return {driver for driver in drivers if table.is_alive(driver) and driver.pid != os.getpid()}
+
+
+def _live_turns(folder: RunFolder) -> dict[str, Tree]:
     turns = {}
     for each in (folder, *folder.jobs()):
         for stream in journal.streams_without_row(each):
-            meta = read_meta(stream)
-            if (tree := tree_of(meta)) and tree.alive():
+            tree = tree_of(stream, read_meta(stream))
+            if tree and tree.alive():
                 turns[folder.relative(stream)] = tree
-            if tree and meta.header and each is folder and is_running(stream):
-                drivers.add(meta.header.driver)
-    drivers = {driver for driver in drivers if table.is_alive(driver) and driver.pid != os.getpid()}
+    return turns
+
+
+def _end_drivers(drivers: set[table.Identity]) -> None:
     for driver in drivers:
         table.send(driver, SIGTERM)
         table.send(driver, SIGCONT)
     _wait_for(drivers, _DRIVER_S)
     for driver in drivers:
         table.send(driver, SIGKILL)
-    _wait_for(drivers, 2)
-    stop_all(turns.values())
-    for driver in sorted(drivers):
-        did = "could not end" if table.is_alive(driver) else "ended"
-        yield f"{did} the driver, pid {driver.pid}"
-    for name, tree in turns.items():
-        pid = f", pid {tree.leader.pid}" if tree.leader else ""
-        yield f"{'could not end' if tree.alive() else 'ended'} the turn {name}{pid}"
+    _wait_for(drivers, _KILLED_S)
 
 
 def _wait_for(drivers: set[table.Identity], seconds: float) -> None:

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,11 +12,12 @@ from msgspec.structs import replace
 from pydantic import Field
 
 from driver.paths import absolute
-from driver.pipeline.templates import fill, refuse_shell_templates, value_name
+from driver.pipeline.templates import as_written, fill, refuse_shell_templates, value_name
 from driver.stages.model import JUDGE_SUFFIX, Budget, Stage, StageResult, inherit, overlay_table
 from driver.userfiles import build, nearest, read_text, read_toml
 from engines.fields import Json, mappings
-from engines.request import ConfigError, Input
+from engines.inputs import Input
+from engines.request import ConfigError
 
 # An answer may shape what is said and checked, never where or with what rights a stage runs.
 _MAY_USE_ANSWERS = {"message", "system_prompt", "check", "expect_files", "resume"}
@@ -32,6 +33,8 @@ class _File(Input):
 
 
 class Pipeline(Struct, kw_only=True):
+    """Stages as they were written. A stage is only built when the answers before it are known."""
+
     source: str
     base: Path  # what its paths are relative to
     written: list[Json]
@@ -42,29 +45,44 @@ class Pipeline(Struct, kw_only=True):
     cwd: Path | None = None  # for a stage that names none
     literal: bool = False  # `${` is plain text
     env_known: bool = True  # false where another machine will run it
+    name: str | None = None  # where the run folder is this pipeline's alone
+
+    def name_in(self, first: Stage) -> str | None:
+        """What its journal rows call it, so that its budget still counts a stage that it dropped.
+
+        Several pipelines can share a project's run folder. A file is named by its path from the
+        working folder, which a move of the project does not change.
+        """
+        if self.name or self.source == _IN_CODE:
+            return self.name
+        return os.path.relpath(absolute(self.base) / Path(self.source).name, first.cwd)
 
     def given(
         self, values: Mapping[str, str] | None, overrides: Mapping[str, Any] | None = None
     ) -> "Pipeline":
+        """The same pipeline with a caller's values and overrides."""
         added = {name: str(value) for name, value in (values or {}).items()}
         return replace(self, values=self.values | added, overrides=dict(overrides or {}))
 
     def stages(self) -> list[Stage]:
         """Every stage, with a stand-in for each answer that is not yet given."""
         stages: list[Stage] = []
+        labels: dict[str, None] = {}
         for index in range(len(self.written)):
-            stage = self.stage(index, {earlier.label: None for earlier in stages})
+            stage = self.stage(index, labels)
             where = f"{self.source}: stage {stage.label!r}"
-            if any(earlier.label == stage.label for earlier in stages):
+            if stage.label in labels:
                 raise ConfigError(f"{where}: two stages have this label")
             if stage.label.endswith(JUDGE_SUFFIX):
                 raise ConfigError(f"{where}: labels that end in {JUDGE_SUFFIX} belong to judges")
             if stages and stage.run_dir != stages[0].run_dir:
                 raise ConfigError(f"{where}: all stages share one run_dir")
             stages.append(stage)
+            labels[stage.label] = None
         return stages
 
     def stage(self, index: int, answers: Mapping[str, StageResult | None]) -> Stage:
+        """One stage, with the earlier answers put in. Raises ConfigError."""
         written = self.written[index]
         where = f"{self.source}: stage {written.get('label', index + 1)!r}"
         try:
@@ -77,13 +95,9 @@ class Pipeline(Struct, kw_only=True):
 
     def _filled(self, fields: Json, answers: Mapping[str, StageResult | None]) -> Json:
         if self.literal:
-            return dict(fields)
-        for check in fields["check"] if isinstance(fields.get("check"), list) else ():
-            command = (
-                check.get("command") if isinstance(check, dict) else getattr(check, "command", 0)
-            )
-            if isinstance(command, list):
-                refuse_shell_templates(command)
+            return {key: as_written(value) for key, value in fields.items()}
+        for command in _check_commands(fields):
+            refuse_shell_templates(command)
         filled: Json = {}
         for key, value in fields.items():
             filled |= fill({key: value}, partial(self._value, field=key, answers=answers))
@@ -93,16 +107,17 @@ class Pipeline(Struct, kw_only=True):
         values = {value_name(key): value for key, value in self.values.items()}
         if value_name(name) in values:
             return values[value_name(name)]
-        for label, result in answers.items():
-            part, *keys = name.removeprefix(f"{label}.").split(".")
-            if name.startswith(f"{label}.") and part in _PARTS and (part == "output" or not keys):
+        for label, part, keys in _readings_of(name):
+            if label in answers:
                 if field not in _MAY_USE_ANSWERS:
                     raise ConfigError(f"${{{name}}}: an answer cannot set `{field}`")
+                result = answers[label]
                 return f"<{name}>" if result is None else _part_of(result, name, part, keys)
         if name.startswith("env."):
-            if self.env_known and name[4:] not in os.environ:
-                raise ConfigError(f"${{{name}}}: the variable {name[4:]} is not set")
-            return os.environ.get(name[4:], name)
+            variable = name.removeprefix("env.")
+            if self.env_known and variable not in os.environ:
+                raise ConfigError(f"${{{name}}}: the variable {variable} is not set")
+            return os.environ.get(variable, name)
         known = [*values, *(f"{label}.{part}" for label in answers for part in _PARTS)]
         hint = nearest(name, known) or f"; the known names are {', '.join(known) or 'none'}"
         raise ConfigError(f"unknown name ${{{name}}} in `{field}`{hint}")
@@ -117,24 +132,28 @@ class Pipeline(Struct, kw_only=True):
 
         fields["cwd"] = anchored(fields.get("cwd") or self.cwd or self.base)
         fields["run_dir"] = anchored(fields.get("run_dir"))
+        # In code these are relative to `cwd`, as in any request.
+        path_lists = () if self.source == _IN_CODE else ("add_dirs", "protect")
         for holder in (fields, *mappings(fields.get("fallback"))):
-            # In code they are relative to `cwd`, as in any request.
-            for key in () if self.source == _IN_CODE else ("add_dirs", "protect"):
+            for key in path_lists:
                 if isinstance(holder.get(key), list):
                     holder[key] = [anchored(path) for path in holder[key]]
             if isinstance(holder.get("output_schema"), str):
                 holder["output_schema"] = _schema_in(anchored(holder["output_schema"]))
         for check in mappings(fields.get("check")):
-            if isinstance(overlay := overlay_table(check.get("overlay")), dict):
+            overlay = overlay_table(check.get("overlay"))
+            if isinstance(overlay, dict):
                 check["overlay"] = {target: anchored(path) for target, path in overlay.items()}
 
 
 def load(file: Path) -> Pipeline:
+    """Reads a pipeline file. Raises ConfigError."""
     parsed = build(_File, read_toml(file), str(file))
     for number, stage in enumerate(parsed.stage, 1):
         if "label" not in stage:
-            meant = next((f" (found {key!r})" for key in stage if nearest(key, ["label"])), "")
-            raise ConfigError(f"{file}: stage {number} has no `label`{meant}")
+            close = [key for key in stage if nearest(key, ["label"])]
+            found = f" (found {close[0]!r})" if close else ""
+            raise ConfigError(f"{file}: stage {number} has no `label`{found}")
     for key in parsed.defaults:
         if key not in Stage.model_fields:
             hint = nearest(key, Stage.model_fields)
@@ -150,22 +169,45 @@ def load(file: Path) -> Pipeline:
 
 
 def of_stages(stages: Sequence[Stage], *, literal: bool = False) -> Pipeline:
+    """A pipeline of stages that were made in code."""
     if not stages:
         raise ConfigError("a pipeline needs at least one stage")
     written = [{name: getattr(stage, name) for name in stage.model_fields_set} for stage in stages]
     return Pipeline(source=_IN_CODE, base=Path.cwd(), written=written, literal=literal)
 
 
+def _check_commands(fields: Json) -> list[list[Any]]:
+    """The checks may be tables or `Check`s, and have not been validated yet."""
+    checks = fields.get("check")
+    commands = [
+        check.get("command") if isinstance(check, dict) else getattr(check, "command", None)
+        for check in (checks if isinstance(checks, list) else ())
+    ]
+    return [command for command in commands if isinstance(command, list)]
+
+
+def _readings_of(name: str) -> Iterator[tuple[str, str, list[str]]]:
+    """Each way to read a name as a label, a part and keys, since a label may hold dots too."""
+    words = name.split(".")
+    for index in range(1, len(words)):
+        part, keys = words[index], words[index + 1 :]
+        if part == "output" or (part in _PARTS and not keys):
+            yield ".".join(words[:index]), part, keys
+
+
 def _overridden(fields: Json, overrides: Json) -> Json:
     if not overrides:
         return fields
+    merged = inherit(fields, overrides)
     # No rung may keep a value of its own: a rehearsal must not fall back to a live service.
-    own = set(overrides) - {"env"}
-    rungs = [
-        inherit({k: v for k, v in rung.items() if k not in own}, {"env": overrides.get("env", {})})
-        for rung in mappings(fields.get("fallback"))
-    ]
-    return inherit(fields, overrides) | ({"fallback": rungs} if rungs else {})
+    replaced = set(overrides) - {"env"}
+    rungs = []
+    for rung in mappings(fields.get("fallback")):
+        kept = {key: value for key, value in rung.items() if key not in replaced}
+        rungs.append(inherit(kept, {"env": overrides.get("env", {})}))
+    if rungs:
+        merged["fallback"] = rungs
+    return merged
 
 
 def _part_of(result: StageResult, name: str, part: str, keys: list[str]) -> str:

@@ -1,39 +1,75 @@
 """Running stages in order, in a run folder that one driver holds."""
 
+import asyncio
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from msgspec import Struct
+
+from driver.errors import ConfigError
+from driver.events import Listener, OnEvent, Outcome
 from driver.ops.recovery import recover
+from driver.paths import absolute
 from driver.pipeline.load import Pipeline, load, of_stages
+from driver.pipeline.standing import dropped_stages, earlier_for_the_next
 from driver.pipeline.validate import validate_as_written, validate_here
+from driver.process.blocking import finish_despite_cancellation
+from driver.process.sigterm import sigterm_deferred
 from driver.record.result import Record, Usage
-from driver.stages.context import Brakes, Context
-from driver.stages.model import Budget, Outcome, Stage, StageResult
-from driver.stages.runner import Climb
+from driver.stages.checks.files import FileWatch
+from driver.stages.context import RunContext, Throttle
+from driver.stages.journal import RunHistory, start_fresh
+from driver.stages.ledger import NOTHING, Ledger
+from driver.stages.model import Budget, Stage, StageResult
+from driver.stages.prepared import Earlier, prepare_stage
+from driver.stages.runner import StageRunner
 from driver.store.folder import RunFolder
 from driver.store.lock import hold
-from driver.turn.live import OnEvent
-from driver.turn.plan import folder_of
-from engines.request import ConfigError
-
-PathLike = str | os.PathLike[str]
+from driver.store.places import default_run_dir, settle_default_run_dir
+from driver.store.rows import TurnRow
+from engines.inputs import PathLike
 
 
 class PipelineResult(Record):
-    outcome: Outcome  # that of the first stage that did not pass
+    """How a pipeline ended."""
+
+    outcome: Outcome
+    """`passed`, or the outcome of the first stage that did not pass."""
     stages: list[StageResult]
+    """The result of each stage, in order. Those that were not reached are `not_run`."""
     run_dir: Path
+    """The folder that holds `_driver/`."""
     usage: Usage | None
+    """The tokens of all its turns in this run folder, as its budget counts them."""
     cost_usd: float | None
+    """Their cost, or `null` if any part is unknown."""
 
 
-async def run_stage(stage: Stage, *, on_event: OnEvent | None = None) -> StageResult:
-    """Gets a checked result, or says why there is none. Its text is literal: `${` means nothing."""
-    pipeline = of_stages([stage], literal=True)
-    stages, folder = await prepare(pipeline, None)
-    return (await run_prepared(pipeline, stages, folder, Brakes(), on_event)).stages[0]
+async def run_stage(
+    stage: Stage, *, fresh: bool = False, on_event: OnEvent | None = None
+) -> StageResult:
+    """Gets a checked result, or says why there is none.
+
+    It checks the work, repairs it, waits out usage limits and falls back to other rungs. Called
+    again with the same label and run folder, it keeps a pass that still stands, and otherwise goes
+    on where it was. The stage's text is literal: `${` means nothing.
+
+    Args:
+        stage: What to ask, and what says that it is done.
+        fresh: Reuse nothing, and start the budget at zero. Old records stay.
+        on_event: As for `run_turn`. It also gets the stage's decisions and checks.
+
+    Raises:
+        ConfigError: The stage cannot be run here, or another driver holds its run folder. Nothing
+            was spent.
+
+    If it is cancelled, the running turn is ended and journalled, and the next call resumes it.
+    """
+    plan = await prepare(of_stages([stage], literal=True), None)
+    result = await run_prepared(plan, fresh=fresh, on_event=on_event)
+    return result.stages[0]
 
 
 async def run_pipeline(
@@ -43,67 +79,145 @@ async def run_pipeline(
     values: Mapping[str, str] | None = None,
     budget: Budget | None = None,
     overrides: Mapping[str, Any] | None = None,
+    fresh: bool = False,
     on_event: OnEvent | None = None,
 ) -> PipelineResult:
-    """Runs a pipeline file or a list of stages, continuing where an earlier run stopped.
+    """Runs stages in order, up to the first that does not pass, continuing an earlier run.
 
-    `overrides` are fields laid over every stage and rung, such as `ScriptedModel.options`.
+    Args:
+        stages: A pipeline file, or a list of stages.
+        run_dir: Where `_driver/` goes. By default it is where the first stage says.
+        values: What each `${name}` stands for.
+        budget: Bounds over all the stages, in place of the file's `[budget]`.
+        overrides: Fields to lay over every stage and rung, such as `ScriptedModel.options`.
+        fresh: Reuse nothing, and start the budgets at zero. Old records stay.
+        on_event: As for `run_stage`.
+
+    Raises:
+        ConfigError: Some stage cannot be run here, or another driver holds the run folder. All the
+            stages are validated first, so nothing was spent.
+
+    If it is cancelled, the running turn is ended and journalled, and the next call resumes it.
     """
-    pipeline = load(Path(stages)) if isinstance(stages, str | os.PathLike) else of_stages(stages)
+    if isinstance(stages, str | os.PathLike):
+        pipeline = await asyncio.to_thread(load, Path(stages))
+    else:
+        pipeline = of_stages(stages)
     pipeline = pipeline.given(values, overrides)
     pipeline.budget = budget or pipeline.budget
-    planned, folder = await prepare(pipeline, run_dir)
-    return await run_prepared(pipeline, planned, folder, Brakes(), on_event)
+    plan = await prepare(pipeline, run_dir)
+    return await run_prepared(plan, fresh=fresh, on_event=on_event)
 
 
-async def prepare(pipeline: Pipeline, run_dir: PathLike | None) -> tuple[list[Stage], RunFolder]:
-    """Validates the whole pipeline, and writes nothing."""
-    stages = pipeline.stages()
-    folder = folder_of(stages[0].model_copy(update={"run_dir": Path(run_dir)} if run_dir else {}))
-    validate_as_written(stages, dollar_budget=bool(pipeline.budget.max_cost_usd))
+class PipelinePlan(Struct):
+    """A pipeline that has been validated."""
+
+    pipeline: Pipeline
+    stages: list[Stage]  # with a stand-in for each earlier answer
+    folder: RunFolder
+    in_default_folder: bool
+
+
+async def prepare(pipeline: Pipeline, run_dir: PathLike | None) -> PipelinePlan:
+    """Validates the whole pipeline, and writes nothing. Raises ConfigError."""
+    stages = await asyncio.to_thread(pipeline.stages)
+    chosen = run_dir or stages[0].run_dir
+    folder = RunFolder(absolute(chosen or default_run_dir(stages[0].cwd or Path())))
+    dollar_budget = bool(pipeline.budget.max_cost_usd)
+    await asyncio.to_thread(validate_as_written, stages, dollar_budget=dollar_budget)
     await validate_here(stages, folder.run_dir)
-    return stages, folder
+    return PipelinePlan(pipeline, stages, folder, in_default_folder=not chosen)
 
 
 async def run_prepared(
-    pipeline: Pipeline,
-    stages: list[Stage],
-    folder: RunFolder,
-    brakes: Brakes,
-    on_event: OnEvent | None,
+    plan: PipelinePlan,
     *,
+    fresh: bool = False,
+    on_event: OnEvent | None = None,
+    throttle: Throttle | None = None,
     shared: bool = False,
 ) -> PipelineResult:
-    labels = [stage.label for stage in stages]
-    context = Context(folder, labels, pipeline.budget, brakes, on_event)
-    results: dict[str, StageResult] = {}
-    with hold(folder, labels, shared=shared):
+    """`shared` says that this process is a worker which other runs use too."""
+    folder = plan.folder
+    if plan.in_default_folder:
+        cwd = plan.stages[0].cwd or Path()
+        folder = RunFolder(await asyncio.to_thread(settle_default_run_dir, cwd))
+    run = _PipelineRun(plan, folder, throttle or Throttle(), Listener(on_event))
+    with sigterm_deferred():
+        async with hold(folder, run.labels, shared=shared):
+            return await run.run(fresh)
+
+
+class _PipelineRun:
+    def __init__(
+        self, plan: PipelinePlan, folder: RunFolder, throttle: Throttle, listener: Listener
+    ) -> None:
+        self._pipeline, self._folder = plan.pipeline, folder
+        self._throttle, self._listener = throttle, listener
+        self._name = plan.pipeline.name_in(plan.stages[0])
+        self.labels = [stage.label for stage in plan.stages]
+        self._results: dict[str, StageResult] = {}
+        self._earlier = Earlier()
+
+    async def run(self, fresh: bool) -> PipelineResult:
         try:
-            for row in await recover(folder):
-                brakes.saw(row)
+            context, recovered = await finish_despite_cancellation(self._open_folder, fresh)
         except OSError as error:
-            raise folder.unwritable(error) from None
-        after = ""
+            raise self._folder.unwritable(error) from None
+        for turn in recovered:
+            await self._throttle.turn_ended(turn, None)
         outcome: Outcome = "passed"
-        for index, label in enumerate(labels):
-            if outcome != "passed":
-                results[label] = StageResult(label=label, outcome="not_run", cause="earlier_stage")
-                continue
-            try:
-                climb = Climb(pipeline.stage(index, results), context, after)
-            except ConfigError as error:  # an earlier answer does not fit where it is used
-                results[label] = StageResult(
-                    label=label, outcome="blocked", cause="bad_reference", detail=str(error)
-                )
+        for index, label in enumerate(self.labels):
+            if outcome == "passed":
+                result = await self._run_stage(index, context)
+                outcome = result.outcome
             else:
-                results[label] = await climb.run()
-                after = f"{climb.book.inputs} {results[label].stream}"
-            outcome = results[label].outcome
-    spent = context.spent(*labels)
-    return PipelineResult(
-        outcome=outcome,
-        stages=list(results.values()),
-        run_dir=folder.run_dir,
-        usage=spent.usage,
-        cost_usd=spent.cost_usd,
-    )
+                result = StageResult(label=label, outcome="not_run", cause="earlier_stage")
+            self._results[label] = result
+        return PipelineResult(
+            outcome=outcome,
+            stages=list(self._results.values()),
+            run_dir=self._folder.run_dir,
+            usage=context.ledger.spent.usage,
+            cost_usd=context.ledger.spent.cost_usd,
+        )
+
+    def _open_folder(self, fresh: bool) -> tuple[RunContext, list[TurnRow]]:
+        """Reads the journals, once. Also gives the stages' turns that a dead driver left."""
+        history = RunHistory(self._folder)
+        recovered = []
+        for turn in recover(self._folder, history.turns()):
+            if history.journal(turn.label).take(turn) is not NOTHING:
+                recovered.append(turn)
+        journals = history.of_pipeline(self._name, self.labels)
+        if fresh:
+            start_fresh(journals)
+        spent = sum((journal.charged for journal in journals), NOTHING)
+        history.ledger = Ledger(self._pipeline.budget, spent)
+        file_watch = FileWatch()
+        for journal in history.journals():
+            if journal.state.identity:
+                file_watch.watch(journal, Path(journal.state.identity.place.cwd))
+        context = RunContext(
+            folder=self._folder,
+            history=history,
+            ledger=history.ledger,
+            pipeline=self._name,
+            dropped=dropped_stages(history, self._name, self.labels),
+            file_watch=file_watch,
+            throttle=self._throttle,
+            listener=self._listener,
+        )
+        return context, recovered
+
+    async def _run_stage(self, index: int, context: RunContext) -> StageResult:
+        label = self.labels[index]
+        try:
+            stage = self._pipeline.stage(index, self._results)
+            prepared = prepare_stage(stage, self._earlier, self._folder, self._name)
+        except ConfigError as error:  # an earlier answer does not fit where it is used
+            why = str(error)
+            return StageResult(label=label, outcome="blocked", cause="bad_reference", detail=why)
+        result = await StageRunner(prepared, context).run()
+        self._earlier = earlier_for_the_next(context.history.journal(label).state)
+        return result

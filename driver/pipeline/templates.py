@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable
+from itertools import dropwhile
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,8 @@ _SHELLS = {"sh", "bash", "zsh", "dash", "ksh", "ash", "fish"}
 
 
 def fill(value: Any, look_up: Callable[[str], str]) -> Any:
+    """A copy of the value, with each reference in its strings replaced. Raises ConfigError."""
+
     def replace(found: re.Match[str]) -> str:
         if found[2]:
             raise ConfigError("`${` is never closed; write `$$` for a dollar sign")
@@ -31,21 +34,33 @@ def fill(value: Any, look_up: Callable[[str], str]) -> Any:
     return value
 
 
+def as_written(value: Any) -> Any:
+    """A copy of the value in the form that `fill` gives, with nothing replaced."""
+    if isinstance(value, BaseModel):
+        value = {name: getattr(value, name) for name in value.model_fields_set}
+    if isinstance(value, dict):
+        return {key: as_written(item) for key, item in value.items()}
+    return [as_written(item) for item in value] if isinstance(value, list) else value
+
+
 def refuse_shell_templates(command: list[Any]) -> None:
     """In the script of `sh -c`, a value would be syntax."""
-    words = [str(word) for word in command]
-    shell = next(
-        (i for i, word in enumerate(words) if os.path.basename(word) in _SHELLS), len(words)
-    )
-    flag = next((i for i in range(shell, len(words)) if re.fullmatch(r"-\w*c\w*", words[i])), None)
-    after = words[flag + 1 :] if flag is not None else []
-    script = next((word for word in after if not word.startswith("-")), "")
-    if name := next(filter(None, (found[1] for found in _REFERENCE.finditer(script))), None):
+    script = _shell_script([str(word) for word in command])
+    names = [found[1] for found in _REFERENCE.finditer(script) if found[1]]
+    if names:
+        name = names[0]
         raise ConfigError(
             f"${{{name}}} stands inside a shell script, where its value would be syntax. "
             f'Pass it as an argument: ["sh", "-c", "... \\"$1\\"", "sh", "${{{name}}}"]. '
             "For the shell's own variable, write $${...}"
         )
+
+
+def _shell_script(words: list[str]) -> str:
+    """The script, if the command runs a shell with `-c`."""
+    from_the_shell = dropwhile(lambda word: os.path.basename(word) not in _SHELLS, words)
+    from_the_flag = dropwhile(lambda word: not re.fullmatch(r"-\w*c\w*", word), from_the_shell)
+    return next((word for word in from_the_flag if not word.startswith("-")), "")
 
 
 def value_name(text: str) -> str:

@@ -1,4 +1,4 @@
-"""Running a plain command under the supervisor, for its exit code and the end of its output."""
+"""Running a plain command under the supervisor, for its exit code and its output."""
 
 from typing import NamedTuple
 
@@ -7,18 +7,43 @@ from driver.process.table import Identity, new_marker
 from driver.process.watchdog import Alarm
 from engines.events import FailKind
 
-_KEPT_BYTES = 64 * 1024
-
 
 class Captured(NamedTuple):
+    """How a command ended. Its stdout and stderr are kept together, as they came."""
+
     code: int | None
-    output: str  # stdout and stderr, as they came
     stop: Alarm | None  # why it never started, or was stopped
+    start: bytes
+    end: bytes
+    bytes_dropped: int  # between the start and the end
+
+    @property
+    def output(self) -> str:
+        """All that was kept."""
+        return (self.start + self.end).decode(errors="replace")
+
+    def start_and_end(self) -> tuple[str, str]:
+        """What was kept before the gap, and after it."""
+        return self.start.decode(errors="replace"), self.end.decode(errors="replace")
 
 
-class _Tail:
-    def __init__(self, timeout_s: float) -> None:
-        self.kept = b""
+async def capture(program: Program, timeout_s: float, kept_bytes: int = 128 * 1024) -> Captured:
+    """Of more than `kept_bytes` it keeps the start and the end. A cancellation ends the command."""
+    collector = _Collector(timeout_s, kept_bytes // 2)
+    marker = new_marker()
+    with guarded(marker, program.private):
+        ended = await supervise(program, collector, marker)
+    if ended.cancellation:
+        raise ended.cancellation
+    start, end = bytes(collector.start), bytes(collector.end)
+    return Captured(ended.code, ended.stop, start, end, collector.dropped)
+
+
+class _Collector:
+    def __init__(self, timeout_s: float, half: int) -> None:
+        self.start, self.end = bytearray(), bytearray()
+        self.dropped = 0
+        self._half = half
         self._alarm = Alarm(timeout_s, FailKind.TIMED_OUT, f"still running after {timeout_s:g} s")
 
     def spawned(self, leader: Identity) -> None:
@@ -28,16 +53,13 @@ class _Tail:
         self.stderr(chunk)
 
     def stderr(self, chunk: bytes) -> None:
-        self.kept = (self.kept + chunk)[-_KEPT_BYTES:]
+        room = self._half - len(self.start)
+        self.start += chunk[:room]
+        self.end += chunk[room:]
+        over = len(self.end) - self._half
+        if over > 0:
+            del self.end[:over]
+            self.dropped += over
 
     def alarm(self) -> Alarm:
         return self._alarm
-
-
-async def capture(program: Program, timeout_s: float) -> Captured:
-    tail, marker = _Tail(timeout_s), new_marker()
-    with guarded(marker, program.private):
-        ended = await supervise(program, tail, marker)
-    if ended.cancellation:
-        raise ended.cancellation
-    return Captured(ended.code, tail.kept.decode(errors="replace"), ended.stop)

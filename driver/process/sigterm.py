@@ -1,4 +1,4 @@
-"""A SIGTERM that would end the program on the spot first lets its turns write their rows."""
+"""A SIGTERM that would end the program on the spot first lets its work write its rows."""
 
 import asyncio
 import os
@@ -11,7 +11,7 @@ from typing import Any
 
 class _Deferral:
     def __init__(self) -> None:
-        self._tasks: set[asyncio.Task[Any]] = set()
+        self._tasks: list[asyncio.Task[Any]] = []  # once for each time that one has entered
         self._received = False
         os.register_at_fork(after_in_child=self._forget)
 
@@ -26,11 +26,11 @@ class _Deferral:
             raise asyncio.CancelledError
         if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
             signal.signal(signal.SIGTERM, self._on_signal)
-        self._tasks.add(task)
+        self._tasks.append(task)
         try:
             yield
         finally:
-            self._tasks.discard(task)
+            self._tasks.remove(task)
             if not self._tasks:
                 self._restore()
                 if self._received:
@@ -39,7 +39,7 @@ class _Deferral:
     def _on_signal(self, *_: object) -> None:
         self._received = True
         self._restore()  # a second one acts at once
-        for task in self._tasks:
+        for task in set(self._tasks):
             task.get_loop().call_soon_threadsafe(task.cancel)
 
     def _restore(self) -> None:
@@ -47,7 +47,7 @@ class _Deferral:
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
     def _forget(self) -> None:
-        self._tasks, self._received = set(), False
+        self._tasks, self._received = [], False
         self._restore()
 
 

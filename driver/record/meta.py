@@ -105,6 +105,11 @@ class Meta(Struct):
     schema: SchemaVerdict | None = None
     footer: Footer | None = None
 
+    @property
+    def secrets(self) -> list[Fingerprint]:
+        """Those to mask in this turn's words."""
+        return self.header.secrets if self.header else []
+
 
 def parse_row(line: bytes) -> Row | None:
     with suppress(ValueError, RecursionError):

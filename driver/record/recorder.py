@@ -11,11 +11,13 @@ from driver.record.fold import Fold
 from driver.record.meta import Meta, SchemaVerdict
 from driver.record.result import Cli, Failure, Stream, TurnResult
 from driver.record.spending import spending
-from driver.record.verdict import ending_of, failure, verdict
+from driver.record.verdict import ending_of, verdict
+from driver.secrets import mask_found, masked_start
 from engines.events import Event, FailKind, Result
 
 STDERR_TAIL_BYTES = 4096
 ERROR_TEXT_CHARS = 300
+DETAIL_CHARS = 500
 NOT_RECOGNISED = "nothing in this file is recognised as the JSON stream of a known engine"
 
 
@@ -53,15 +55,18 @@ class Recorder:
         )
         if self.decoder.name is None:
             stream.reason = self.fault or NOT_RECOGNISED
-            return TurnResult(fail=failure(FailKind.NO_RESULT, stream.reason), stream=stream)
+            fail = Failure(kind=FailKind.NO_RESULT, detail=stream.reason)
+            return TurnResult(fail=fail, stream=stream)
         tail = None if stderr is None else stderr[-STDERR_TAIL_BYTES:].decode(errors="replace")
-        fail = self._verdict(meta, tail or "")
-        result = TurnResult(fail=fail, engine=self.decoder.name, stream=stream)
+        failure = self._verdict(meta, mask_found(tail or "", meta.secrets))
+        result = TurnResult(fail=failure, engine=self.decoder.name, stream=stream)
         _add_launch_and_exit(result, meta)
         if meta.footer is None or meta.footer.spawned:
             result.stderr_tail = tail
             self._add_work(result, meta)
             self._add_ending(result, meta)
+        if result.fail:
+            result.fail.detail = masked_start(result.fail.detail, meta.secrets, DETAIL_CHARS)
         return result
 
     def _read(self, chunk: bytes | None, at_ms: int | None) -> list[Event]:
@@ -78,11 +83,11 @@ class Recorder:
     def _verdict(self, meta: Meta, stderr: str) -> Failure | None:
         stopped = meta.footer and meta.footer.stop
         if self.fault and not stopped:
-            return failure(FailKind.ERROR, self.fault)
+            return Failure(kind=FailKind.ERROR, detail=self.fault)
         try:
             return verdict(self.fold, meta, self.decoder.engine, stderr)
         except Exception as error:
-            return failure(FailKind.ERROR, unreadable(error))
+            return Failure(kind=FailKind.ERROR, detail=unreadable(error))
 
     def _add_work(self, result: TurnResult, meta: Meta) -> None:
         fold = self.fold
@@ -92,13 +97,13 @@ class Recorder:
         result.first_byte_ms = self._first_byte_ms
         result.usage, result.cost_usd, result.cost_basis = spending(fold, meta)
         end_ms = _milliseconds(result.wall_s) or self._latest_ms
-        fold.tools.fill_in(result, self.decoder.engine.shows_reads, end_ms)
+        fold.tools.fill_in(result, self.decoder.engine.capabilities.shows_reads, end_ms)
 
     def _add_ending(self, result: TurnResult, meta: Meta) -> None:
         ending = ending_of(self.fold, meta.footer)
         last = ending or self.fold.last
         if last and last.error:
-            result.error_text = last.error[:ERROR_TEXT_CHARS]
+            result.error_text = masked_start(last.error, meta.secrets, ERROR_TEXT_CHARS)
         if ending is None:
             return
         result.text = ending.text
@@ -110,7 +115,7 @@ class Recorder:
             try:
                 result.output = _structured_value(ending, meta)
             except output.BadOutput as bad:
-                result.fail = failure(FailKind.BAD_OUTPUT, str(bad))
+                result.fail = Failure(kind=FailKind.BAD_OUTPUT, detail=str(bad))
 
 
 def unreadable(error: Exception) -> str:
@@ -141,7 +146,7 @@ def _structured_value(ending: Result, meta: Meta) -> object:
     value = output.value_of(ending.output, ending.text)
     if meta.schema is None:
         why = output.violation(schema, value)
-        meta.schema = SchemaVerdict(why and failure(FailKind.BAD_OUTPUT, why).detail)
+        meta.schema = SchemaVerdict(why and masked_start(why, meta.secrets, DETAIL_CHARS))
     if meta.schema.violation:
         raise output.BadOutput(meta.schema.violation)
     return value

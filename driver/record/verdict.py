@@ -1,4 +1,8 @@
-"""Whether a turn failed, and why. The exit code never decides."""
+"""Whether a turn failed, and why. The exit code never decides.
+
+There are three witnesses, in this order: the driver, if it stopped the turn; the request, whose
+terms the stream may show to be broken; and the CLI's own last result.
+"""
 
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from zoneinfo import ZoneInfo
@@ -10,11 +14,7 @@ from engines.contract import Engine
 from engines.events import FailKind, Result
 from engines.resets import reset_time
 
-MAX_DETAIL = 500
-
-
-def failure(kind: FailKind, detail: str, resets_at: float | None = None) -> Failure:
-    return Failure(kind=kind, detail=detail[:MAX_DETAIL], resets_at=resets_at)
+_STDERR_CHARS = 400
 
 
 def ending_of(fold: Fold, footer: Footer | None) -> Result | None:
@@ -26,66 +26,77 @@ def ending_of(fold: Fold, footer: Footer | None) -> Result | None:
 
 def broken_terms(fold: Fold, header: Header, engine: Engine) -> Failure | None:
     """What the request rules out. A live turn is stopped as soon as one shows."""
-    if down := [name for name in fold.servers_down if name in header.required_servers]:
-        return failure(FailKind.CANNOT_START, f"MCP server {', '.join(down)} did not start")
+    down = [name for name in fold.servers_down if name in header.required_servers]
+    if down:
+        return _failure(FailKind.CANNOT_START, f"MCP server {', '.join(down)} did not start")
     expected = header.request.get("resume") or fold.session_ref
     for ref in (fold.session_ref, fold.other_session):
         if ref and ref != expected:
             return _changed_session(expected, ref)
     if header.request.get("allow_model_swap"):
         return None
-    if swap := fold.swap:
+    swap = fold.swap
+    if swap:
         kind = FailKind.REFUSED if swap.for_policy else FailKind.MODEL_MISMATCH
-        return failure(kind, f"{swap.from_model} was swapped for {swap.to_model} ({swap.cause})")
+        return _failure(kind, f"{swap.from_model} was swapped for {swap.to_model} ({swap.cause})")
     wanted = header.model and engine.family(header.model_behind or header.model)
     if wanted:
         for model in fold.models:
             if engine.family(model) not in (wanted, None):
-                return failure(FailKind.MODEL_MISMATCH, f"asked for {header.model}, got {model}")
+                return _failure(FailKind.MODEL_MISMATCH, f"asked for {header.model}, got {model}")
     return None
 
 
 def verdict(fold: Fold, meta: Meta, engine: Engine, stderr: str) -> Failure | None:
+    """None for a success. Where several failures apply, the one tested first here is given."""
     footer, header = meta.footer, meta.header
     if footer and footer.stop:
-        return failure(footer.stop, footer.stop_detail or "")
+        return _failure(footer.stop, footer.stop_detail or "")
     ending = ending_of(fold, footer)
     broken = broken_terms(fold, header, engine) if header else None
     if not header and fold.other_session:
         broken = _changed_session(fold.session_ref, fold.other_session)
-    said = ending.fail if ending else None
-    outranked = broken and said is FailKind.REFUSED and broken.kind is FailKind.MODEL_MISMATCH
-    if broken and broken.kind is not said and not outranked:
+    if broken and not (ending and _says_more(ending, broken)):
         return broken
     if ending is None:
-        return _no_ending(fold, footer, engine, stderr.strip()[-400:])
+        return _no_ending(fold, footer, engine, stderr.strip()[-_STDERR_CHARS:])
     if ending.fail is None:
         return None
     kind = meta.facts.fail or ending.fail
     detail = ending.error or ending.terminal_reason or ending.stop_reason or ending.subtype or ""
     if kind is not FailKind.RATE_LIMITED:
-        return failure(kind, detail)
+        return _failure(kind, detail)
     resets_at = ending.resets_at or meta.facts.resets_at or reset_time(detail, _ended(meta))
-    limited = failure(kind, detail, resets_at)
+    limited = _failure(kind, detail, resets_at)
     if ending.limit:
         limited.scope, limited.model = ending.limit.scope, ending.limit.model
     return limited
 
 
+def _failure(kind: FailKind, detail: str, resets_at: float | None = None) -> Failure:
+    return Failure(kind=kind, detail=detail, resets_at=resets_at)
+
+
 def _changed_session(expected: str | None, got: str) -> Failure:
-    return failure(FailKind.SESSION_LOST, f"expected session {expected}, but the CLI named {got}")
+    return _failure(FailKind.SESSION_LOST, f"expected session {expected}, but the CLI named {got}")
+
+
+def _says_more(ending: Result, broken: Failure) -> bool:
+    """The CLI's own words are better for the same failure, and a refusal explains a swap."""
+    refused_swap = ending.fail is FailKind.REFUSED and broken.kind is FailKind.MODEL_MISMATCH
+    return ending.fail is broken.kind or refused_swap
 
 
 def _no_ending(fold: Fold, footer: Footer | None, engine: Engine, stderr: str) -> Failure:
     if footer is None:
-        return failure(FailKind.NO_RESULT, "the stream ends without a result")
+        return _failure(FailKind.NO_RESULT, "the stream ends without a result")
     if footer.cut_off:
-        return failure(FailKind.NO_RESULT, "cut off: its driver died before the turn ended")
+        return _failure(FailKind.NO_RESULT, "cut off: its driver died before the turn ended")
     began = fold.starts or fold.session_ref or fold.streamed or fold.models or fold.went_on
     could_not_start = not began and (footer.code or 0) > 0
     kind = FailKind.CANNOT_START if could_not_start else FailKind.NO_RESULT
     detail = f"exited with code {footer.code} and no result"
-    return failure(
+    return _failure(
         engine.kind_of_stderr(stderr) or kind, f"{detail}: {stderr}" if stderr else detail
     )
 

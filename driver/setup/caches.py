@@ -61,8 +61,10 @@ def caches_for(env: Mapping[str, str]) -> Caches:
         folder = Path(chosen or default.format(home=home, cache=cache, gopath=gopath))
         if not folder.is_absolute():  # and so inside the working folder
             continue
-        if chosen or os.path.isdir(folder):
+        if os.access(folder, os.W_OK) or (chosen and not os.path.lexists(folder)):
             found.folders += [Path(os.path.realpath(folder / part)) for part in parts]
-        else:
+        elif not os.path.lexists(folder):
             found.variables[variable] = str(ours / variable.lower())
+    # A sandbox does not start if it is told to open a folder that the user cannot write.
+    found.folders = [f for f in found.folders if os.access(f, os.W_OK) or not os.path.lexists(f)]
     return found

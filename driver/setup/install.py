@@ -9,10 +9,11 @@ import tempfile
 from pathlib import Path
 
 from driver.config import EngineRow, engines_dir
+from driver.errors import BelowFloor
 from driver.process.capture import capture
 from driver.process.supervisor import Program
 from driver.setup.environment import inherited
-from driver.setup.locate import BelowFloor, Copy, inspect, managed_path, meets
+from driver.setup.locate import Copy, inspect, managed_path, meets
 from engines.request import ConfigError
 
 _NPM_S = 1800
@@ -56,9 +57,11 @@ async def install(name: str, row: EngineRow, version: str) -> Copy:
             str(new),
         ]
         program = Program([*argv, f"{row.package}@{version}"], os.environ, new)
-        code, output, stop = await capture(program, _NPM_S)
-        if code != 0 or stop:
-            raise InstallFailed(f"npm failed: {stop.detail if stop else output.strip()[-1500:]}")
+        ended = await capture(program, _NPM_S)
+        if ended.stop:
+            raise InstallFailed(f"npm failed: {ended.stop.detail}")
+        if ended.code != 0:
+            raise InstallFailed(f"npm failed: {ended.output.strip()[-1500:]}")
         path = new / managed_path(name, row).relative_to(home / name)
         copy = await inspect(str(path), row, inherited() | {"HOME": temporary})
         if copy.problem:

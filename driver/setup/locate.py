@@ -9,18 +9,11 @@ from typing import NamedTuple
 from packaging.version import Version
 
 from driver.config import EngineRow, config_file, engines_dir, file_identity
+from driver.errors import BelowFloor, EngineNotFound
 from driver.setup.asking import ask
 from engines.request import ConfigError
 
 _VERSION = r"v?(\d+\.\d+(?:\.\d+)?(?:-[\w.-]+)?)(?:\+[\w.-]+)?"
-
-
-class EngineNotFound(ConfigError):
-    """No copy of the CLI was found."""
-
-
-class BelowFloor(ConfigError):
-    """The CLI is older than its floor, or its version cannot be read."""
 
 
 class Copy(NamedTuple):

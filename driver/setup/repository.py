@@ -19,7 +19,7 @@ def project_folders(cwd: Path) -> list[Path]:
     upward = []
     for folder in (cwd, *cwd.parents):
         upward.append(folder)
-        if os.path.exists(folder / ".git"):
+        if _is_repository(folder):
             return upward[::-1]
     return [cwd]
 
@@ -29,11 +29,14 @@ def git_paths(folder: Path) -> ToolPaths:
     root = project_folders(folder)[0]
     entry = root / ".git"
     paths = ToolPaths()
-    if not os.path.lexists(folder / ".git"):
+    if not _is_repository(folder) and not os.path.islink(folder / ".git"):
         paths.writable.append(folder / ".git")
-    if os.path.islink(entry):  # a command could point it at hooks of its own
+    # A command could point a link at hooks of its own.
+    if not _is_repository(root) or os.path.islink(entry):
         return paths
     git_dirs = [entry] if os.path.isdir(entry) else _linked_git_dirs(entry)
+    # A sandbox does not start if it is told to open a folder that the user cannot write.
+    git_dirs = [git_dir for git_dir in git_dirs if os.access(git_dir, os.W_OK)]
     paths.writable.extend(git_dirs)
     for git_dir in _with_inner_git_dirs(git_dirs):
         for name in _SHUT:
@@ -43,6 +46,12 @@ def git_paths(folder: Path) -> ToolPaths:
             if not os.path.islink(file) and (os.path.exists(file) or missing_hooks):
                 paths.read_only.append(file)
     return paths
+
+
+def _is_repository(folder: Path) -> bool:
+    """A sandbox that was killed can leave an empty `.git` behind, even in /tmp."""
+    entry = folder / ".git"
+    return os.path.exists(entry / "HEAD") or _read(entry).startswith("gitdir:")
 
 
 def _linked_git_dirs(git_file: Path) -> list[Path]:

@@ -1,81 +1,54 @@
-"""What the stages of one run share: their folder, their budget, the brakes and the listener."""
+"""What the stages of one run share."""
 
-import logging
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from driver.stages.ledger import Allowance, Spent, spent_in
-from driver.stages.model import JUDGE_SUFFIX, Budget, Outcome
-from driver.store import journal
+from driver.events import Listener
+from driver.stages.checks.files import FileWatch
+from driver.stages.journal import RunHistory, StageJournal
+from driver.stages.ledger import Allowance, Ledger
+from driver.stages.model import StageResult
+from driver.stages.state import Try
 from driver.store.folder import RunFolder
-from driver.turn.live import OnEvent
-from engines.events import Event
-from engines.fields import Json
-
-log = logging.getLogger("driver")
+from driver.store.rows import TurnRow
+from engines.request import TurnRequest
 
 
-class Decided(Event, tag="decision"):
-    label: str
-    engine: str
-    action: str
+class HeldBack(NamedTuple):
+    """Why a turn does not start."""
+
+    cause: Literal["paused", "breaker", "refused"]
     why: str
-    wait_s: float
+    until: float | None = None  # of a pause
 
 
-class Checked(Event, tag="check"):
-    label: str
-    name: str
-    verdict: str
-    detail: str
+class Throttle:
+    """What holds across the jobs of a batch. This one is for a lone run, and holds nothing back."""
 
-
-class StageEnded(Event, tag="stage"):
-    label: str
-    outcome: Outcome
-
-
-class Closed(NamedTuple):
-    why: str
-    until: float | None  # None: for the rest of the run
-
-
-class Brakes:
-    """What holds across the jobs of a batch. These are the brakes of a lone run: none."""
-
-    async def admit(self, engine: str) -> Closed | None:
+    async def admit(self, request: TurnRequest) -> HeldBack | None:
+        """Waits until this turn may start, or says why it may not."""
         return None
 
-    def allowance(self) -> Allowance:
+    async def allowance(self) -> Allowance:
+        """What the batch's budget has left."""
         return Allowance()
 
-    def saw(self, turn: Json) -> None:
-        pass
+    async def turn_ended(self, turn: TurnRow, request: TurnRequest | None) -> None:
+        """Takes note of a turn. One that a dead driver left has no request."""
 
-    def engine_served(self, engine: str, served: bool) -> None:
-        pass
+    async def stage_ended(self, result: StageResult, tries: list[tuple[TurnRequest, Try]]) -> None:
+        """Takes note of a stage, and of the turns that it took in this run."""
 
 
-class Context(Struct):
+class RunContext(Struct, kw_only=True):
+    """One run of one pipeline."""
+
     folder: RunFolder
-    labels: list[str]
-    budget: Budget
-    brakes: Brakes
-    on_event: OnEvent | None
-
-    def spent(self, *labels: str) -> Spent:
-        """Over every run in this folder, judges included."""
-        files = (self.folder.journal(label + end) for label in labels for end in ("", JUDGE_SUFFIX))
-        return spent_in(row for file in files for row in journal.read(file).rows)
-
-    def tell(self, event: Event) -> None:
-        tell(self.on_event, event)
-
-
-def tell(on_event: OnEvent | None, event: Event) -> None:
-    try:
-        if on_event:
-            on_event(event)
-    except Exception:
-        log.exception("on_event failed; the work goes on")
+    history: RunHistory
+    ledger: Ledger
+    pipeline: str | None  # None for stages given in code, which have no name in common
+    dropped: list[StageJournal]  # of the stages that the pipeline once had
+    file_watch: FileWatch
+    throttle: Throttle
+    listener: Listener

@@ -1,90 +1,125 @@
-"""One stage's rows and files: what lets a second run continue the first."""
+"""The stage journals of one run folder, each with the state that its rows add up to.
 
-import hashlib
-import json
+They are read once, when a run starts. From then on a row is appended and applied in one step.
+"""
+
+import logging
 import time
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
-from driver import secrets
-from driver.stages import state as history
-from driver.stages.checks.command import file_states
-from driver.stages.checks.overlay import keep_overlays
-from driver.stages.model import Stage, StageResult, inputs_hash
-from driver.store import journal
-from driver.store.folder import RunFolder, write_private
-from driver.turn.plan import secret_values
-from engines.fields import Json, mapping
-from engines.request import TurnRequest
+from driver.process.blocking import finish_despite_cancellation
+from driver.stages.ledger import NOTHING, Ledger, Spent
+from driver.stages.model import JUDGE_SUFFIX
+from driver.stages.state import StageState, apply, cost_of
+from driver.store import journal, rows
+from driver.store.folder import RunFolder
+
+_MOST_RENAMES = 100
+
+log = logging.getLogger("driver")
 
 
-class Book:
-    def __init__(
-        self, stage: Stage, rungs: list[TurnRequest], folder: RunFolder, after: str
-    ) -> None:
-        self._stage, self._folder = stage, folder
-        self._journal = folder.journal(stage.label)
-        self.inputs = inputs_hash(stage, after)
-        self.overlays = folder.stage_files(stage.label) / "overlays"
-        self.round = history.latest_round(journal.read(self._journal).rows)
-        self._secrets = secrets.fingerprints(
-            (value for rung in rungs for value in secret_values(rung, secrets.known_env(rung.env))),
-            "",
-        )
+class StageJournal:
+    """One label's rows, and its state."""
 
-    def passed_before(self) -> StageResult | None:
-        end = self.round.end
-        if not end or end.get("outcome") != "passed" or end.get("inputs_sha256") != self.inputs:
-            return None
-        try:
-            stored = (self._folder.run_dir / str(end.get("answer"))).read_bytes()
-        except OSError:
-            return None
-        if hashlib.sha256(stored).hexdigest() != end.get("answer_sha256"):
-            return None
-        return StageResult.model_validate({**end, **json.loads(stored), "reused": True})
+    def __init__(self, label: str, history: "RunHistory") -> None:
+        self.label = label
+        self.state = StageState()
+        self.rows: list[rows.JournalRow] = []
+        self.charged = NOTHING  # by its own rows; `state.spent` also has its former labels'
+        self.pipelines: set[str] = set()  # that have run it
+        self._history = history
 
-    def open_round(self, cwd: Path) -> None:
-        start, end = self.round.start, self.round.end
-        same = start is not None and start.get("inputs_sha256") == self.inputs
-        if same and (end is None or end.get("open")):
-            return
-        again = bool(same and end and end.get("outcome") != "passed")
-        if start and again:
-            files = start.get("files")  # what an earlier round wrote is this stage's own work
-        else:
-            files = file_states(cwd, self._stage.expect_files)
-        keep_overlays(self._stage, self.overlays, tainted=cwd if again else None)
-        row = self.write("stage_start", inputs_sha256=self.inputs, files=files)
-        self.round = history.Round(start=row)
+    async def write(self, row: rows.JournalRow) -> None:
+        """Appends the row and applies it. Raises OSError."""
+        await finish_despite_cancellation(self.write_now, row)
 
-    @property
-    def files_before(self) -> Json:
-        return mapping(mapping(self.round.start).get("files"))
+    def write_now(self, row: rows.JournalRow) -> None:
+        """As `write`, for code that is already in a thread."""
+        if isinstance(row, rows.StageRow):
+            # Rows are told apart by their order in time, so a clock that is set back is ignored.
+            row.at = max(round(time.time(), 3), round(self.state.changed_at + 0.001, 3))
+        journal.append(self._history.folder.journal(self.label), row)
+        self.take(row)
 
-    def turn_row(self, attempt: int, repair: int) -> Json | None:
-        rows = reversed(journal.read(self._journal).rows)
-        wanted = {"type": "turn", "attempt": attempt, "repair": repair}.items()
-        return next((row for row in rows if wanted <= row.items()), None)
+    def take(self, row: rows.JournalRow) -> Spent:
+        """Applies a row that is already in the file. Returns what it cost."""
+        self.rows.append(row)
+        cost = cost_of(self.state, row)
+        self.charged = NOTHING if isinstance(row, rows.FreshRow) else self.charged + cost
+        if self._history.ledger:
+            self._history.ledger.charge(cost)
+        self.state = self._history.advance(self.state, row)
+        if self.state.identity and self.state.identity.pipeline:
+            self.pipelines.add(self.state.identity.pipeline)
+        return cost
 
-    def masked(self, text: str | None) -> str | None:
-        return text and str(secrets.mask(text, self._secrets))
 
-    def write(self, type: str, **fields: Any) -> Json:
-        for name in {"detail", "feedback", "name", "why"} & set(fields):
-            fields[name] = self.masked(fields[name])
-        row = {"label": self._stage.label, "at": round(time.time(), 3), **fields}
-        return journal.append(self._journal, type, row)
+class RunHistory:
+    """Every stage journal in a run folder. Making one reads them all, so it blocks."""
 
-    def close(self, result: StageResult, *, still_open: bool) -> None:
-        fields = result.model_dump(mode="json", exclude={"text", "output", "reused"})
-        if result.outcome == "passed":
-            stored = result.model_dump_json(include={"text", "output"}).encode()
-            name = Path(str(result.stream)).with_suffix(".json").name
-            file = self._folder.stage_files(result.label) / name
-            file.parent.parent.mkdir(0o700, exist_ok=True)
-            file.parent.mkdir(0o700, exist_ok=True)
-            write_private(file, stored)
-            fields["answer"] = self._folder.relative(file)
-            fields["answer_sha256"] = hashlib.sha256(stored).hexdigest()
-        self.write("stage", **fields, inputs_sha256=self.inputs, open=still_open)
+    def __init__(self, folder: RunFolder, *, report: bool = True) -> None:
+        self.folder = folder
+        self.ledger: Ledger | None = None  # charged for each new row, once a run has set it
+        self._journals: dict[Path, StageJournal] = {}
+        self._stored = {file: journal.read(file) for file in folder.journals()}
+        for file, stored in self._stored.items():
+            for problem in stored.problems(file) if report else ():
+                log.warning("%s; the run goes on without them", problem)
+            for row in stored.rows:
+                self.journal(row.label, file).take(row)
+
+    def journal(self, label: str, file: Path | None = None) -> StageJournal:
+        """The journal of this label, which may yet be empty."""
+        file = file or self.folder.journal(label)
+        if file not in self._journals:
+            self._journals[file] = StageJournal(label, self)
+        return self._journals[file]
+
+    def journals(self) -> list[StageJournal]:
+        """Those that have rows."""
+        return [each for each in self._journals.values() if each.rows]
+
+    def turns(self) -> list[rows.TurnRow]:
+        """Every turn's row, a stage's or not."""
+        every_row = (row for each in self.journals() for row in each.rows)
+        return [row for row in every_row if isinstance(row, rows.TurnRow)]
+
+    def of_pipeline(self, pipeline: str | None, labels: Iterable[str]) -> list[StageJournal]:
+        """The journals of these stages, of those that it once had, and of their judges."""
+        former = [each.label for each in self.journals() if pipeline in each.pipelines]
+        stages = dict.fromkeys(label.removesuffix(JUDGE_SUFFIX) for label in (*labels, *former))
+        return [self.journal(label + end) for label in stages for end in ("", JUDGE_SUFFIX)]
+
+    def spent_by_stage(self, label: str) -> Spent:
+        """What the stage's own budget counts."""
+        return self.journal(label).state.spent + self.journal(label + JUDGE_SUFFIX).state.spent
+
+    def spent(self) -> Spent:
+        """What all the stages here have cost."""
+        return sum((each.charged for each in self.journals()), NOTHING)
+
+    def advance(self, state: StageState, row: rows.JournalRow, depth: int = 0) -> StageState:
+        """`apply`, and for a rename the state that the former label had at that moment."""
+        if isinstance(row, rows.RenameRow) and depth < _MOST_RENAMES:
+            state = StageState()
+            for earlier in self._rows_of(row.former_label)[: row.rows]:
+                state = self.advance(state, earlier, depth + 1)
+        return apply(state, row)
+
+    def _rows_of(self, label: str) -> list[rows.JournalRow]:
+        """While the journals are being read, another's rows may not have been taken yet."""
+        stored = self._stored.get(self.folder.journal(label))
+        return max(stored.rows if stored else [], self.journal(label).rows, key=len)
+
+
+def start_fresh(journals: list[StageJournal]) -> None:
+    """Marks that nothing so far is reused or counted. It blocks.
+
+    The first stage is marked last: if the driver dies in between, no later stage's old work can
+    follow a new first one.
+    """
+    for each in reversed(journals):
+        if each.rows:
+            each.write_now(rows.FreshRow(label=each.label))

@@ -1,100 +1,136 @@
-"""What has been spent, and what is left. An unknown cost is never counted as zero."""
+"""What has been spent, and what is left. An unknown cost is never counted as zero.
+
+What a stage *spent* is kept apart from what it *is*: an edit redoes a stage, and refunds nothing.
+"""
 
 import math
-from collections.abc import Iterable
 
 from msgspec import Struct
 
+from driver.record.meta import Price
 from driver.record.result import Usage
 from driver.stages.model import Budget
-from engines.events import Tokens
-from engines.fields import Json, amount, count, mapping
+from driver.store.rows import TurnRow
+from engines.events import FailKind, Tokens
 
 # A turn that was killed reports no cost. Budgets charge it at these steep rates instead.
-_ASSUMED_USD_PER_MILLION = {"input": 15, "output": 75, "cache_read": 1.5, "cache_write": 30}
+_ASSUMED_PRICE = Price(input=15, output=75, cache_read=1.5, cache_write=30)
 _ASSUMED_LEAST_USD = 0.05
+_NOTHING_USD = 1e-9
+_START_AGAIN = "Raise it, or start from zero with --fresh"
 
 
-class Spent(Struct):
+class Spent(Struct, frozen=True):
+    """What some turns and checks cost."""
+
     tokens: Tokens = Tokens()
     usd: float = 0.0  # known
     assumed_usd: float = 0.0
     seconds: float = 0.0
     turns: int = 0
     measured: int = 0  # turns with a token count
-    exact: bool = True
+    exact: bool = True  # no count is a mere lower bound
 
-    def add(self, row: Json) -> None:
-        if row.get("type") not in ("turn", "check"):
-            return
-        self.seconds += amount(row.get("wall_s")) or amount(row.get("seen_s")) or 0
-        if row.get("type") == "check":
-            return
-        self.turns += 1
-        if never_began(row):
-            return
-        usage = mapping(row.get("usage"))
-        counts = {name: count(usage.get(name)) or 0 for name in _ASSUMED_USD_PER_MILLION}
-        self.tokens += Tokens(**counts)
-        self.measured += bool(usage)
-        self.exact &= usage.get("basis") == "turn"
-        if (usd := amount(row.get("cost_usd"))) is not None:
-            self.usd += usd
-        else:
-            steep = sum(n * _ASSUMED_USD_PER_MILLION[name] for name, n in counts.items()) / 1e6
-            self.assumed_usd += max(steep, _ASSUMED_LEAST_USD)
+    def __add__(self, other: "Spent") -> "Spent":
+        return Spent(
+            tokens=self.tokens + other.tokens,
+            usd=self.usd + other.usd,
+            assumed_usd=self.assumed_usd + other.assumed_usd,
+            seconds=self.seconds + other.seconds,
+            turns=self.turns + other.turns,
+            measured=self.measured + other.measured,
+            exact=self.exact and other.exact,
+        )
 
     @property
     def cost_usd(self) -> float | None:
+        """The cost to report: None if any part had to be assumed."""
         return None if self.assumed_usd else round(self.usd, 9)
 
     @property
     def usage(self) -> Usage | None:
+        """The tokens to report: None if turns ran and none was counted."""
         if not self.measured and not self.exact:
             return None
         return Usage.of(self.tokens, "turn" if self.exact else "streamed")
 
 
-def never_began(row: Json) -> bool:
-    """The CLI refused to start, so it is known to have asked no model."""
-    kind = mapping(row.get("fail")).get("kind")
-    began = row.get("usage") or mapping(row.get("session")).get("starts")
-    return kind in ("cannot_start", "session_lost") and not began
+NOTHING = Spent()
+UNKNOWN_TURN = Spent(assumed_usd=_ASSUMED_LEAST_USD, turns=1, exact=False)
 
 
-def spent_in(rows: Iterable[Json]) -> Spent:
-    spent = Spent()
-    for row in rows:
-        spent.add(row)
-    return spent
+def cost_of_turn(row: TurnRow) -> Spent:
+    """What budgets are charged for it."""
+    seconds = row.wall_s or row.seen_s or 0.0
+    if _never_began(row):
+        return Spent(seconds=seconds, turns=1)
+    usage = row.usage
+    tokens = Tokens()
+    if usage:
+        tokens = Tokens(usage.input, usage.output, usage.cache_read, usage.cache_write)
+    assumed = max(_ASSUMED_PRICE.of(tokens), _ASSUMED_LEAST_USD) if row.cost_usd is None else 0.0
+    return Spent(
+        tokens=tokens,
+        usd=row.cost_usd or 0.0,
+        assumed_usd=assumed,
+        seconds=seconds,
+        turns=1,
+        measured=1 if usage else 0,
+        exact=usage is not None and usage.basis == "turn",
+    )
 
 
 class Allowance(Struct, frozen=True):
+    """What one or more budgets have left."""
+
     usd: float = math.inf
     seconds: float = math.inf
     used_up: str | None = None  # says which budget, and by what
 
+    def __and__(self, other: "Allowance") -> "Allowance":
+        return Allowance(
+            min(self.usd, other.usd),
+            min(self.seconds, other.seconds),
+            self.used_up or other.used_up,
+        )
+
 
 def allowance(whose: str, budget: Budget, spent: Spent) -> Allowance:
+    """`whose` names the budget in the words for one that is used up."""
     charged = spent.usd + spent.assumed_usd
     usd = (budget.max_cost_usd or math.inf) - charged
     seconds = (budget.max_time_s or math.inf) - spent.seconds
-    if usd < 1e-9:
-        assumed = f", ${spent.assumed_usd:g} of it assumed for turns of unknown cost"
+    if usd < _NOTHING_USD:
         why = f"max_cost_usd is {budget.max_cost_usd:g}, and ${charged:g} is spent"
-        why += assumed if spent.assumed_usd else ""
+        if spent.assumed_usd:
+            why += f", ${spent.assumed_usd:g} of it assumed for turns of unknown cost"
     elif spent.tokens.total >= (budget.max_tokens or math.inf):
         why = f"max_tokens is {budget.max_tokens:,}, and {spent.tokens.total:,} are spent"
     elif seconds <= 0:
         why = f"max_time_s is {budget.max_time_s:g}, and {spent.seconds:.1f} s are spent"
     else:
         return Allowance(usd, seconds)
-    return Allowance(0, 0, f"the {whose}'s {why}")
+    return Allowance(usd, seconds, f"the {whose}'s {why}. {_START_AGAIN}")
 
 
-def tightest(*allowances: Allowance) -> Allowance:
-    return Allowance(
-        min(left.usd for left in allowances),
-        min(left.seconds for left in allowances),
-        next((left.used_up for left in allowances if left.used_up), None),
-    )
+class Ledger:
+    """A pipeline's total. It is read from the journals once, and then charged row by row."""
+
+    def __init__(self, budget: Budget, spent: Spent) -> None:
+        self._budget = budget
+        self.spent = spent
+
+    def charge(self, cost: Spent) -> None:
+        """Adds what one row cost."""
+        self.spent += cost
+
+    def allowance(self) -> Allowance:
+        """What the pipeline's budget has left."""
+        return allowance("pipeline", self._budget, self.spent)
+
+
+def _never_began(row: TurnRow) -> bool:
+    """The CLI refused to start, so it is known to have asked no model."""
+    if row.fail is None or row.usage or (row.session and row.session.starts):
+        return False
+    return row.fail.known_kind in (FailKind.CANNOT_START, FailKind.SESSION_LOST)

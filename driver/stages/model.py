@@ -1,28 +1,32 @@
 """A stage: a request, the checks that say it is done, and how hard to try."""
 
-import hashlib
-import json
-from collections.abc import Callable
-from pathlib import Path, PurePosixPath
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import PurePosixPath
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from driver.config import row_of
-from driver.record.result import Record, Usage
-from driver.secrets import is_secret_name
+from driver.events import Outcome
+from driver.record.result import Record, TurnResult, Usage
 from driver.userfiles import build
-from engines.request import Argument, FileName, Input, Name, Positive, TurnRequest, Words
+from engines.inputs import (
+    Argument,
+    Coerced,
+    Environment,
+    FileName,
+    Input,
+    Name,
+    PathLike,
+    Positive,
+    Words,
+    default,
+)
+from engines.request import TurnRequest
 
-Outcome = Literal["passed", "failed", "blocked", "parked", "not_run"]
 Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 JUDGE_SUFFIX = ".judge"
 
-# How hard to try is no part of what was asked, so changing it reruns nothing.
-_EFFORT_FIELDS = {
-    *("attempts", "repairs", "backoff_s", "max_wait_s", "max_cost_usd", "max_tokens", "max_time_s"),
-    *("timeout_s", "stall_s", "tool_timeout_s", "run_dir"),
-}
 _SAME_ON_EVERY_RUNG = {"label", "cwd", "run_dir", "attempt", "repair", "max_cost_usd"}
 
 
@@ -35,26 +39,51 @@ def _inside(path: str) -> str:
 
 def overlay_table(given: object) -> object:
     """A list of paths lays each over the same path in the copy."""
-    return {str(path): path for path in given} if isinstance(given, list) else given
+    return {str(path): path for path in given} if isinstance(given, list | tuple) else given
 
 
 class Budget(Input):
+    """Bounds on what a pipeline may spend, over all its runs in one run folder."""
+
     max_cost_usd: Positive | None = None
+    """Dollars. Every engine and model that it covers must have a price."""
     max_tokens: int | None = Field(default=None, gt=0)
+    """Tokens of all kinds."""
     max_time_s: Positive | None = None
+    """Seconds in turns and checks. Waits do not count."""
 
 
 class Check(Input):
-    """One of: a `command`, a `judge` with its question, or a Python function to `call`."""
+    """One test of a turn's work: a `command`, a `judge` with its question, or a function to `call`.
+
+    In `Stage(check=[...])` a bare function stands for `Check(call=function)`.
+    """
 
     command: list[Argument] | None = Field(default=None, min_length=1)
+    """A program and its arguments. It passes if it exits with 0. No shell runs it."""
+    cwd: Coerced[FileName | None, PathLike | None] = default(None)
+    """Where the command runs, relative to the stage's `cwd`."""
+    env: Environment = Field(default={}, repr=False)
+    """Variables for the command alone, over the stage's. The agent does not get them."""
     on_copy: bool = False
-    overlay: dict[Annotated[str, AfterValidator(_inside)], Path] = {}
+    """Whether the command runs on a throwaway copy of the stage's folder."""
+    overlay: Coerced[
+        dict[Annotated[str, AfterValidator(_inside)], FileName],
+        Mapping[str, PathLike] | Sequence[PathLike],
+    ] = default({})
+    """Trusted files to lay over that copy: a table from each target to its source, or a list of
+    paths that are both."""
     judge: Words | None = Field(default=None, min_length=1)
+    """What must be true of the work. A read-only turn answers `pass` or `fail`, with a reason."""
     engine: str | None = None
+    """The judge's engine. By default it is the one that did the work."""
     model: Name | None = None
+    """The judge's model. By default it is the one that did the work."""
     call: Callable[..., Any] | None = None
+    """A function of the TurnResult, which may be async. `True` passes. `False`, a string that says
+    why, or an `AssertionError` fails."""
     timeout_s: Positive = 1800
+    """How long the check may take, in seconds."""
 
     @model_validator(mode="before")
     @classmethod
@@ -68,38 +97,64 @@ class Check(Input):
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
-        if [self.command, self.judge, self.call].count(None) != 2:
+        kinds = [kind for kind in (self.command, self.judge, self.call) if kind is not None]
+        if len(kinds) != 1:
             raise ValueError("give exactly one of `command`, `judge` and `call`")
         if (self.on_copy or self.overlay) and not self.command:
             raise ValueError("`on_copy` and `overlay` go with `command`")
+        if (self.cwd or self.env) and not self.command:
+            raise ValueError("`cwd` and `env` go with `command`")
         if (self.engine or self.model) and not self.judge:
             raise ValueError("`engine` and `model` go with `judge`")
+        if (self.on_copy or self.overlay) and self.cwd and self.cwd.parts:
+            _inside(str(self.cwd))
         return self
 
 
 class Stage(TurnRequest):
-    """Every request field, and these. Here `max_cost_usd` is the whole stage's budget."""
+    """A request, the checks that say it is done, and how hard to try. Give it to `run_stage`.
 
-    expect_files: list[FileName] = []
-    check: list[Check] = []
+    It takes every field of a TurnRequest except `attempt` and `repair`. Here `max_cost_usd` is the
+    whole stage's budget, and works on any engine that has a price.
+    """
+
+    expect_files: Coerced[list[FileName], Sequence[PathLike]] = default([])
+    """Files, relative to `cwd`, that this stage must write. One that is unchanged from before the
+    stage does not pass."""
+    check: Coerced[
+        list[Check], Sequence[Check | Callable[[TurnResult], object] | Mapping[str, Any]]
+    ] = default([])
+    """The checks. They run in order, up to the first that does not pass."""
     attempts: int = Field(default=2, ge=1)
+    """How many attempts each rung gets. A rung is the stage's own request, or one of its
+    fallbacks."""
     repairs: int = Field(default=1, ge=0)
+    """How many times in each attempt the session is resumed with what a check said."""
     backoff_s: Seconds = 10
+    """The first wait after an API fault. It doubles, up to 15 minutes, plus up to a quarter of
+    jitter."""
     fallback: list[dict[str, Any]] = []
+    """Further rungs, each a table of request fields laid over the stage's. On another engine a
+    tier carries over; a model id, `resume` and `extra_args` do not."""
     max_wait_s: Seconds = 6 * 3600
+    """How long one run waits for usage limits in a row before it parks."""
     max_tokens: int | None = Field(default=None, gt=0)
+    """The stage's budget in tokens."""
     max_time_s: Positive | None = None
+    """The stage's budget in seconds of turns and checks."""
 
     @field_validator("fallback")
     @classmethod
     def _rung_fields(cls, rungs: list[dict[str, Any]]) -> list[dict[str, Any]]:
-        fixed = _SAME_ON_EVERY_RUNG | (set(cls.model_fields) - set(TurnRequest.model_fields))
-        if found := sorted(key for rung in rungs for key in rung if key in fixed):
-            raise ValueError(f"{', '.join(found)} cannot differ from rung to rung")
+        of_stages_only = set(cls.model_fields) - set(TurnRequest.model_fields)
+        given = {key for rung in rungs for key in rung}
+        fixed = sorted(given & (_SAME_ON_EVERY_RUNG | of_stages_only))
+        if fixed:
+            raise ValueError(f"{', '.join(fixed)} cannot differ from rung to rung")
         return rungs
 
     @model_validator(mode="after")
-    def _ladder_names_the_files(self) -> Self:
+    def _numbers_its_own_attempts(self) -> Self:
         if self.attempt or self.repair:
             raise ValueError(
                 "a stage numbers its own attempts; did you mean `attempts`, `repairs`?"
@@ -108,31 +163,52 @@ class Stage(TurnRequest):
 
 
 class StageResult(Record):
+    """How a stage ended. Ask `outcome` whether it passed."""
+
     label: str
+    """The stage's label."""
     outcome: Outcome
+    """`passed`; `failed` (the work, a refusal, a deadline or a budget); `blocked` (the engine, the
+    account or a check); `parked` (run it again later); or `not_run`."""
     cause: str | None = None
+    """A failure kind, or `check_failed`, `check_error`, `earlier_stage`, `bad_reference`,
+    `breaker_open` or `run_folder`."""
     detail: str | None = None
+    """The cause in words."""
     resets_at: float | None = None
+    """When to come back to a parked stage, in epoch seconds."""
     passed_after: list[str] = []
+    """What it took beyond one clean turn: `cut`, `swap`, `repair`, `retry`, `wait`, `resume` or
+    `fallback`."""
     reused: bool = False
+    """Whether it had passed in an earlier run, and that work still stands."""
     text: str = ""
+    """The last turn's answer."""
     output: Any = None
+    """The last turn's structured answer."""
     engine: str | None = None
+    """The last turn's engine."""
     session_ref: str | None = None
+    """The last turn's session."""
     stream: str | None = None
+    """The last turn's stream, relative to the run folder."""
     turns: int = 0
+    """How many turns it has taken in this run folder, its judges' included."""
     usage: Usage | None = None
+    """The tokens of those turns."""
     cost_usd: float | None = None
+    """Their cost, or `null` if any part is unknown."""
 
 
 def inherit(parent: dict[str, Any], child: dict[str, Any]) -> dict[str, Any]:
     """The child's fields over the parent's. What only one vendor understands stays behind."""
     kept = dict(parent)
-    if parent.get("engine") not in (None, child.get("engine") or parent.get("engine")):
-        if str(kept.get("model")) not in row_of(str(child["engine"])).tiers:
+    engine = child.get("engine")
+    if engine and parent.get("engine") not in (None, engine):
+        if str(kept.get("model")) not in row_of(str(engine)).tiers:
             kept.pop("model", None)
-        for name in ("extra_args", "resume"):
-            kept.pop(name, None)
+        kept.pop("extra_args", None)
+        kept.pop("resume", None)
     merged = {**kept, **child}
     if isinstance(parent.get("env"), dict) and isinstance(child.get("env"), dict):
         merged["env"] = {**parent["env"], **child["env"]}
@@ -140,10 +216,12 @@ def inherit(parent: dict[str, Any], child: dict[str, Any]) -> dict[str, Any]:
 
 
 def request_fields(request: TurnRequest) -> dict[str, Any]:
+    """The fields that a plain request has, also of a stage."""
     return {name: getattr(request, name) for name in TurnRequest.model_fields}
 
 
 def rungs_of(stage: Stage) -> list[TurnRequest]:
+    """The stage's own request, and then each fallback's. Raises ConfigError."""
     own = request_fields(stage) | {"max_cost_usd": None}
     return [
         build(TurnRequest, inherit(own, rung), f"stage {stage.label!r}, fallback {number}")
@@ -151,26 +229,8 @@ def rungs_of(stage: Stage) -> list[TurnRequest]:
     ]
 
 
-def inputs_hash(stage: Stage, after: str) -> str:
-    """Covers what was asked, and through `after` the run of the stage before it."""
-    # Defaults are left out, so that a field added by a later release reruns nothing.
-    asked = stage.model_dump(exclude=_EFFORT_FIELDS, exclude_defaults=True)
-    holders = [asked, *asked.get("mcp_servers", {}).values(), *asked.get("fallback", ())]
-    for holder in holders:  # nor does a new key
-        holder.pop("headers", None)
-        if isinstance(env := holder.get("env"), dict):
-            holder["env"] = {name: v for name, v in env.items() if not is_secret_name(name)}
-    written = json.dumps([asked, after], sort_keys=True, default=_describe)
-    return hashlib.sha256(written.encode()).hexdigest()
-
-
-def _describe(value: object) -> str:
-    if not callable(value):
-        return str(value)
-    import inspect
-
-    function = getattr(value, "func", value)  # a partial
-    try:
-        return inspect.getsource(function)
-    except (OSError, TypeError):
-        return str(getattr(function, "__qualname__", type(function).__qualname__))
+def budget_of(stage: Stage) -> Budget:
+    """The stage's own three bounds."""
+    return Budget(
+        max_cost_usd=stage.max_cost_usd, max_tokens=stage.max_tokens, max_time_s=stage.max_time_s
+    )

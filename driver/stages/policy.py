@@ -1,38 +1,79 @@
-"""From a stage's history to its next step. Pure: the caller brings the time and the dice."""
+"""From a round's tries to its next step. Pure: the caller brings the time and the dice.
+
+The last try's failure picks a response from one table. A response either finds a step on the same
+rung, or has none left, and then the stage moves on: to a rung that it has not tried, else to a wait
+for one that will come back, else to its end.
+"""
 
 from collections.abc import Sequence
+from enum import Enum, auto
 from itertools import takewhile
-from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from driver.stages.model import Outcome
+from driver.events import Outcome
+from driver.stages.state import Step, Try
+from driver.store.rows import Action
 from engines.events import FailKind
-
-Action = Literal["attempt", "repair", "continue"]  # only the first costs an attempt
-Verdict = Literal["pass", "fail", "error"]
 
 LONGEST_BACKOFF_S = 900.0
 RESET_MARGIN_S = 1.0
 OUTAGE_S = 1800.0
 LONGEST_OUTAGE_WAIT_S = 120.0
-_STOP = {FailKind.REFUSED, FailKind.LIMIT_REACHED, FailKind.OVERFLOW, FailKind.CANCELLED}
-_MEND = {None, FailKind.OUTPUT_LIMIT, FailKind.BAD_OUTPUT}  # None: a check failed
-AFRESH = {FailKind.CONTEXT_OVERFLOW, FailKind.SESSION_LOST}
-_BACK_OFF = {FailKind.OVERLOADED, FailKind.API_ERROR}
-_NEXT_RUNG = {
-    FailKind.CANNOT_START,
-    FailKind.SIGNED_OUT,
-    FailKind.BILLING,
-    FailKind.MODEL_UNAVAILABLE,
-    FailKind.MODEL_MISMATCH,
-    FailKind.RATE_LIMITED,
+CHECK_ERROR = "check_error"
+
+
+class Response(Enum):
+    """What a failure calls for."""
+
+    STOP = auto()
+    REPAIR = auto()
+    START_AFRESH = auto()
+    BACK_OFF = auto()
+    RETRY = auto()
+    NEXT_RUNG = auto()
+
+
+RESPONSES = {
+    None: Response.REPAIR,  # the turn succeeded, and a check failed
+    FailKind.BAD_OUTPUT: Response.REPAIR,
+    FailKind.OUTPUT_LIMIT: Response.REPAIR,
+    FailKind.CONTEXT_OVERFLOW: Response.START_AFRESH,
+    FailKind.SESSION_LOST: Response.START_AFRESH,
+    FailKind.API_ERROR: Response.BACK_OFF,
+    FailKind.OVERLOADED: Response.BACK_OFF,
+    FailKind.ERROR: Response.RETRY,
+    FailKind.NO_RESULT: Response.RETRY,
+    FailKind.STALLED: Response.RETRY,
+    FailKind.TIMED_OUT: Response.RETRY,
+    FailKind.BILLING: Response.NEXT_RUNG,
+    FailKind.CANNOT_START: Response.NEXT_RUNG,
+    FailKind.MODEL_MISMATCH: Response.NEXT_RUNG,
+    FailKind.MODEL_UNAVAILABLE: Response.NEXT_RUNG,
+    FailKind.RATE_LIMITED: Response.NEXT_RUNG,
+    FailKind.SIGNED_OUT: Response.NEXT_RUNG,
+    FailKind.CANCELLED: Response.STOP,
+    FailKind.LIMIT_REACHED: Response.STOP,
+    FailKind.OVERFLOW: Response.STOP,
+    FailKind.REFUSED: Response.STOP,
 }
-_THE_WORK = (_STOP - {FailKind.CANCELLED}) | _MEND | {FailKind.TIMED_OUT, FailKind.CONTEXT_OVERFLOW}
+# A stage that ends on one of these has `failed`. On any other it is `blocked`.
+_FAULTS_OF_THE_WORK = {
+    None,
+    FailKind.BAD_OUTPUT,
+    FailKind.CONTEXT_OVERFLOW,
+    FailKind.LIMIT_REACHED,
+    FailKind.OUTPUT_LIMIT,
+    FailKind.OVERFLOW,
+    FailKind.REFUSED,
+    FailKind.TIMED_OUT,
+}
 
 
 class Rules(Struct, frozen=True):
+    """How hard a stage tries."""
+
     rungs: int
     attempts: int  # on each rung
     repairs: int  # in each attempt
@@ -41,158 +82,175 @@ class Rules(Struct, frozen=True):
     patient: bool = False  # the caller has set no `attempts`, so an outage is waited out
 
 
-class Step(Struct, frozen=True):
-    action: Action
-    rung: int
-    why: str
-    session: str | None = None  # to resume
-    feedback: str | None = None  # what went wrong, to tell the agent
-    wait_s: float = 0.0
-
-
 class End(Struct, frozen=True):
+    """There is no next step."""
+
     outcome: Outcome
     cause: str | None = None
     why: str | None = None
     resets_at: float | None = None
 
 
-class Try(Struct):
-    """A step, and what came of it."""
-
-    step: Step
-    fail: FailKind | None = None
-    detail: str = ""
-    session: str | None = None
-    resets_at: float | None = None
-    interrupted: bool = False  # by the driver's own end or a budget, through no fault of its own
-    check: Verdict | None = None
-    signature: str | None = None  # equal for the same failure
-
-
-def next_step(rules: Rules, history: Sequence[Try], now: float, dice: float) -> Step | End:
+def next_step(rules: Rules, tries: Sequence[Try], now: float, dice: float) -> Step | End:
     """`dice` lies between 0 and 1, and spreads out the retries of stages that failed together."""
-    if not history:
+    if not tries:
         return Step("attempt", 0, "the first attempt")
-    last = history[-1]
-    rung = [tried for tried in history if tried.step.rung == last.step.rung]
+    last = tries[-1]
     if last.interrupted:
         return _resuming(last, "continue", "the last turn was cut off")
     if last.fail is None and last.check == "pass":
         return End("passed")
     if last.fail is None and last.check != "fail":
-        return End("blocked", "check_error", last.detail)
-    if last.fail in _STOP:
-        return _given_up(last)
-    if last.fail in _MEND:
-        step = _mend(rules, rung)
-    elif last.fail in AFRESH:
-        once = sum(tried.fail is last.fail for tried in rung) == 1
-        fresh = Step("continue", last.step.rung, f"{last.fail}: one fresh attempt")
-        step = replace(fresh, feedback=last.step.feedback) if once else None
-    else:
-        step = None if last.fail in _NEXT_RUNG else _retry(rules, rung, dice)
-    return step or _onward(rules, history, now, dice)
+        return End("blocked", CHECK_ERROR, last.detail)
+
+    on_this_rung = [tried for tried in tries if tried.step.rung == last.step.rung]
+    step = None
+    match RESPONSES[last.fail]:
+        case Response.STOP:
+            return _given_up(last)
+        case Response.REPAIR:
+            step = _repair(rules, on_this_rung)
+        case Response.START_AFRESH:
+            step = _start_afresh(on_this_rung)
+        case Response.BACK_OFF:
+            step = _back_off(rules, on_this_rung, dice)
+        case Response.RETRY:
+            step = _retry(rules, on_this_rung)
+    return step or _move_on(rules, tries, now, dice)
 
 
-def _mend(rules: Rules, rung: list[Try]) -> Step | None:
-    last = rung[-1]
-    began = max((i for i, tried in enumerate(rung) if tried.step.action == "attempt"), default=0)
-    failures = [tried.signature for tried in rung[began:] if tried.signature]
-    repairs = sum(tried.step.action == "repair" for tried in rung[began:])
+def is_trouble(tried: Try) -> bool:
+    """Whether the engine or the account is at fault, and not the work."""
+    return tried.fail not in _FAULTS_OF_THE_WORK
+
+
+def _repair(rules: Rules, tries: list[Try]) -> Step | None:
+    last = tries[-1]
+    starts = [index for index, tried in enumerate(tries) if tried.step.action == "attempt"]
+    this_attempt = tries[max(starts, default=0) :]
+    failures = [tried.signature for tried in this_attempt if tried.signature]
     if len(failures) > 1 and failures[-1] == failures[-2]:
         why = "the same failure came twice running"
-    elif repairs >= rules.repairs:
+    elif _count("repair", this_attempt) >= rules.repairs:
         why = "no repair is left"
     elif last.session is None:
         why = "there is no session to repair"
     else:
         return Step("repair", last.step.rung, _cause(last), last.session, last.detail)
-    if _attempts(rung) >= rules.attempts:
+    if _count("attempt", tries) >= rules.attempts:
         return None
     return Step("attempt", last.step.rung, f"{_cause(last)}, and {why}", feedback=last.detail)
 
 
-def _retry(rules: Rules, rung: list[Try], dice: float) -> Step | None:
-    last = rung[-1]
-    if _failed_twice_on_one_session(rung):
-        spare = 1 if rules.patient else 0
-        if _attempts(rung) < rules.attempts + spare:
-            why = f"{last.fail} twice on one session: a fresh attempt"
-            return Step("attempt", last.step.rung, why, feedback=last.step.feedback)
-    if _attempts(rung) >= rules.attempts:
+def _start_afresh(tries: list[Try]) -> Step | None:
+    last = tries[-1]
+    if any(tried.fail is last.fail for tried in tries[:-1]):
         return None
-    wait_s = _backoff(rules.backoff_s, _attempts(rung), dice) if last.fail in _BACK_OFF else 0.0
-    return replace(_resuming(last, "attempt", f"{last.fail}: try again"), wait_s=wait_s)
+    why = f"{last.fail}: one fresh attempt"
+    return Step("continue", last.step.rung, why, feedback=last.step.feedback)
 
 
-def _onward(rules: Rules, history: Sequence[Try], now: float, dice: float) -> Step | End:
-    """This rung can do no more: a new rung, else one whose limit will lift, else the end."""
-    last = history[-1]
-    latest = {tried.step.rung: tried for tried in history}
-    for number in range(rules.rungs):
-        if number not in latest:
-            feedback = last.detail if last.fail in _MEND else last.step.feedback
-            return Step("attempt", number, f"{_cause(last)}: the next rung", feedback=feedback)
-    limited = [tried for tried in latest.values() if tried.fail is FailKind.RATE_LIMITED]
-    down = [tried for tried in latest.values() if tried.fail in _BACK_OFF]
-    if down and rules.patient and not limited:
-        return _ride_out(rules, history, down, now, dice)
-    if not limited:
-        return _given_up(last)
-    streak = 0
-    while streak < len(history) and history[-1 - streak].fail is FailKind.RATE_LIMITED:
-        streak += 1
-    waits = [tried.step.wait_s for tried in history[len(history) - streak :]]
-    floor_s = _backoff(max(rules.backoff_s, 1), sum(map(bool, waits)) + 1, dice)
-
-    def wait_for(tried: Try) -> float:
-        # A limit that outlives its stated reset must not be polled in a tight loop.
-        if tried.resets_at and (tried.resets_at > now or not tried.step.wait_s):
-            return max(tried.resets_at + RESET_MARGIN_S - now, 0.001)
-        return floor_s
-
-    soonest = min(limited, key=wait_for)
-    wait_s = wait_for(soonest)
-    if sum(waits) + wait_s > rules.max_wait_s:
-        known = soonest.resets_at if soonest.resets_at and soonest.resets_at > now else None
-        if known or sum(waits) or not soonest.resets_at:
-            return End("parked", "rate_limited", soonest.detail, known or now + wait_s)
-    return replace(
-        _resuming(soonest, "continue", "rate_limited: wait for the reset"), wait_s=wait_s
-    )
+def _back_off(rules: Rules, tries: list[Try], dice: float) -> Step | None:
+    attempts = _count("attempt", tries)
+    if attempts >= rules.attempts:
+        return None
+    step = _resuming(tries[-1], "attempt", f"{tries[-1].fail}: try again")
+    return replace(step, wait_s=_backoff_s(rules.backoff_s, attempts, dice))
 
 
-def _failed_twice_on_one_session(rung: list[Try]) -> bool:
-    """An outage or a deadline is no fault of the session, which holds work that was paid for."""
-    if len(rung) < 2 or rung[-1].fail in (*_BACK_OFF, FailKind.TIMED_OUT):
+def _retry(rules: Rules, tries: list[Try]) -> Step | None:
+    last = tries[-1]
+    attempts_left = rules.attempts - _count("attempt", tries)
+    # By default there are two attempts, which it takes to see this, so one more is granted.
+    may_start_afresh = attempts_left > 0 or (rules.patient and attempts_left == 0)
+    if may_start_afresh and _failed_twice_on_one_session(tries):
+        why = f"{last.fail} twice on one session: a fresh attempt"
+        return Step("attempt", last.step.rung, why, feedback=last.step.feedback)
+    return _resuming(last, "attempt", f"{last.fail}: try again") if attempts_left > 0 else None
+
+
+def _failed_twice_on_one_session(tries: list[Try]) -> bool:
+    """A deadline is no fault of the session, which holds work that was paid for."""
+    if len(tries) < 2 or tries[-1].fail is FailKind.TIMED_OUT:
         return False
-    before, last = rung[-2:]
+    before, last = tries[-2:]
     resumed = last.step.session is not None and last.step.session == before.session
     return resumed and last.fail is before.fail and not before.interrupted
 
 
-def _ride_out(
-    rules: Rules, history: Sequence[Try], down: list[Try], now: float, dice: float
+def _move_on(rules: Rules, tries: Sequence[Try], now: float, dice: float) -> Step | End:
+    last = tries[-1]
+    latest = {tried.step.rung: tried for tried in tries}
+    untried = [rung for rung in range(rules.rungs) if rung not in latest]
+    if untried:
+        feedback = last.detail if RESPONSES[last.fail] is Response.REPAIR else last.step.feedback
+        return Step("attempt", untried[0], f"{_cause(last)}: the next rung", feedback=feedback)
+
+    limited = [tried for tried in latest.values() if tried.fail is FailKind.RATE_LIMITED]
+    down = [tried for tried in latest.values() if RESPONSES[tried.fail] is Response.BACK_OFF]
+    if not rules.patient:
+        down = []
+    for tried in (*limited, *down):
+        if tried.earlier_run:  # the key may have been changed, or the limit lifted early
+            return _resuming(tried, "continue", f"{tried.fail} in an earlier run: try once")
+    choices = [_wait_for_a_reset(rules, tries, limited, now, dice)] if limited else []
+    if down:
+        choices.append(_wait_out_an_outage(rules, tries, down, now, dice))
+    return min(choices, key=_how_soon, default=_given_up(last))
+
+
+def _how_soon(choice: Step | End) -> tuple[bool, float]:
+    """Any wait comes before parking."""
+    if isinstance(choice, Step):
+        return False, choice.wait_s
+    return True, choice.resets_at or 0
+
+
+def _wait_for_a_reset(
+    rules: Rules, tries: Sequence[Try], limited: list[Try], now: float, dice: float
 ) -> Step | End:
-    outage = list(takewhile(is_trouble, reversed(history)))
-    waits = [tried.step.wait_s for tried in outage if tried.step.wait_s]
-    wait_s = min(_backoff(max(rules.backoff_s, 1), len(waits) + 1, dice), LONGEST_OUTAGE_WAIT_S)
-    longest_idle = min(down, key=history.index)
+    waits = _waits_in_a_row(tries)
+    unknown_s = _backoff_s(max(rules.backoff_s, 1), len(waits) + 1, dice)
+
+    def wait_for(tried: Try) -> float:
+        if tried.resets_at is None:
+            return unknown_s
+        if tried.resets_at <= now and tried.step.wait_s:
+            return unknown_s  # it has outlived its stated reset, and must not be polled in a loop
+        return max(tried.resets_at + RESET_MARGIN_S - now, 0.001)
+
+    soonest = min(limited, key=wait_for)
+    wait_s = wait_for(soonest)
+    resets_at = soonest.resets_at or 0
+    is_due = 0 < resets_at <= now and not waits  # worth one try, whatever `max_wait_s` is
+    if sum(waits) + wait_s > rules.max_wait_s and not is_due:
+        come_back_at = resets_at if resets_at > now else now + wait_s
+        return End("parked", _cause(soonest), soonest.detail, come_back_at)
+    step = _resuming(soonest, "continue", "rate_limited: wait for the reset")
+    return replace(step, wait_s=wait_s)
+
+
+def _wait_out_an_outage(
+    rules: Rules, tries: Sequence[Try], down: list[Try], now: float, dice: float
+) -> Step | End:
+    waits = _waits_in_a_row(tries)
+    wait_s = _backoff_s(max(rules.backoff_s, 1), len(waits) + 1, dice)
+    wait_s = min(wait_s, LONGEST_OUTAGE_WAIT_S)
+    longest_idle = min(down, key=tries.index)
     if sum(waits) >= OUTAGE_S or sum(waits) + wait_s > rules.max_wait_s:
         return End("parked", _cause(longest_idle), longest_idle.detail, now + wait_s)
     step = _resuming(longest_idle, "continue", f"{longest_idle.fail}: wait for the service")
     return replace(step, wait_s=wait_s)
 
 
+def _waits_in_a_row(tries: Sequence[Try]) -> list[float]:
+    """Those since a turn last got as far as the work."""
+    return [tried.step.wait_s for tried in takewhile(is_trouble, tries[::-1]) if tried.step.wait_s]
+
+
 def _resuming(tried: Try, action: Action, why: str) -> Step:
     session = tried.session or tried.step.session
     return Step(action, tried.step.rung, why, session, tried.step.feedback)
-
-
-def is_trouble(tried: Try) -> bool:
-    """The engine or the account is at fault, and not the work."""
-    return tried.fail not in _THE_WORK
 
 
 def _given_up(last: Try) -> End:
@@ -203,9 +261,11 @@ def _cause(tried: Try) -> str:
     return tried.fail.value if tried.fail else "check_failed"
 
 
-def _attempts(rung: list[Try]) -> int:
-    return sum(tried.step.action == "attempt" for tried in rung)
+def _count(action: Action, tries: list[Try]) -> int:
+    return sum(tried.step.action == action for tried in tries)
 
 
-def _backoff(base_s: float, times: int, dice: float) -> float:
-    return min(base_s * 2.0 ** min(times - 1, 20), max(base_s, LONGEST_BACKOFF_S)) * (1 + dice / 4)
+def _backoff_s(first_s: float, times: int, dice: float) -> float:
+    doubled = first_s * 2.0 ** min(times - 1, 20)
+    capped = min(doubled, max(first_s, LONGEST_BACKOFF_S))
+    return capped * (1 + dice / 4)

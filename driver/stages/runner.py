@@ -1,125 +1,211 @@
-"""Carrying out the policy's steps for one stage, until it ends."""
+"""Running one stage to its end. This is the thin part that does the I/O.
+
+It asks the policy for a step, carries it out, and journals what happened. It decides nothing from
+memory: all that it knows is the state that those rows add up to.
+"""
 
 import asyncio
+import logging
 import math
 import random
 import time
-from pathlib import Path
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
-import msgspec
+from msgspec.structs import replace
 
 from driver.config import adapter_of, row_of
-from driver.record.replay import replay
+from driver.errors import ConfigError
+from driver.events import Decided, StageEnded
+from driver.process.blocking import finish_despite_cancellation
 from driver.record.result import TurnResult
-from driver.stages import policy
-from driver.stages import state as history
-from driver.stages.checks.runner import Inspection
-from driver.stages.context import Context, Decided, StageEnded
-from driver.stages.journal import Book
-from driver.stages.ledger import Allowance, allowance, tightest
-from driver.stages.model import Budget, Stage, StageResult, rungs_of
-from driver.stages.policy import End, Step, Try
+from driver.stages import endings, policy
+from driver.stages.checks.runner import CheckRunner
+from driver.stages.context import HeldBack, RunContext
+from driver.stages.ledger import Allowance, allowance
+from driver.stages.model import Stage, StageResult, budget_of
+from driver.stages.opening import open_stage, start_round
+from driver.stages.policy import End, Response
+from driver.stages.prepared import Earlier, PreparedStage, prepare_stage
 from driver.stages.prompts import message_for
-from driver.turn.run import run_turn
+from driver.stages.rerun import StartAgain
+from driver.stages.state import Step, Try
+from driver.store.rows import DecisionRow, SkipRow, WaitRow
+from driver.turn.plan import sha256_of_text
+from driver.turn.run import run_journalled_turn
 from engines.events import FailKind
-from engines.request import ConfigError, TurnRequest
+from engines.request import TurnRequest
 
-_WAIT_SLICE_S = 5.0
-BUDGET = "limit_reached"
+BUDGET = FailKind.LIMIT_REACHED.value
 BREAKER = "breaker_open"
+_WAIT_SLICE_S = 5.0
+
+log = logging.getLogger("driver")
 
 
-class Climb:
-    def __init__(self, stage: Stage, context: Context, after: str, payer: Stage | None = None):
+class StageRunner:
+    """One run of one stage."""
+
+    def __init__(self, stage: PreparedStage, context: RunContext, payer: Stage | None = None):
         """`payer` is the stage that this one judges, whose budget it draws on."""
-        self._stage, self._context, self._payer = stage, context, payer or stage
-        self._rungs = rungs_of(stage)
+        self._stage, self._context = stage, context
+        self._payer = payer or stage.stage
+        self._label = stage.stage.label
+        self._journal = context.history.journal(self._label)
         self._rules = policy.Rules(
-            len(self._rungs),
-            stage.attempts,
-            stage.repairs,
-            stage.backoff_s,
-            stage.max_wait_s,
+            rungs=len(stage.rungs),
+            attempts=stage.stage.attempts,
+            repairs=stage.stage.repairs,
+            backoff_s=stage.stage.backoff_s,
+            max_wait_s=stage.stage.max_wait_s,
             patient="attempts" not in self._payer.model_fields_set,
         )
-        self.book = Book(stage, self._rungs, context.folder, after)
-        self._result: TurnResult | None = None  # of the latest turn
-        self._breaker: Try | None = None
+        self._result: TurnResult | None = None  # of the last turn, to save reading its stream
 
     async def run(self) -> StageResult:
-        result = self.book.passed_before()
-        if result is None:
-            try:
-                self.book.open_round(self._stage.cwd or Path())
-                end = await self._climb()
-                result = self._outcome(end)
-                # A rerun then goes on from here, where otherwise it starts a new round.
-                still_open = end.outcome in ("parked", "not_run") or end.cause == "check_error"
-                self.book.close(result, still_open=still_open or self._budget_ended(end))
-                self._report_engines(end)
-            except OSError as error:  # unrecorded work could be paid for again and again
-                why = f"the stage's files could not be kept: {error}"
-                result = self._outcome(End("blocked", "run_folder", why))
-        result.detail = self.book.masked(result.detail)
-        self._context.tell(StageEnded(result.label, result.outcome))
+        """Ends with a result whatever happens, unless it is cancelled."""
+        stage, journal, context = self._stage, self._journal, self._context
+        try:
+            kept = await finish_despite_cancellation(open_stage, stage, journal, context)
+            if kept:
+                result = endings.kept_result(kept, self._label)
+            else:
+                result = await self._run_round()
+            await finish_despite_cancellation(context.file_watch.watch, journal, stage.cwd)
+        except OSError as error:  # unrecorded work could be paid for again and again
+            end = End("blocked", "run_folder", f"the stage's files could not be kept: {error}")
+            result = endings.result_of(end, self._result, stage, journal, context)
+        log.debug("%s: %s (%s)", self._label, result.outcome, result.cause or "no fault")
+        context.listener.tell(StageEnded(result.label, result.outcome))
         return result
 
-    async def _climb(self) -> End:
-        tries = self.book.round.tries
-        unchecked = bool(tries) and tries[-1].check in (None, "error")
+    async def _run_round(self) -> StageResult:
+        end = await self._take_steps()
+        # A rerun then goes on from here, where otherwise it starts a new round.
+        still_open = end.outcome in ("parked", "not_run") or end.cause == policy.CHECK_ERROR
+        if end.cause == BUDGET and (await self._allowance()).used_up:
+            still_open = True
+        ending = endings.Ending(end, still_open, self._result)
+        result = await finish_despite_cancellation(
+            endings.close_round, ending, self._stage, self._journal, self._context
+        )
+        tries = [tried for tried in self._journal.state.tries if _is_from_this_run(tried)]
+        rungs = [self._stage.rungs[tried.step.rung] for tried in tries]
+        await self._context.throttle.stage_ended(result, list(zip(rungs, tries, strict=True)))
+        return result
+
+    async def _take_steps(self) -> End:
         while True:
-            if unchecked and tries[-1].fail is None and (end := await self._check(tries[-1])):
+            state = self._journal.state
+            if state.accepted and state.checks_passed.issuperset(self._stage.all_checks):
+                return End("passed")
+            end = await self._check() if state.awaits_checks else None
+            if end:
                 return end
-            step = policy.next_step(self._rules, tries, time.time(), random.random())
+            state = self._journal.state
+            step = policy.next_step(self._rules, state.tries, time.time(), random.random())
             if isinstance(step, End):
-                return self._as_budget_or_breaker(step)
-            if end := self._out_of_budget():
+                return await self._with_its_true_cause(step)
+            end = await self._out_of_budget()
+            if end:
                 return end
+            if not state.tries and state.start:
+                step = replace(step, why=state.start.why)
             await self._take(step)
-            unchecked = bool(tries) and tries[-1].check is None
+
+    async def _check(self) -> End | None:
+        """Gives the last try its verdict, or returns the End that came first."""
+        stage, journal, context = self._stage, self._journal, self._context
+        if journal.state.checks_passed.issuperset(stage.all_checks):
+            return End("passed")  # the driver died just before it could say so
+        if self._result is None:
+            self._result = await asyncio.to_thread(endings.last_turn, journal.state, context.folder)
+        if self._result is None or self._result.fail:
+            await self._start_again(StartAgain("the last turn's stream is damaged", same_work=True))
+            return None
+        checks = CheckRunner(stage, journal, context, self._result, self._run_judge)
+        async with self._watching_the_folder():
+            end = await checks.run(self._allowance)
+        if journal.state.folder_replaced and journal.state.tries[-1].check == "fail":
+            await self._start_again(StartAgain("the work is not in the new working folder"))
+        return end and await self._with_its_true_cause(end)
+
+    async def _start_again(self, plan: StartAgain) -> None:
+        self._result = None
+        await finish_despite_cancellation(start_round, self._stage, self._journal, plan)
+
+    async def _run_judge(self, judge: Stage, earlier: Earlier) -> StageResult:
+        context = self._context
+        prepared = prepare_stage(judge, earlier, context.folder, context.pipeline)
+        prepared.secrets = self._stage.secrets
+        return await StageRunner(prepared, context, self._stage.stage).run()
 
     async def _take(self, step: Step) -> None:
-        """Adds one try to the history, unless the budget runs out meanwhile."""
-        rung, tries = self._rungs[step.rung], self.book.round.tries
-        decided = Decided(self._stage.label, rung.engine, step.action, step.why, step.wait_s)
+        """Adds one try to the round, unless the budget runs out meanwhile."""
+        rung = self._stage.rungs[step.rung]
         if step.wait_s:
-            self.book.write("wait", why=step.why, wait_s=round(step.wait_s, 3))
-            self._context.tell(decided)
+            wait_s = round(step.wait_s, 3)
+            await self._journal.write(WaitRow(label=self._label, why=step.why, wait_s=wait_s))
+            self._announce(step)
             await _sleep_until(time.time() + step.wait_s)
-        if closed := await self._context.brakes.admit(rung.engine):
-            self.book.write("skip", rung=step.rung, why=closed.why)
-            kind = FailKind.RATE_LIMITED if closed.until else FailKind.CANNOT_START
-            tries.append(Try(step, kind, closed.why, resets_at=closed.until))
-            self._breaker = self._breaker if closed.until else tries[-1]
+        held_back = await self._context.throttle.admit(rung)
+        if held_back:
+            await self._skip(step, held_back)
             return
-        if (left := self._allowance()).used_up:
-            return
-        request = self._request(step, rung, left)
-        numbers = {"attempt": request.attempt or 0, "repair": request.repair}
-        self.book.write(
-            "decision", **msgspec.to_builtins(step), **numbers, cap_usd=request.max_cost_usd
-        )
-        self._context.tell(msgspec.structs.replace(decided, wait_s=0.0))
+        left = await self._allowance()
+        if not left.used_up:
+            await self._run_turn(step, self._request(step, rung, left))
+
+    async def _run_turn(self, step: Step, request: TurnRequest) -> None:
+        rung = self._stage.rungs[step.rung]
+        await self._journal.write(_decision(step, request, rung))
+        self._announce(replace(step, wait_s=0.0))
         try:
-            self._result = await run_turn(request, on_event=self._context.on_event)
+            async with self._watching_the_folder():
+                ended = await run_journalled_turn(request, self._context.listener.on_event)
         except ConfigError as error:
-            tries.append(Try(step, FailKind.CANNOT_START, str(error)))
+            await self._skip(step, HeldBack("refused", self._stage.secrets.mask(str(error))))
             return
-        if (row := self.book.turn_row(**numbers)) is None:
-            raise OSError(self._result.stream.reason)
-        self._context.brakes.saw(row)
-        self.book.round.turns.append(row)
-        tries.append(history.tried(step, row, request.max_cost_usd))
+        self._result = ended.result
+        if ended.row is None:
+            raise OSError(ended.result.stream.reason)
+        self._journal.take(ended.row)
+        await self._context.throttle.turn_ended(ended.row, rung)
+
+    async def _skip(self, step: Step, held_back: HeldBack) -> None:
+        log.debug("%s: rung %d is skipped: %s", self._label, step.rung, held_back.why)
+        row = SkipRow(
+            label=self._label,
+            rung=step.rung,
+            why=held_back.why,
+            cause=held_back.cause,
+            until=held_back.until,
+            action=step.action,
+            session=step.session,
+            feedback=step.feedback,
+            wait_s=step.wait_s,
+        )
+        await self._journal.write(row)
+
+    def _announce(self, step: Step) -> None:
+        engine = self._stage.rungs[step.rung].engine
+        words = f"after {step.wait_s:.0f} s" if step.wait_s else "now"
+        log.debug("%s: %s on %s %s: %s", self._label, step.action, engine, words, step.why)
+        self._context.listener.tell(
+            Decided(self._label, engine, step.action, step.why, step.wait_s)
+        )
 
     def _request(self, step: Step, rung: TurnRequest, left: Allowance) -> TurnRequest:
-        folder, turns = self._context.folder, self.book.round.turns
-        if step.action == "repair":
-            attempt, repair = turns[-1]["attempt"], turns[-1]["repair"] + 1
-            repair = folder.next_repair(rung.label, attempt, repair)
+        folder, state = self._context.folder, self._journal.state
+        repaired = state.turns[-1] if step.action == "repair" else None
+        if repaired and repaired.label == self._label:
+            attempt = repaired.attempt
+            repair = folder.next_repair(self._label, attempt, repaired.repair + 1)
         else:
-            attempt, repair = folder.next_attempt(rung.label), 0
-        capped = left.usd < math.inf and adapter_of(row_of(rung.engine)).reports_cost
-        lost = any(t.fail in policy.AFRESH for t in self.book.round.tries)
+            attempt, repair = folder.next_attempt(self._label), 0
+        engine = adapter_of(row_of(rung.engine))
+        capped = left.usd < math.inf and "max_cost_usd" in engine.capabilities.options
+        lost = any(policy.RESPONSES[tried.fail] is Response.START_AFRESH for tried in state.tries)
         update = {
             "message": message_for(step, rung.message),
             "resume": step.session or (None if lost else rung.resume),
@@ -131,82 +217,68 @@ class Climb:
         }
         return rung.model_copy(update=update)
 
-    async def _check(self, last: Try) -> End | None:
-        if (result := self._latest_result()) is None or result.fail:
-            last.fail, last.interrupted = FailKind.NO_RESULT, True  # its stream is gone
+    @asynccontextmanager
+    async def _watching_the_folder(self) -> AsyncIterator[None]:
+        """Around whatever runs the agent, or the code that it wrote."""
+        overlays = self._stage.overlays
+
+        def look() -> None:
+            overlays.after_turn()
+            self._context.file_watch.look_after(self._label)
+
+        if overlays:
+            await finish_despite_cancellation(overlays.before_turn)
+        try:
+            yield
+        finally:
+            await finish_despite_cancellation(look)
+
+    async def _allowance(self) -> Allowance:
+        spent = self._context.history.spent_by_stage(self._payer.label)
+        own = allowance("stage", budget_of(self._payer), spent)
+        return await self._context.throttle.allowance() & own & self._context.ledger.allowance()
+
+    async def _out_of_budget(self) -> End | None:
+        why = (await self._allowance()).used_up
+        if why is None:
             return None
-
-        async def judge(stage: Stage, after: str) -> StageResult:
-            return await Climb(stage, self._context, after, self._stage).run()
-
-        rung = self._rungs[last.step.rung]
-        inspection = Inspection(self._stage, rung, self._context, self.book, result, judge)
-        end = await inspection.run(last, self._allowance)
-        return (self._out_of_budget() or end) if end and end.cause == BUDGET else end
-
-    def _latest_result(self) -> TurnResult | None:
-        if self._result is None and (turns := self.book.round.turns):
-            stream = self._context.folder.run_dir / turns[-1]["stream"]["file"]
-            self._result = replay(stream) if stream.is_file() else None
-        return self._result
-
-    def _allowance(self) -> Allowance:
-        payer, context = self._payer, self._context
-        own = Budget(**{name: getattr(payer, name) for name in Budget.model_fields})
-        limits = (("stage", own, [payer.label]), ("pipeline", context.budget, context.labels))
-        return tightest(
-            context.brakes.allowance(),
-            *(allowance(who, it, context.spent(*of)) for who, it, of in limits if it != Budget()),
-        )
-
-    def _out_of_budget(self) -> End | None:
-        if not (why := self._allowance().used_up):
-            return None
-        began = self.book.round.turns and not self._context.brakes.allowance().used_up
+        by_the_batch = (await self._context.throttle.allowance()).used_up
+        began = self._journal.state.turns and not by_the_batch
         return End("failed" if began else "not_run", BUDGET, why)
 
-    def _budget_ended(self, end: End) -> bool:
-        return end.cause == BUDGET and self._allowance().used_up is not None
-
-    def _as_budget_or_breaker(self, end: End) -> End:
-        if end.cause == FailKind.TIMED_OUT:  # the deadline may have been the budget's
-            return self._out_of_budget() or end
-        if self.book.round.tries[-1] is self._breaker:
-            turns = self.book.round.turns
-            return End("blocked" if turns else "not_run", BREAKER, end.why)
+    async def _with_its_true_cause(self, end: End) -> End:
+        """The policy sees neither the budgets nor a batch's breaker."""
+        state = self._journal.state
+        out_of_time = end.cause == policy.CHECK_ERROR and (await self._allowance()).seconds <= 0
+        if end.cause == BUDGET or out_of_time:
+            return await self._out_of_budget() or end
+        if end.outcome == "blocked" and state.tries[-1].skipped == "breaker":
+            return End("blocked" if state.turns else "not_run", BREAKER, end.why)
         return end
 
-    def _report_engines(self, end: End) -> None:
-        """Tells the brakes which engines worked, and which this stage had to give up on."""
-        tries = [tried for tried in self.book.round.tries if tried is not self._breaker]
-        for tried in {self._rungs[t.step.rung].engine: t for t in tries}.values():
-            if tried.fail is not FailKind.RATE_LIMITED and not tried.interrupted:
-                stuck = policy.is_trouble(tried) or (
-                    tried is tries[-1] and end.outcome == "blocked"
-                )
-                self._context.brakes.engine_served(self._rungs[tried.step.rung].engine, not stuck)
 
-    def _outcome(self, end: End) -> StageResult:
-        spent = self._context.spent(self._stage.label)
-        result = StageResult(
-            label=self._stage.label,
-            outcome=end.outcome,
-            cause=end.cause,
-            detail=end.why,
-            resets_at=end.resets_at,
-            passed_after=history.passed_after(self.book.round) if end.outcome == "passed" else [],
-            turns=spent.turns,
-            usage=spent.usage,
-            cost_usd=spent.cost_usd,
-        )
-        if turn := self._latest_result():
-            result.text, result.output = turn.text, turn.output
-            result.engine, result.session_ref = turn.engine, turn.session_ref
-            result.stream = self._context.folder.relative(turn.stream.file)
-        return result
+def _is_from_this_run(tried: Try) -> bool:
+    return not tried.earlier_run and tried.skipped in (None, "refused")
+
+
+def _decision(step: Step, request: TurnRequest, rung: TurnRequest) -> DecisionRow:
+    return DecisionRow(
+        label=request.label,
+        action=step.action,
+        rung=step.rung,
+        why=step.why,
+        session=step.session,
+        feedback=step.feedback,
+        wait_s=step.wait_s,
+        attempt=request.attempt or 0,
+        repair=request.repair,
+        cap_usd=request.max_cost_usd,
+        deadline_is_budget=request.timeout_s < rung.timeout_s,
+        message_sha256=sha256_of_text(request.message),
+    )
 
 
 async def _sleep_until(moment: float) -> None:
     """By the wall clock, since a limit lifts while a laptop sleeps."""
-    while (left := moment - time.time()) > 0:
-        await asyncio.sleep(min(left, _WAIT_SLICE_S))
+    while time.time() < moment:
+        await asyncio.sleep(min(moment - time.time(), _WAIT_SLICE_S))

@@ -1,97 +1,273 @@
-"""A stage's journal, read back as the history that the policy decides on.
+"""A stage's state, and the one function that changes it: `apply(state, row)`.
 
-A round runs from a `stage_start` row to a `stage` row that is not `open`.
+A live run appends a row and applies it. A rerun applies the same rows, read from the journal. So
+there is one history, and nothing is known that a crash could lose.
+
+A *round* runs from a `stage_start` row to a `stage` row that is not `open`. It is a list of
+*tries*: each a step that was decided, the turn that it got, and what the checks then said.
 """
 
-from typing import Any
-
-import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
-from driver.stages.policy import Step, Try
+from driver.stages.ledger import NOTHING, Spent, cost_of_turn
+from driver.store import rows
+from driver.store.rows import Action, Identity, Verdict
 from engines.events import FailKind
-from engines.fields import Json, amount, mapping, string
+
+_MENDABLE = (FailKind.BAD_OUTPUT, FailKind.OUTPUT_LIMIT)
 
 
-class Round(Struct):
-    start: Json | None = None
-    end: Json | None = None  # the last `stage` row, if nothing has happened since
-    tries: list[Try] = []
-    turns: list[Json] = []  # the row of each try that had a turn
+class Step(Struct, frozen=True):
+    """What to do next."""
+
+    action: Action
+    rung: int
+    why: str
+    session: str | None = None  # to resume
+    feedback: str | None = None  # what went wrong, to tell the agent
+    wait_s: float = 0.0
 
 
-def latest_round(rows: list[Json]) -> Round:
-    round_, decision = Round(), None
-    for row in rows:
-        match row.get("type"):
-            case "stage_start":
-                round_, decision = Round(start=row), None
-            case "decision":
-                round_.end, decision = None, row
-            case "turn" if decision and _stem(row) == _stem(decision):
-                round_.tries.append(tried(_step(decision), row, amount(decision.get("cap_usd"))))
-                round_.turns.append(row)
-                decision = None
-            case "check" if round_.turns and _stem(row) == _stem(round_.turns[-1]):
-                note_check(round_.tries[-1], row)
-            case "stage":
-                round_.end = row
-                _forget_waits(round_)
-    return round_
+class Try(Struct, frozen=True):
+    """A step, and what came of it."""
+
+    step: Step
+    fail: FailKind | None = None
+    detail: str = ""
+    session: str | None = None
+    resets_at: float | None = None
+    interrupted: bool = False  # by the driver's own end or a budget, through no fault of its own
+    check: Verdict | None = None
+    signature: str | None = None  # equal for the same failure
+    turn: rows.TurnRow | None = None  # None if the step was skipped
+    skipped: str | None = None  # why
+    earlier_run: bool = False  # so what it says of a limit may no longer be true
 
 
-def tried(step: Step, row: Json, cap_usd: float | None) -> Try:
-    session = string(row.get("session_ref"))
-    if not (fail := mapping(row.get("fail"))):
-        return Try(step, session=session)
-    kind = next((kind for kind in FailKind if kind == fail.get("kind")), FailKind.ERROR)
-    detail = string(fail.get("detail")) or ""
-    interrupted = {
-        FailKind.NO_RESULT: row.get("cut_off"),
-        FailKind.CANCELLED: row.get("killed"),
-        FailKind.LIMIT_REACHED: cap_usd and (amount(row.get("cost_usd")) or 0) >= cap_usd - 1e-9,
-    }.get(kind)
-    mendable = kind in (FailKind.BAD_OUTPUT, FailKind.OUTPUT_LIMIT)
-    resets_at, signature = amount(fail.get("resets_at")), detail if mendable else None
-    return Try(step, kind, detail, session, resets_at, bool(interrupted), signature=signature)
+class StageState(Struct, frozen=True):
+    """All that a stage's rows add up to."""
+
+    spent: Spent = NOTHING  # over all rounds, and under former labels too
+    undecided: tuple[rows.DecisionRow, ...] = ()  # turns that were ordered, and have no row yet
+    changed_at: float = 0.0
+
+    start: rows.StartRow | None = None
+    identity: Identity | None = None
+    tries: tuple[Try, ...] = ()
+    end: rows.EndRow | None = None  # the last `stage` row, if nothing has happened since
+
+    # These are about the round's last turn, and start again with the next.
+    checks_passed: frozenset[str] = frozenset()  # by digest
+    judges_passed: int = 0  # for rows that have no digest
+    accepted: rows.EndRow | None = None  # with which it passed, even if it is being checked again
+    released: frozenset[str] = frozenset()  # expected files that a later stage took away
+    folder_replaced: bool = False
+
+    @property
+    def turns(self) -> list[rows.TurnRow]:
+        """The round's turns."""
+        return [tried.turn for tried in self.tries if tried.turn]
+
+    @property
+    def awaits_checks(self) -> bool:
+        """Whether the last turn succeeded, and has no verdict."""
+        return bool(self.tries) and self.tries[-1].fail is None and self.tries[-1].check is None
 
 
-def note_check(attempt: Try, row: Json) -> None:
-    """A try has its verdict at the first check that does not pass, or at the last."""
-    if row.get("verdict") != "pass" or row.get("last"):
-        attempt.check, attempt.detail = row.get("verdict"), string(row.get("detail")) or ""
-        attempt.signature = string(row.get("signature"))
+def apply(state: StageState, row: rows.JournalRow) -> StageState:
+    """The state after one more row. It reads no clock and no file."""
+    cost = cost_of(state, row)
+    if cost is not NOTHING:
+        state = replace(state, spent=state.spent + cost)
+    if isinstance(row, rows.StageRow):
+        state = replace(state, changed_at=row.at)
+    match row:
+        case rows.StartRow():
+            return _started(state, row)
+        case rows.ResumeRow():
+            return _resumed(state, row)
+        case rows.DecisionRow():
+            return replace(state, undecided=(*state.undecided, row), end=None)
+        case rows.TurnRow():
+            return _turn_ended(state, row)
+        case rows.SkipRow():
+            return _skipped(state, row)
+        case rows.CheckRow():
+            return _checked(state, row)
+        case rows.EndRow():
+            return _ended(state, row)
+        case rows.ReleaseRow():
+            return replace(state, released=state.released.union(row.files))
+        case rows.FreshRow():
+            return StageState(changed_at=row.at)
+    return state
 
 
-def passed_after(round_: Round) -> list[str]:
-    """What it took, beyond one clean turn."""
-    steps = [attempt.step for attempt in round_.tries]
-    sessions = [mapping(row.get("session")) for row in round_.turns]
+def cost_of(state: StageState, row: rows.JournalRow) -> Spent:
+    """What a row charges the stage. A plain turn that shares its label charges nothing."""
+    if isinstance(row, rows.TurnRow) and _decision_for(state, row):
+        return cost_of_turn(row)
+    if isinstance(row, rows.CheckRow) and row.wall_s:
+        return Spent(seconds=row.wall_s)
+    return NOTHING
+
+
+def passed_after(state: StageState) -> list[str]:
+    """What the round took, beyond one clean turn."""
+    if state.accepted:
+        return state.accepted.passed_after
+    last_rung = state.tries[-1].step.rung
+    on_last_rung = [tried for tried in state.tries if tried.step.rung == last_rung]
+    sessions = [turn.session for turn in state.turns if turn.session]
     took = {
-        "cut": any(s.get("classifier_cuts") or s.get("safety_stops") for s in sessions),
-        "swap": any(s.get("model_swaps") for s in sessions),
-        "repair": any(step.action == "repair" for step in steps),
-        "retry": sum(s.action == "attempt" and s.rung == steps[-1].rung for s in steps) > 1,
-        "wait": any(
-            t.fail is FailKind.RATE_LIMITED and t.step.rung == steps[-1].rung for t in round_.tries
-        ),
-        "resume": any(attempt.interrupted for attempt in round_.tries),
-        "fallback": steps[-1].rung > 0,
+        "cut": any(session.classifier_cuts or session.safety_stops for session in sessions),
+        "swap": any(session.model_swaps for session in sessions),
+        "repair": any(tried.step.action == "repair" for tried in state.tries),
+        "retry": sum(tried.step.action == "attempt" for tried in on_last_rung) > 1,
+        "wait": any(tried.fail is FailKind.RATE_LIMITED for tried in on_last_rung),
+        "resume": any(tried.interrupted for tried in state.tries),
+        "fallback": last_rung > 0,
     }
     return [name for name, happened in took.items() if happened]
 
 
-def _forget_waits(round_: Round) -> None:
-    """Each run may wait its own `max_wait_s`, and a limit with no known end is tried again."""
-    for attempt in round_.tries:
-        attempt.step = msgspec.structs.replace(attempt.step, wait_s=0.0)
-        if attempt.fail is FailKind.RATE_LIMITED and not attempt.resets_at:
-            attempt.resets_at = 1.0
+def _started(state: StageState, row: rows.StartRow) -> StageState:
+    return StageState(
+        spent=state.spent,
+        undecided=state.undecided,
+        changed_at=row.at,
+        start=row,
+        identity=row.identity,
+    )
 
 
-def _step(decision: Json) -> Step:
-    return msgspec.convert(decision, Step)
+def _resumed(state: StageState, row: rows.ResumeRow) -> StageState:
+    """Each run may wait its own `max_wait_s`, and finds out for itself what a batch holds back."""
+    tries = [
+        replace(tried, step=replace(tried.step, wait_s=0.0), earlier_run=True)
+        for tried in state.tries
+        if not tried.skipped
+    ]
+    if tries and tries[-1].fail is None and tries[-1].check != "fail":
+        tries[-1] = replace(tries[-1], check=None)
+    if tries and state.accepted:
+        # If a new check fails it, that is the first failure, and not the last of the old ones.
+        tries = [replace(tries[-1], step=replace(tries[-1].step, action="attempt"))]
+    return replace(
+        state,
+        identity=row.identity,
+        tries=tuple(tries),
+        end=None,
+        checks_passed=frozenset(row.checks_kept),
+        folder_replaced=state.folder_replaced or row.folder_replaced,
+    )
 
 
-def _stem(row: Json) -> tuple[Any, Any]:
-    return row.get("attempt"), row.get("repair")
+def _decision_for(state: StageState, turn: rows.TurnRow) -> rows.DecisionRow | None:
+    for decision in reversed(state.undecided):
+        same_number = (decision.attempt, decision.repair) == (turn.attempt, turn.repair)
+        # After a crash before the spawn, a plain turn can take the number.
+        if same_number and decision.message_sha256 in (None, turn.message_sha256):
+            return decision
+    return None
+
+
+def _turn_ended(state: StageState, turn: rows.TurnRow) -> StageState:
+    decision = _decision_for(state, turn)
+    if decision is None:
+        return state
+    is_latest = decision is state.undecided[-1] and _follows_last_try(state, turn)
+    others = tuple(other for other in state.undecided if other is not decision)
+    state = replace(state, undecided=others)
+    if not is_latest or (state.start and decision.at < state.start.at):
+        return state  # a row that was damaged and made again: it is paid for, and no news
+    tries = (*state.tries, _try_of(decision, turn))
+    if state.end:  # likewise, but it is the turn that the stage ended on
+        return replace(state, tries=tries)
+    return replace(
+        state,
+        tries=tries,
+        checks_passed=frozenset(),
+        judges_passed=0,
+        accepted=None,
+        released=frozenset(),
+        folder_replaced=False,
+    )
+
+
+def _follows_last_try(state: StageState, turn: rows.TurnRow) -> bool:
+    earlier = [other for other in state.turns if other.label == turn.label]
+    return not earlier or (earlier[-1].attempt, earlier[-1].repair) < (turn.attempt, turn.repair)
+
+
+def _try_of(decision: rows.DecisionRow, turn: rows.TurnRow) -> Try:
+    step = _step_of(decision)
+    session = turn.session_ref
+    if turn.runs_elsewhere:  # two processes must not write to one session
+        session, step = None, replace(step, session=None)
+    if turn.fail is None:
+        return Try(step, session=session, turn=turn)
+    kind = turn.fail.known_kind
+    return Try(
+        step,
+        fail=kind,
+        detail=turn.fail.detail,
+        session=session,
+        resets_at=turn.fail.resets_at,
+        interrupted=_was_interrupted(kind, decision, turn),
+        signature=turn.fail.detail if kind in _MENDABLE else None,
+        turn=turn,
+    )
+
+
+def _was_interrupted(kind: FailKind, decision: rows.DecisionRow, turn: rows.TurnRow) -> bool:
+    if kind is FailKind.NO_RESULT:
+        return turn.cut_off
+    if kind is FailKind.CANCELLED:
+        return bool(turn.killed)
+    if kind is FailKind.TIMED_OUT:
+        return decision.deadline_is_budget
+    if kind is FailKind.LIMIT_REACHED and decision.cap_usd:
+        return (turn.cost_usd or 0) >= decision.cap_usd - 1e-9
+    return False
+
+
+def _step_of(row: rows.DecisionRow | rows.SkipRow) -> Step:
+    return Step(row.action, row.rung, row.why, row.session, row.feedback, row.wait_s)
+
+
+def _skipped(state: StageState, row: rows.SkipRow) -> StageState:
+    if row.cause is None:  # release 0.1.0 wrote these for people only
+        return state
+    kind = FailKind.RATE_LIMITED if row.cause == "paused" else FailKind.CANNOT_START
+    tried = Try(_step_of(row), kind, row.why, resets_at=row.until, skipped=row.cause)
+    undecided = state.undecided[:-1] if row.cause == "refused" else state.undecided
+    return replace(state, tries=(*state.tries, tried), undecided=undecided, end=None)
+
+
+def _checked(state: StageState, row: rows.CheckRow) -> StageState:
+    """A try has its verdict at the first check that does not pass, or at the last."""
+    last = state.tries[-1] if state.tries else None
+    if last is None or last.turn is None:
+        return state
+    if (row.attempt, row.repair) != (last.turn.attempt, last.turn.repair):
+        return state
+    judges_passed = 0 if state.end else state.judges_passed  # a rerun began again at the first
+    state = replace(state, end=None, judges_passed=judges_passed)
+    if row.verdict == "pass" and row.digest:
+        state = replace(state, checks_passed=state.checks_passed | {row.digest})
+    elif row.verdict == "pass" and row.name == "judge":
+        state = replace(state, judges_passed=judges_passed + 1)
+    if row.verdict == "pass" and not row.last:
+        return state
+    judged = replace(last, check=row.verdict, detail=row.detail, signature=row.signature)
+    accepted = None if row.verdict == "fail" else state.accepted
+    return replace(state, tries=(*state.tries[:-1], judged), accepted=accepted)
+
+
+def _ended(state: StageState, row: rows.EndRow) -> StageState:
+    state = replace(state, end=row, identity=row.identity or state.identity)
+    if row.outcome != "passed":
+        return state
+    return replace(state, accepted=row, folder_replaced=False)

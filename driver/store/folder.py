@@ -1,4 +1,4 @@
-"""The one place that makes the names inside `_driver/`."""
+"""The one place that makes the names inside `_driver/`. CONTRACT.md shows the whole layout."""
 
 import hashlib
 import os
@@ -6,13 +6,11 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-import platformdirs
-
-from engines.request import ConfigError
+from driver.errors import ConfigError
 
 _DISPATCH = ".dispatch.txt"
 _PLAIN = re.compile(r"[a-z0-9][a-z0-9_.-]{0,79}")
-_STEM = re.compile(r"(.+)\.attempt(\d+)(?:\.repair(\d+))?")
+_STREAM = re.compile(r"(.+)\.attempt(\d+)(?:\.repair(\d+))?\.jsonl")
 
 
 def safe_name(text: str) -> str:
@@ -20,27 +18,25 @@ def safe_name(text: str) -> str:
     if _PLAIN.fullmatch(text) and not re.search(r"\.attempt\d|\.\.", text):
         return text
     readable = re.sub(r"[^A-Za-z0-9_]+", "-", text).strip("-")[:60] or "x"
-    return f"{readable}~{hashlib.sha256(text.encode(errors='surrogatepass')).hexdigest()[:12]}"
-
-
-def default_run_dir(cwd: Path) -> Path:
-    """Outside the project, where `git clean` cannot reach it."""
-    resolved = cwd.resolve()
-    digest = hashlib.sha256(os.fsencode(resolved)).hexdigest()[:12]
-    readable = re.sub(r"[^A-Za-z0-9_]+", "-", resolved.name)[:40]
-    return platformdirs.user_state_path("turn-driver") / "runs" / f"{readable}-{digest}"
+    digest = hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
+    return f"{readable}~{digest[:12]}"
 
 
 class Stem(NamedTuple):
+    """What the names of one attempt's files begin with."""
+
     name: str  # a label, made safe
     attempt: int
     repair: int
 
     def __str__(self) -> str:
-        return f"{self.name}.attempt{self.attempt}" + (f".repair{self.repair}" * bool(self.repair))
+        repair = f".repair{self.repair}" if self.repair else ""
+        return f"{self.name}.attempt{self.attempt}{repair}"
 
 
 class RunFolder:
+    """The paths in one run folder. Making one touches no file."""
+
     def __init__(self, run_dir: Path) -> None:
         self.run_dir = run_dir
         self.root = run_dir / "_driver"
@@ -48,37 +44,61 @@ class RunFolder:
 
     @property
     def lock(self) -> Path:
+        """Held by the driver of a pipeline or a batch."""
         return self.root / "lock"
 
+    @property
+    def throttle(self) -> Path:
+        """What a batch's jobs share. Only a batch's folder has it."""
+        return self.root / "brakes.json"
+
+    @property
+    def results(self) -> Path:
+        """A batch's rows."""
+        return self.run_dir / "results.jsonl"
+
     def create(self) -> None:
+        """Makes the folder if it is not there. Raises ConfigError."""
         if self.streams.is_dir():
             return
         try:
             self.run_dir.mkdir(parents=True, exist_ok=True)
-            self.root.mkdir(0o700, exist_ok=True)
             write_private(self.root / ".gitignore", b"*\n")
             self.streams.mkdir(0o700, exist_ok=True)
         except OSError as error:
             raise self.unwritable(error) from None
 
     def unwritable(self, error: OSError) -> ConfigError:
+        """The refusal to raise for this error."""
         return ConfigError(f"cannot write the run folder {self.run_dir}: {error.strerror}")
 
     def journal(self, label: str) -> Path:
+        """The journal of one label."""
         return self.root / f"{safe_name(label)}.jsonl"
 
     def journals(self) -> list[Path]:
+        """The journals that exist."""
         return [self.root / name for name in _names(self.root) if name.endswith(".jsonl")]
 
     def dispatch(self, stem: Stem) -> Path:
+        """An attempt's message."""
         return self.root / f"{stem}{_DISPATCH}"
 
     def stream(self, stem: Stem) -> Path:
+        """An attempt's stdout."""
         return self.streams / f"{stem}.jsonl"
 
+    def session(self, ref: str) -> Path:
+        """What is remembered of one session."""
+        return self.root / "sessions" / f"{safe_name(ref)}.json"
+
+    def stage_files(self, label: str) -> Path:
+        """The folder of a stage's answers, check outputs and overlays."""
+        return self.root / "stages" / safe_name(label)
+
     def stems(self) -> list[Stem]:
-        streams = (name[:-6] for name in _names(self.streams) if name.endswith(".jsonl"))
-        found = filter(None, map(_STEM.fullmatch, streams))
+        """Every attempt that has a stream."""
+        found = filter(None, map(_STREAM.fullmatch, _names(self.streams)))
         return [Stem(match[1], int(match[2]), int(match[3] or 0)) for match in found]
 
     def next_attempt(self, label: str) -> int:
@@ -95,7 +115,10 @@ class RunFolder:
             low, high = high, high * 2
         while high - low > 1:
             middle = (low + high) // 2
-            low, high = (middle, high) if taken(middle) else (low, middle)
+            if taken(middle):
+                low = middle
+            else:
+                high = middle
         return high
 
     def next_repair(self, label: str, attempt: int, repair: int) -> int:
@@ -104,31 +127,37 @@ class RunFolder:
             repair += 1
         return repair
 
-    def stage_files(self, label: str) -> Path:
-        return self.root / "stages" / safe_name(label)
-
     def job(self, job_id: str) -> "RunFolder":
+        """The run folder of one job of this batch."""
         return RunFolder(self.run_dir / "jobs" / safe_name(job_id))
 
     def jobs(self) -> list["RunFolder"]:
         """The run folders of a batch's jobs; none if this is no batch folder."""
-        names = _names(self.run_dir / "jobs") if self.brakes.exists() else []
+        names = _names(self.run_dir / "jobs") if self.throttle.exists() else []
         return [RunFolder(self.run_dir / "jobs" / name) for name in names]
 
-    @property
-    def brakes(self) -> Path:
-        return self.root / "brakes.json"
-
-    @property
-    def results(self) -> Path:
-        return self.run_dir / "results.jsonl"
-
     def relative(self, file: Path) -> str:
+        """A path as rows hold it, so that they stay true when the folder moves."""
         return str(file).removeprefix(f"{self.run_dir}/")
 
 
+def dispatch_of(stream: Path) -> Path:
+    """The message file that goes with a stream."""
+    return stream.parent.parent / f"{stream.stem}{_DISPATCH}"
+
+
+def sha256_of(file: Path) -> str | None:
+    """None if the file cannot be read."""
+    try:
+        with file.open("rb") as opened:
+            return hashlib.file_digest(opened, "sha256").hexdigest()
+    except OSError:
+        return None
+
+
 def write_private(file: Path, data: bytes) -> None:
-    """Replaces a file whole or not at all."""
+    """Replaces a file whole or not at all, and makes the folders that it needs."""
+    make_private_folder(file.parent)
     partial = file.with_name(f"{file.name}.{os.urandom(4).hex()}.part")
     try:
         with open(partial, "xb", opener=private) as opened:
@@ -137,6 +166,13 @@ def write_private(file: Path, data: bytes) -> None:
     except OSError:
         partial.unlink(missing_ok=True)
         raise
+
+
+def make_private_folder(folder: Path) -> None:
+    """Unlike `mkdir(parents=True)`, this keeps the parents that it makes private too."""
+    if not os.path.isdir(folder):
+        make_private_folder(folder.parent)
+        folder.mkdir(0o700, exist_ok=True)
 
 
 def private(path: str, flags: int) -> int:
@@ -149,7 +185,3 @@ def _names(folder: Path) -> list[str]:
         return sorted(os.listdir(folder))
     except OSError:
         return []
-
-
-def dispatch_of(stream: Path) -> Path:
-    return stream.parent.parent / f"{stream.stem}{_DISPATCH}"

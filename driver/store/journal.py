@@ -1,99 +1,138 @@
-"""Journals: append-only JSON Lines. A torn row never swallows the next."""
+"""Journals: append-only JSON Lines, one file for each label. A bad row never harms the next."""
 
 import fcntl
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Generic, TypeVar, get_args
 
 import msgspec
+from msgspec import Struct
 
 from driver.record.lines import is_blank, parse
 from driver.record.meta import FORMAT, Header
 from driver.record.result import TurnResult
-from driver.secrets import mask
+from driver.secrets import mask_found
 from driver.store.folder import RunFolder, Stem, private, safe_name
+from driver.store.forks import closed_in_forks
+from driver.store.rows import JobRow, JournalRow, TurnRow
 from engines.events import Spend
-from engines.fields import Json, count, mapping, string
+from engines.fields import Json, count
 
-_FREE_TEXT = ("error_text", "reads")
+Row = TypeVar("Row", JournalRow, JobRow)
 
-
-class Journal(msgspec.Struct):
-    rows: list[Json] = []
-    torn: int = 0
-    newer: int = 0  # rows of a format that this release does not know
+_decode_journal_row = msgspec.json.Decoder(JournalRow).decode
+_decode_job_row = msgspec.json.Decoder(JobRow).decode
+_KNOWN_TYPES = ["job", *(row.__struct_config__.tag for row in get_args(JournalRow))]
 
 
-def append_line(file: Path, value: object) -> None:
-    with open(file, "a+b", opener=private) as opened:
+class Journal(Struct, Generic[Row]):
+    """The rows that could be read, and counts of those that could not."""
+
+    rows: list[Row] = []
+    torn: int = 0  # or otherwise damaged
+    newer: int = 0  # of a format that this release does not know
+
+    def problems(self, file: Path) -> Iterator[str]:
+        """One line for each kind of row that was skipped."""
+        if self.torn:
+            yield f"torn or damaged rows skipped: {self.torn} in {file}"
+        if self.newer:
+            upgrade = f"rows of a newer format than {FORMAT} (upgrade turn-driver)"
+            yield f"{upgrade}: {self.newer} in {file}"
+
+
+def append(file: Path, row: object) -> None:
+    """Adds one line. It takes a lock, so it can block."""
+    with closed_in_forks(open(file, "a+b", opener=private)) as opened:
         fcntl.flock(opened, fcntl.LOCK_EX)
         size = os.fstat(opened.fileno()).st_size
-        torn = size and os.pread(opened.fileno(), 1, size - 1) != b"\n"
-        opened.write((b"\n" if torn else b"") + msgspec.json.encode(value) + b"\n")
+        if size and os.pread(opened.fileno(), 1, size - 1) != b"\n":
+            opened.write(b"\n")  # ends a torn row
+        opened.write(msgspec.json.encode(row) + b"\n")
 
 
-def append(file: Path, type: str, fields: Mapping[str, Any]) -> Json:
-    row = {"format": FORMAT, "type": type, **fields}
-    append_line(file, row)
-    return row
+def read(file: Path) -> Journal[JournalRow]:
+    """A file that is not there is empty. Rows of a type that is not known are skipped."""
+    return _read(file, _decode_journal_row)
 
 
-def read(file: Path) -> Journal:
-    journal = Journal()
-    try:
-        with file.open("rb") as lines:
-            for line in lines:
-                if (row := parse(line)) is None:
-                    journal.torn += not is_blank(line)
-                elif (count(row.get("format")) or 0) > FORMAT:
-                    journal.newer += 1
-                else:
-                    journal.rows.append(row)
-    except (FileNotFoundError, NotADirectoryError):
-        pass
-    return journal
+def read_results(folder: RunFolder) -> Journal[JobRow]:
+    """The same for a batch's results."""
+    return _read(folder.results, _decode_job_row)
 
 
-def turns(folder: RunFolder) -> list[Json]:
+def turns(folder: RunFolder) -> list[TurnRow]:
+    """Every turn's row in the folder."""
     rows = (row for file in folder.journals() for row in read(file).rows)
-    return [row for row in rows if row.get("type") == "turn"]
+    return [row for row in rows if isinstance(row, TurnRow)]
 
 
-def streams_without_row(folder: RunFolder, rows: list[Json] | None = None) -> list[Path]:
+def streams_without_row(folder: RunFolder, rows: list[TurnRow] | None = None) -> list[Path]:
     """The attempts that are running or were cut off. `rows` saves reading the turns again."""
     streams = [folder.stream(stem) for stem in folder.stems()]
-    rows = turns(folder) if rows is None else rows
-    journalled = {string(mapping(row.get("stream")).get("file")) for row in rows}
+    journalled = {row.stream.file for row in (turns(folder) if rows is None else rows)}
     return [stream for stream in streams if folder.relative(stream) not in journalled]
 
 
-def turn_fields(
-    folder: RunFolder,
-    result: TurnResult,
-    header: Header,
-    stream_sha256: str,
-    session_total: Spend | None,
-    *,
-    cut_off: bool = False,
-) -> Json:
-    row = result.model_dump(mode="json", exclude={"text", "output", "stderr_tail"})
-    row |= {name: mask(row[name], header.secrets) for name in _FREE_TEXT}
-    if result.fail:
-        row["fail"]["detail"] = mask(result.fail.detail, header.secrets)
-    row["stream"]["file"] = folder.relative(result.stream.file)
+class TurnExtras(Struct):
+    """What a turn's row holds beside its result and its header."""
+
+    stream_sha256: str | None
+    session_total: Spend | None
+    cut_off: bool = False
+    seen_s: float | None = None
+    runs_elsewhere: bool = False
+
+
+def append_turn(
+    folder: RunFolder, result: TurnResult, header: Header, extras: TurnExtras
+) -> TurnRow:
+    """Journals a turn, and gives the row as it will be read back."""
+    entries = result.session.results if result.session else []
     stem = Stem(safe_name(header.label), header.attempt, header.repair)
-    results = result.session.results if result.session else []
-    return {
-        "ok": result.fail is None and not any(entry.is_error for entry in results),
-        **row,
-        "started_at": header.started_at,
-        "dispatch": folder.relative(folder.dispatch(stem)),
-        "message_sha256": header.message_sha256,
-        "system_prompt_sha256": header.system_prompt_sha256,
-        "stream_sha256": stream_sha256,
-        "model": header.model,
-        "effort": header.request.get("effort"),
-        "session_total": msgspec.to_builtins(session_total),
-        "cut_off": cut_off,
-    }
+    fields: Json = {"format": FORMAT, "type": "turn"}
+    fields["ok"] = result.fail is None and not any(entry.is_error for entry in entries)
+    fields |= result.model_dump(mode="json", exclude={"text", "output", "stderr_tail"})
+    fields |= {"label": header.label, "attempt": header.attempt, "repair": header.repair}
+    fields["reads"] = mask_found(result.reads, header.secrets)
+    fields["stream"]["file"] = folder.relative(result.stream.file)
+    fields["started_at"] = header.started_at
+    fields["dispatch"] = folder.relative(folder.dispatch(stem))
+    fields["message_sha256"] = header.message_sha256
+    fields["system_prompt_sha256"] = header.system_prompt_sha256
+    fields["model"] = header.model
+    fields["effort"] = header.request.get("effort")
+    fields |= msgspec.to_builtins(extras)
+    append(folder.journal(header.label), fields)
+    return msgspec.convert(fields, TurnRow)
+
+
+def _read(file: Path, decode: Callable[[bytes], Row]) -> Journal[Row]:
+    journal: Journal[Row] = Journal()
+    for line in _lines_of(file):
+        try:
+            row = decode(line)
+        except (ValueError, RecursionError):
+            _count_unread(journal, parse(line))
+            continue
+        if row.format > FORMAT:
+            journal.newer += 1
+        else:
+            journal.rows.append(row)
+    return journal
+
+
+def _lines_of(file: Path) -> Iterator[bytes]:
+    try:
+        with file.open("rb") as lines:
+            yield from (line for line in lines if not is_blank(line))
+    except (FileNotFoundError, NotADirectoryError):
+        return
+
+
+def _count_unread(journal: Journal[Row], fields: Json | None) -> None:
+    if fields and (count(fields.get("format")) or 0) > FORMAT:
+        journal.newer += 1
+    elif not fields or not isinstance(fields.get("type"), str) or fields["type"] in _KNOWN_TYPES:
+        journal.torn += 1

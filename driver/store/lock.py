@@ -5,56 +5,61 @@ import io
 import os
 import threading
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 import msgspec
 
+from driver.errors import RunFolderBusy
 from driver.process import table
+from driver.process.blocking import finish_despite_cancellation
 from driver.store.folder import RunFolder, private
-from engines.request import ConfigError
+from driver.store.forks import closed_in_forks
 
 _TRIES = 20  # `holder` takes the lock for an instant
-
-
-class RunFolderBusy(ConfigError):
-    """Another driver holds the run folder."""
+_BETWEEN_TRIES_S = 0.005
 
 
 class Holder(msgspec.Struct, frozen=True):
+    """The driver that holds a folder."""
+
     driver: table.Identity
     machine: str
     shared: bool = False  # a worker that other runs use too, which `stop` must not end
 
 
-_held: dict[Path, tuple[io.FileIO, set[str]]] = {}
+class _Held(msgspec.Struct):
+    file: io.FileIO
+    labels: set[str] = set()
+
+
+_held: dict[Path, _Held] = {}
 _held_lock = threading.Lock()
+os.register_at_fork(after_in_child=_held.clear)
 
 
-@contextmanager
-def hold(folder: RunFolder, labels: Iterable[str], *, shared: bool = False) -> Iterator[None]:
-    """One process may hold a folder several times over, for different labels."""
-    mine = set(labels)
-    with _held_lock:
-        if folder.root not in _held:
-            _held[folder.root] = (_acquire(folder, shared), set())
-        file, running = _held[folder.root]
-        if running & mine:
-            raise _busy(folder)
-        running |= mine
+@asynccontextmanager
+async def hold(
+    folder: RunFolder, labels: Iterable[str], *, shared: bool = False
+) -> AsyncIterator[None]:
+    """Raises RunFolderBusy. One process may hold a folder several times, for different labels."""
+    taken: set[str] = set()
+
+    def take() -> None:
+        _take(folder, set(labels), shared)
+        taken.update(labels)
+
     try:
+        await finish_despite_cancellation(take)
         yield
     finally:
-        with _held_lock:
-            running -= mine
-            if not running:
-                del _held[folder.root]
-                fcntl.flock(file, fcntl.LOCK_UN)  # a forked child may share the descriptor
-                file.close()
+        if taken:
+            await finish_despite_cancellation(_give_back, folder, taken)
 
 
 def holder(folder: RunFolder) -> Holder | None:
+    """Who holds the folder now, if anyone does."""
     try:
         with folder.lock.open("rb") as file:
             try:
@@ -66,11 +71,31 @@ def holder(folder: RunFolder) -> Holder | None:
     return None
 
 
+def _take(folder: RunFolder, labels: set[str], shared: bool) -> None:
+    with _held_lock:
+        if folder.root not in _held:
+            _held[folder.root] = _Held(_acquire(folder, shared))
+        held = _held[folder.root]
+        if held.labels & labels:
+            raise _busy(folder)
+        held.labels |= labels
+
+
+def _give_back(folder: RunFolder, labels: set[str]) -> None:
+    with _held_lock:
+        held = _held[folder.root]
+        held.labels -= labels
+        if not held.labels:
+            del _held[folder.root]
+            fcntl.flock(held.file, fcntl.LOCK_UN)  # a child that is being spawned may share it
+            held.file.close()
+
+
 def _acquire(folder: RunFolder, shared: bool) -> io.FileIO:
     folder.create()
     me = Holder(table.identify(os.getpid()), table.machine(), shared)
     try:
-        file = open(folder.lock, "ab", buffering=0, opener=private)  # noqa: SIM115
+        file = closed_in_forks(open(folder.lock, "ab", buffering=0, opener=private))  # noqa: SIM115
     except OSError as error:
         raise folder.unwritable(error) from None
     for _ in range(_TRIES):
@@ -80,7 +105,7 @@ def _acquire(folder: RunFolder, shared: bool) -> io.FileIO:
             file.write(msgspec.json.encode(me))
             return file
         except BlockingIOError:
-            time.sleep(0.005)
+            time.sleep(_BETWEEN_TRIES_S)
         except OSError as error:
             file.close()
             raise folder.unwritable(error) from None

@@ -12,6 +12,7 @@ import msgspec
 
 from driver.record.meta import Header, Row
 from driver.store.folder import RunFolder, Stem, private, safe_name
+from driver.store.forks import closed_in_forks
 from engines.request import ConfigError
 
 MAX_STDERR_BYTES = 16 * 1024 * 1024
@@ -68,7 +69,7 @@ class Sink:
 
             self._dispatch = create(folder.dispatch(stem), message)
             self._meta = create(self.path.with_suffix(".meta"), _line(header))
-            fcntl.flock(self._meta.raw, fcntl.LOCK_EX)
+            fcntl.flock(closed_in_forks(self._meta.raw), fcntl.LOCK_EX)
             self._stderr = create(self.path.with_suffix(".stderr"))
             self._stdout = create(self.path)
             undo.pop_all()

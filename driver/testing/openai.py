@@ -47,23 +47,23 @@ def reply(step: steps.Step, request: Json, resets_at: int) -> Reply:
 
 def within_limits() -> dict[str, str]:
     """The headers on a good reply to a subscriber."""
-    return _limit_headers("codex", 1, int(time.time()) + 5 * 3600)
+    return _limit_headers("x-codex", 1, int(time.time()) + 5 * 3600)
 
 
 def _usage_limit(limit: steps.UsageLimit, resets_at: int) -> Reply:
     if limit.model:
-        headers = _limit_headers("codex-model", 100, resets_at)
+        headers = _limit_headers("x-codex-model", 100, resets_at)
         headers["x-codex-active-limit"] = "codex_model"
         headers["x-codex-model-limit-name"] = limit.model
     else:
-        headers = _limit_headers("codex", 100, resets_at)
+        headers = _limit_headers("x-codex", 100, resets_at)
     error = {"type": "usage_limit_reached", "plan_type": "plus", "resets_at": resets_at}
     return Reply(429, headers, {"error": error})
 
 
-def _limit_headers(limit_id: str, used_percent: int, resets_at: int) -> dict[str, str]:
+def _limit_headers(prefix: str, used_percent: int, resets_at: int) -> dict[str, str]:
     window = {"used-percent": used_percent, "window-minutes": 300, "reset-at": resets_at}
-    return {f"x-{limit_id}-primary-{key}": str(value) for key, value in window.items()}
+    return {f"{prefix}-primary-{key}": str(value) for key, value in window.items()}
 
 
 def _items(

@@ -1,9 +1,9 @@
 """A turn while it runs: each read goes to the sink first, then to the fold and the watchdog."""
 
 import asyncio
-import logging
-from collections.abc import Callable
+from typing import NamedTuple
 
+from driver.events import Listener, OnEvent
 from driver.process.blocking import finish_despite_cancellation
 from driver.process.supervisor import Exit, supervise
 from driver.process.table import Identity
@@ -13,8 +13,10 @@ from driver.record.meta import Footer, Mark, Meta, SideFacts, Spawned
 from driver.record.recorder import Recorder, unreadable
 from driver.record.result import TurnResult
 from driver.record.verdict import broken_terms
+from driver.secrets import mask_found
 from driver.setup.sidefiles import HomeFiles
-from driver.store import journal
+from driver.store import journal, sessions
+from driver.store.rows import TurnRow
 from driver.store.sink import Sink
 from driver.turn.plan import Plan
 from driver.turn.sandbox_watch import SandboxWatch
@@ -23,35 +25,42 @@ from engines.events import Event, FailKind, Progress
 from engines.request import ConfigError
 
 MAX_STREAM_BYTES = 2 * 1024**3
-OnEvent = Callable[[Event], object]
 
-log = logging.getLogger("driver")
+
+class EndedTurn(NamedTuple):
+    """A turn's record, and its journal row if that could be written."""
+
+    result: TurnResult
+    row: TurnRow | None
 
 
 class LiveTurn:
     """Watches one process for the supervisor, and makes its record."""
 
     def __init__(self, plan: Plan, sink: Sink, on_event: OnEvent | None) -> None:
-        self._plan, self._sink, self._on_event = plan, sink, on_event
+        self._plan, self._sink = plan, sink
+        self._listener = Listener(on_event)
         self._recorder = Recorder(Decoder({plan.header.engine: plan.engine}, plan.header.engine))
         self._recorder.decoder.wants_output = on_event is not None
         self._meta = Meta(plan.header)
         self._received = 0
         self._stop: Alarm | None = None
-        self._callback_failed = False
         self._sandbox: SandboxWatch | None = None
 
-    async def run(self) -> TurnResult:
+    async def run(self) -> EndedTurn:
         """Runs the process and journals it. A cancellation is raised only after that."""
-        if self._plan.lost_session:
-            ended = Exit(stop=Alarm(0, FailKind.SESSION_LOST, self._plan.lost_session))
+        plan = self._plan
+        if plan.lost_session:
+            ended = Exit(stop=Alarm(0, FailKind.SESSION_LOST, plan.lost_session))
         else:
+            if plan.request.resume:
+                sessions.forget(plan.folder, plan.request.resume)
             ended = await self._supervise()
         self._tell(self._recorder.close(round(ended.wall_s, 3)))
-        result = await finish_despite_cancellation(self._finish, ended)
+        turn = await finish_despite_cancellation(self._finish, ended)
         if ended.cancellation:
             raise ended.cancellation
-        return result
+        return turn
 
     def spawned(self, leader: Identity) -> None:
         self._meta.leader = leader
@@ -133,7 +142,7 @@ class LiveTurn:
             self._stop = Alarm(0, FailKind.ERROR, unreadable(error))
             return Facts()
 
-    def _finish(self, ended: Exit) -> TurnResult:
+    def _finish(self, ended: Exit) -> EndedTurn:
         """Completes the attempt's files and journals it. It reads files, so it runs in a thread."""
         sink, meta = self._sink, self._meta
         if self._recorder.fold.session_ref:
@@ -149,7 +158,7 @@ class LiveTurn:
             wall_s=round(ended.wall_s, 3),
             leaked=ended.leaked,
             stop=stop.kind if stop else None,
-            stop_detail=stop.detail if stop else None,
+            stop_detail=mask_found(stop.detail, self._plan.header.secrets) if stop else None,
             not_kept=sink.not_kept(),
         )
         sink.note(meta.footer)
@@ -157,29 +166,25 @@ class LiveTurn:
         result = self._recorder.result(meta, sink.path, sink.size, sink.stderr_end)
         if meta.schema:
             sink.note(meta.schema)
-        self._journal(result)
-        return result
+        return EndedTurn(result, self._journal(result))
 
-    def _journal(self, result: TurnResult) -> None:
+    def _journal(self, result: TurnResult) -> TurnRow | None:
         folder, header = self._plan.folder, self._plan.header
         total = self._recorder.fold.session_total()
-        row = journal.turn_fields(folder, result, header, self._sink.sha256.hexdigest(), total)
+        extras = journal.TurnExtras(self._sink.sha256.hexdigest(), total)
         try:
             self._sink.put_back(folder)
-            journal.append(folder.journal(header.label), "turn", row)
+            row = journal.append_turn(folder, result, header, extras)
         except (OSError, ConfigError) as error:
             lost = (result.stream.reason, f"the journal row was not kept: {error}")
             result.stream.reason = "; ".join(filter(None, lost))
             result.stream.present = self._sink.path.exists()
+            return None
+        if result.session_ref:
+            sessions.remember(folder, result.session_ref, header, total)
+        return row
 
     def _tell(self, events: list[Event]) -> None:
-        if self._on_event is None:
-            return
-        for event in events:
-            try:
-                if not isinstance(event, Progress):
-                    self._on_event(event)
-            except Exception:
-                if not self._callback_failed:
-                    log.exception("on_event failed; the turn goes on")
-                self._callback_failed = True
+        if self._listener.on_event:
+            for event in events:
+                self._listener.tell(event)

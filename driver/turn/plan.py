@@ -27,10 +27,11 @@ from driver.setup.billing import Payer, choose_payer
 from driver.setup.caches import Caches, caches_for
 from driver.setup.locate import Copy, locate
 from driver.setup.sidefiles import HomeFiles
-from driver.store.folder import RunFolder, default_run_dir
+from driver.store.folder import RunFolder
+from driver.store.places import default_run_dir
 from driver.store.sessions import remembered
 from engines.account import STAND_IN_VARIABLE
-from engines.contract import Command, Engine, Launch, ToolPaths
+from engines.contract import OPTIONS, Command, Engine, Launch, ToolPaths
 from engines.events import Spend
 from engines.fields import Json
 from engines.request import ConfigError, TurnRequest
@@ -70,6 +71,7 @@ async def make_plan(request: TurnRequest) -> Plan:
     """Raises ConfigError for anything that is known to be wrong."""
     row = config.row_of(request.engine)
     engine = config.adapter_of(row)
+    _refuse_what_it_lacks(request, engine)
     if len(request.message) > row.max_message_chars:
         raise ConfigError(
             f"the message has {len(request.message):,} characters; "
@@ -78,11 +80,18 @@ async def make_plan(request: TurnRequest) -> Plan:
     if isinstance(request.output_schema, dict):
         await asyncio.to_thread(check_schema, request.output_schema)
     cwd = existing_folder("cwd", request.cwd or Path())
-    plain = environment.without_credentials(engine.account, request.env)
-    copy = await locate(request.engine, row, plain)
-    payer = await choose_payer(request, engine, copy.path, cwd)
+    copy, payer = await choose_cli_and_payer(request)
     planner = _Planner(request, row, engine, copy, payer, cwd)
     return await asyncio.to_thread(planner.plan)  # it reads the repository and old journals
+
+
+async def choose_cli_and_payer(request: TurnRequest) -> tuple[Copy, Payer]:
+    """The copy of the CLI that would run this request, and who would pay. Raises ConfigError."""
+    row = config.row_of(request.engine)
+    engine = config.adapter_of(row)
+    plain = environment.without_credentials(engine.account, request.env)
+    copy = await locate(request.engine, row, plain)
+    return copy, await choose_payer(request, engine, copy.path, absolute(request.cwd or "."))
 
 
 def folder_of(request: TurnRequest) -> RunFolder:
@@ -106,9 +115,13 @@ def price_of(row: config.EngineRow, model: str | None) -> Price | None:
 
 def secret_values(request: TurnRequest, env: dict[str, str]) -> list[str]:
     """The values to mask in whatever is written about this request."""
-    values = secrets.secrets_in(env)
+    values = secrets.secrets_in(env) + secrets.secrets_in_arguments(request.extra_args)
     for server in request.mcp_servers.values():
         values += [*server.env.values(), *server.headers.values()]
+        values += secrets.secrets_in_arguments([*server.args, server.url or ""])
+    # One of ours that the child's environment lacks can still be written into the request.
+    written = " ".join([request.message, request.system_prompt or "", *request.extra_args])
+    values += [value for value in secrets.own_secrets() if value.strip() in written]
     return values
 
 
@@ -129,7 +142,7 @@ class _Planner:
         self._stand_in = _stand_in(request)
         self._env = self._environment()
         self._home = environment.cli_home(engine.account, self._env)
-        self._needs_tool_paths = engine.sandboxes_commands and request.access == "run"
+        self._needs_tool_paths = engine.capabilities.sandboxes_commands and request.access == "run"
 
     def plan(self) -> Plan:
         if self._cwd.is_relative_to(self._folder.root):
@@ -182,7 +195,7 @@ class _Planner:
     def _session(self) -> _Session:
         request = self._request
         if not request.resume:
-            prompt_sha256 = _sha256(request.system_prompt or "")
+            prompt_sha256 = sha256_of_text(request.system_prompt or "")
             return _Session(request.model, request.effort, Spend(usd=0.0), prompt_sha256)
         spent = self._engine.spent_before(request.resume, HomeFiles(self._home))
         earlier = remembered(self._folder, request.resume)
@@ -206,7 +219,7 @@ class _Planner:
         add_dirs = [existing_folder("add_dirs", path, cwd) for path in request.add_dirs]
         private = absolute(tempfile.gettempdir()) / f"turn-driver-{os.urandom(8).hex()}"
         for_the_cli = [*self._payer.variables, *self._engine.account.own_variables]
-        prompt_sha256 = _sha256(request.system_prompt or "")
+        prompt_sha256 = sha256_of_text(request.system_prompt or "")
         return Launch(
             request=request,
             cwd=cwd,
@@ -248,7 +261,7 @@ class _Planner:
 
     def _header(self, launch: Launch, command: Command, session: _Session) -> Header:
         request = self._request
-        known_secrets = secrets.fingerprints(secret_values(request, self._env), self._marker)
+        known = secrets.Secrets(secret_values(request, command.env | self._env))
         servers = request.mcp_servers.items()
         return Header(
             engine=request.engine,
@@ -257,7 +270,7 @@ class _Planner:
             repair=request.repair,
             started_at=int(time.time() * 1000) / 1000,
             zone=environment.zone(self._env),
-            request=_without_secrets(request, known_secrets) | {"effort": session.effort},
+            request=_without_secrets(request, known) | {"effort": session.effort},
             cli={
                 "path": self._copy.path,
                 "version": str(self._copy.version),
@@ -271,13 +284,23 @@ class _Planner:
             baseline=session.spent,
             price=price_of(self._row, launch.model),
             cli_home=str(self._home),
-            message_sha256=_sha256(request.message),
+            message_sha256=sha256_of_text(request.message),
             system_prompt_sha256=session.system_prompt_sha256,
-            secrets=known_secrets,
+            secrets=known.fingerprints(self._marker),
             machine=table.machine(),
             driver=table.identify(os.getpid()),
             marker=self._marker,
         )
+
+
+def _refuse_what_it_lacks(request: TurnRequest, engine: Engine) -> None:
+    able = engine.capabilities
+    if request.access not in able.access:
+        raise ConfigError(f"access: {request.engine} cannot keep to {request.access!r}")
+    for name in sorted(OPTIONS - able.options):
+        if getattr(request, name):
+            instead = "; use timeout_s, or a stage's budget" if name == "max_cost_usd" else ""
+            raise ConfigError(f"{name}: {request.engine} cannot honour this option{instead}")
 
 
 def _stand_in(request: TurnRequest) -> str | None:
@@ -293,16 +316,18 @@ def _temporary_folders(env: dict[str, str]) -> list[Path]:
     return list(dict.fromkeys([*named, *map(absolute, named)]))
 
 
-def _sha256(text: str) -> str:
+def sha256_of_text(text: str) -> str:
+    """As headers and rows hold it."""
     return hashlib.sha256(text.encode()).hexdigest()
 
 
-def _without_secrets(request: TurnRequest, known: list[secrets.Fingerprint]) -> Json:
+def _without_secrets(request: TurnRequest, known: secrets.Secrets) -> Json:
     """Variables and servers appear by name alone. The message is in the dispatch file."""
     left_out = {"message", "env", "mcp_servers", "output_schema"}
     fields = request.model_dump(mode="json", include=set(TurnRequest.model_fields) - left_out)
-    for name in ("system_prompt", "extra_args"):
-        fields[name] = secrets.mask(fields[name], known)
+    fields["system_prompt"] = request.system_prompt and known.mask(request.system_prompt)
+    for name in ("extra_args", "allowed_tools"):
+        fields[name] = [known.mask(item) for item in fields[name]]
     fields["env"] = list(request.env)
     fields["mcp_servers"] = list(request.mcp_servers)
     fields["output_schema"] = request.output_schema

@@ -1,47 +1,96 @@
 """One turn: check, launch, supervise, fold."""
 
 import inspect
+import logging
+import shlex
+import warnings
 from contextlib import closing
 
+from driver.errors import ConfigError
+from driver.events import OnEvent
 from driver.process.blocking import block_on
 from driver.process.sigterm import sigterm_deferred
 from driver.process.supervisor import guarded
 from driver.record.result import TurnResult
+from driver.secrets import mask_found
 from driver.setup.caches import make_caches
-from driver.store.folder import private
+from driver.store.folder import write_private
 from driver.store.sink import claim
-from driver.turn.live import LiveTurn, OnEvent
+from driver.turn.live import EndedTurn, LiveTurn
 from driver.turn.plan import Plan, make_plan
-from engines.request import ConfigError, TurnRequest
+from engines.request import TurnRequest
+
+log = logging.getLogger("driver")
 
 
 async def run_turn(request: TurnRequest, *, on_event: OnEvent | None = None) -> TurnResult:
-    """Runs one turn to its end. Raises ConfigError before the spawn, and returns a result after.
+    """Runs one turn to its end, and leaves no process behind.
 
-    On cancellation it ends the processes and journals the attempt before it raises.
+    Args:
+        request: What to ask, of which engine, and on what terms.
+        on_event: A plain function that gets each event as it arrives. It runs on the event loop,
+            so keep it quick. Its errors are logged, and never harm the turn.
+
+    Returns:
+        The turn's record. From the spawn on, every failure is in its `fail`.
+
+    Raises:
+        ConfigError: The request cannot be run here. Nothing was spent.
+
+    If it is cancelled, it ends the processes and journals the attempt before the cancellation goes
+    on. In the main thread it holds back a SIGTERM that would end the program until then too.
     """
+    if getattr(request, "check", None) or getattr(request, "expect_files", None):
+        message = "run_turn ignores a Stage's checks; use run_stage to have them run"
+        warnings.warn(message, stacklevel=2)
+    ended = await run_journalled_turn(request, on_event)
+    return ended.result
+
+
+def run_turn_sync(request: TurnRequest, *, on_event: OnEvent | None = None) -> TurnResult:
+    """`run_turn` for code with no event loop, with the same arguments, result and errors.
+
+    Ctrl-C and SIGTERM cancel the turn cleanly, and then have their usual effect. Inside a running
+    event loop it raises RuntimeError.
+    """
+    return block_on(run_turn(request, on_event=on_event))
+
+
+async def run_journalled_turn(request: TurnRequest, on_event: OnEvent | None) -> EndedTurn:
+    """As `run_turn`, and also gives the row that was written."""
     if inspect.iscoroutinefunction(on_event):
         raise ConfigError("on_event must be a plain function; hand events on through a queue")
     plan = await make_plan(request)
+    _log_plan(plan)
     with sigterm_deferred(), guarded(plan.header.marker, plan.program.private):
         _write_private_files(plan)
         make_caches(plan.caches)
         with closing(claim(plan.folder, plan.header, request.message.encode())) as sink:
-            return await LiveTurn(plan, sink, on_event).run()
-
-
-def run_turn_sync(request: TurnRequest, *, on_event: OnEvent | None = None) -> TurnResult:
-    """`run_turn` for code with no event loop. Ctrl-C and SIGTERM cancel the turn cleanly."""
-    return block_on(run_turn(request, on_event=on_event))
+            ended = await LiveTurn(plan, sink, on_event).run()
+    result = ended.result
+    outcome = result.fail.kind if result.fail else "succeeded"
+    log.debug("%s: %s; the stream is %s", request.label, outcome, result.stream.file)
+    return ended
 
 
 def _write_private_files(plan: Plan) -> None:
-    if folder := plan.program.private:
-        try:
-            folder.mkdir(0o700)
-            for name, content in plan.files.items():
-                (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                with open(folder / name, "xb", opener=private) as file:
-                    file.write(content.encode())
-        except OSError as error:
-            raise ConfigError(f"cannot write {folder}: {error.strerror}") from None
+    folder = plan.program.private
+    if folder is None:
+        return
+    try:
+        folder.mkdir(0o700)  # fails if someone else has made it
+        for name, content in plan.files.items():
+            write_private(folder / name, content.encode())
+    except OSError as error:
+        raise ConfigError(f"cannot write {folder}: {error.strerror}") from None
+
+
+def _log_plan(plan: Plan) -> None:
+    if not log.isEnabledFor(logging.DEBUG):
+        return
+    label, cli = plan.header.label, plan.header.cli
+    argv = mask_found(list(plan.program.argv), plan.header.secrets)
+    log.debug("%s: the CLI is %s, version %s", label, cli["path"], cli["version"])
+    log.debug("%s: who pays: %s", label, plan.payer.in_words())
+    log.debug("%s: in %s: %s", label, plan.program.cwd, shlex.join(argv))
+    log.debug("%s: variables: %s", label, " ".join(sorted(plan.program.env)))

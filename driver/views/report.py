@@ -31,7 +31,7 @@ class _Detail(Struct):
 
 
 def render(run: Run) -> str:
-    known = secrets.own_fingerprints()
+    known = secrets.Secrets(secrets.own_secrets()).fingerprints(salt="")
     most = min(max(PAGE_ENTRIES // max(1, len(run.attempts)), _ENTRIES_EACH[0]), _ENTRIES_EACH[1])
     chars = min(4000, max(300, _PAGE_CHARS // (most * max(1, len(run.attempts)))))
     calls: Counter[str] = Counter()
@@ -116,7 +116,7 @@ def _detail(
         detail.entries.append(Entry("note", None, f"{skipped:,} entries are left out of this page"))
     detail.entries = list(_shortened([*detail.entries, *tail], chars, known))
     ending = ["still running"] if attempt.state == "running" else ending_lines(playback.finish())
-    detail.ending = secrets.mask(ending, known)
+    detail.ending = secrets.mask_found(ending, known)
     detail.tool_spans = list(_runs(busy)) if attempt.wall_s else []
     detail.alerts = [100 * at / _SLICES for at in sorted(alerts)]
     return detail
@@ -128,10 +128,10 @@ def _shortened(kept: list[Entry], chars: int, known: list[secrets.Fingerprint]) 
         title = entry.title
         if entry.call and entry.call is not previous:
             title += f" ({entry.call.title})"
-        body = "\n".join(fold(secrets.mask(entry.body, known), 40))
+        body = "\n".join(fold(secrets.mask_found(entry.body, known), 40))
         if len(body) > chars:
             body = f"{body[: chars // 2]}\n… folded …\n{body[-chars // 2 :]}"
-        title = text.fit(secrets.mask(title, known), 300)
+        title = text.fit(secrets.mask_found(title, known), 300)
         yield Entry(entry.kind, entry.at_ms, title, body, entry.depth, entry.is_error)
 
 

@@ -3,25 +3,28 @@
 import math
 import time
 from collections import Counter
-from contextlib import suppress
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
-import msgspec
 from msgspec import Struct
 
 from driver.paths import absolute
-from driver.record.meta import FORMAT, Header, rows_of
-from driver.store import journal, lock
-from driver.store.folder import RunFolder, default_run_dir
+from driver.record.meta import Header, rows_of
+from driver.store import journal, lock, rows
+from driver.store.folder import RunFolder
+from driver.store.places import default_run_dir
 from driver.store.sink import is_running
-from engines.fields import Json, amount, count, mapping, mappings, string
 from engines.request import ConfigError
+
+if TYPE_CHECKING:
+    from driver.stages.model import StageResult
 
 State = Literal["ok", "recovered", "failed", "running", "cut off"]
 
 
 class Attempt(Struct, kw_only=True):
+    """One turn, and what its checks said of it."""
+
     job: str | None
     label: str
     attempt: int
@@ -43,8 +46,10 @@ class Attempt(Struct, kw_only=True):
 
     @property
     def name(self) -> str:
+        """As the views show it, such as `api/fix#1.r2`."""
         job = f"{self.job}/" if self.job else ""
-        return f"{job}{self.label}#{self.attempt}" + (f".r{self.repair}" if self.repair else "")
+        repair = f".r{self.repair}" if self.repair else ""
+        return f"{job}{self.label}#{self.attempt}{repair}"
 
 
 class Ending(Struct):
@@ -57,8 +62,16 @@ class Ending(Struct):
     passed_after: list[str]
     resets_at: float | None
 
+    @classmethod
+    def of(cls, name: str, end: "rows.EndRow | rows.JobRow | StageResult") -> "Ending":
+        """From a row or a result."""
+        passed_after = getattr(end, "passed_after", [])
+        return cls(name, end.outcome, end.cause, end.detail, passed_after, end.resets_at)
+
 
 class Wait(Struct):
+    """A stage's wait for a limit or a service."""
+
     name: str
     started_at: float
     wait_s: float
@@ -66,6 +79,8 @@ class Wait(Struct):
 
 
 class Totals(Struct):
+    """The sums over some attempts."""
+
     attempts: int
     states: dict[str, int]
     wall_s: float
@@ -77,6 +92,8 @@ class Totals(Struct):
 
 
 class Run(Struct):
+    """All that the views know of a folder."""
+
     run_dir: str
     active: bool = False
     attempts: list[Attempt] = []
@@ -86,6 +103,7 @@ class Run(Struct):
     problems: list[str] = []
 
     def failures(self) -> dict[str, list[Attempt]]:
+        """The failed attempts by cause, the commonest first."""
         groups: dict[str, list[Attempt]] = {}
         for attempt in self.attempts:
             if attempt.state in ("failed", "cut off"):
@@ -94,6 +112,7 @@ class Run(Struct):
 
 
 def totals_of(attempts: list[Attempt]) -> Totals:
+    """What is unknown of one attempt stays unknown in the sum."""
     costs = [attempt.cost_usd for attempt in attempts if attempt.cost_usd is not None]
     counts = [attempt.tokens for attempt in attempts if attempt.tokens is not None]
     known, unknown = round(sum(costs), 9), len(attempts) - len(costs)
@@ -114,134 +133,152 @@ def find_folder(given: Path | None) -> RunFolder:
     place = absolute(given or Path())
     if place.name == "streams" and place.parent.name == "_driver":
         place = place.parent
-    for run_dir in (place.parent if place.name == "_driver" else place, default_run_dir(place)):
-        if (folder := RunFolder(run_dir)).root.is_dir():
+    named = place.parent if place.name == "_driver" else place
+    for folder in (RunFolder(named), RunFolder(default_run_dir(place))):
+        if folder.root.is_dir():
             return folder
     raise ConfigError(f"no run was found in {place}, and none was made from there")
 
 
 def read_run(folder: RunFolder) -> Run:
+    """What cannot be read is listed in `problems`."""
     run = Run(str(folder.run_dir), active=lock.holder(folder) is not None)
     _read_folder(folder, None, run)
-    results = _read_file(folder.results, run).rows if folder.brakes.exists() else []
-    run.jobs = [_ending(str(row.get("id")), row) for row in results]
-    ids = {Path(str(row.get("run_dir"))).name: str(row.get("id")) for row in results}
+    results = _read_results(folder, run)
+    run.jobs = [Ending.of(row.id, row) for row in results]
+    ids = {Path(row.run_dir or "").name: row.id for row in results}
     for job in folder.jobs():
         _read_folder(job, ids.get(job.run_dir.name, job.run_dir.name), run)
     run.attempts.sort(key=lambda attempt: attempt.started_at or 0)
-    first = {attempt.label: attempt.started_at or 0 for attempt in reversed(run.attempts)}
-    run.stages.sort(key=lambda stage: first.get(stage.name, math.inf))
+    began_at = {attempt.label: attempt.started_at or 0 for attempt in reversed(run.attempts)}
+    run.stages.sort(key=lambda stage: began_at.get(stage.name, math.inf))
     run.active |= any(attempt.state == "running" for attempt in run.attempts)
     return run
 
 
+def _read_results(folder: RunFolder, run: Run) -> list[rows.JobRow]:
+    if not folder.throttle.exists():
+        return []
+    try:
+        results = journal.read_results(folder)
+    except OSError as error:
+        run.problems.append(f"{folder.results}: {error.strerror}")
+        return []
+    run.problems += results.problems(folder.results)
+    return results.rows
+
+
 def _read_folder(folder: RunFolder, job: str | None, run: Run) -> None:
-    stems = folder.stems()
-    by_stream: dict[str, Attempt] = {}
-    newer = set()
+    stems = folder.stems()  # first, so that a turn that ends meanwhile is not taken for cut off
+    journalled: set[str] = set()
+    unreadable_labels = set()
     for file in folder.journals():
-        read = _read_file(file, run)
-        _read_journal(folder, read.rows, job, run, by_stream)
-        if read.newer:
-            newer.add(file.stem)
+        try:
+            stored = journal.read(file)
+        except OSError as error:
+            run.problems.append(f"{file}: {error.strerror}")
+            continue
+        run.problems += stored.problems(file)
+        if stored.newer:
+            unreadable_labels.add(file.stem)
+        attempts = _attempts_in(stored.rows, folder, job)
+        journalled.update(attempt.stream for attempt in attempts)
+        run.attempts += attempts
+        run.waits += [_wait(row, job) for row in stored.rows if isinstance(row, rows.WaitRow)]
+        ending = None if job else _ending_in(stored.rows, run.active)
+        if ending:
+            run.stages.append(ending)
     for stem in stems:
-        if f"{folder.streams}/{stem}.jsonl" not in by_stream and stem.name not in newer:
-            stream = folder.stream(stem)
+        stream = f"{folder.streams}/{stem}.jsonl"
+        if stream not in journalled and stem.name not in unreadable_labels:
+            state: State = "running" if is_running(Path(stream)) else "cut off"
             unfinished = Attempt(
                 job=job,
                 label=stem.name,
                 attempt=stem.attempt,
                 repair=stem.repair,
-                state="running" if is_running(stream) else "cut off",
-                stream=str(stream),
+                state=state,
+                stream=stream,
             )
-            run.attempts.append(_with_header(unfinished, stream))
+            run.attempts.append(_with_header(unfinished, Path(stream)))
 
 
-def _read_file(file: Path, run: Run) -> journal.Journal:
-    try:
-        read = journal.read(file)
-    except OSError as error:
-        run.problems.append(f"{file}: {error.strerror}")
-        return journal.Journal()
-    if read.torn:
-        run.problems.append(f"torn rows skipped: {read.torn} in {file}")
-    if read.newer:
-        run.problems.append(
-            f"rows of a newer format than {FORMAT} (upgrade turn-driver): {read.newer} in {file}"
-        )
-    return read
+def _attempts_in(
+    stored: list[rows.JournalRow], folder: RunFolder, job: str | None
+) -> list[Attempt]:
+    attempts = []
+    by_number = {}
+    for row in stored:
+        if isinstance(row, rows.TurnRow):
+            attempts.append(_attempt(row, folder, job))
+            by_number[row.attempt, row.repair] = attempts[-1]
+        elif isinstance(row, rows.CheckRow) and (row.attempt, row.repair) in by_number:
+            _note_check(by_number[row.attempt, row.repair], row)
+    return attempts
 
 
-def _read_journal(
-    folder: RunFolder, rows: list[Json], job: str | None, run: Run, by_stream: dict[str, Attempt]
-) -> None:
-    last, ended = None, None
-    for row in rows:
-        kind = row.get("type")
-        if kind == "turn":
-            last = _attempt(row, folder, job)
-            by_stream[last.stream] = last
-            run.attempts.append(last)
-        elif kind == "check" and last and row.get("attempt") == last.attempt:
-            _note_check(last, row)
-        elif kind == "wait":
-            name = "/".join(filter(None, (job, string(row.get("label")))))
-            at, wait_s = amount(row.get("at")) or 0, amount(row.get("wait_s")) or 0
-            run.waits.append(Wait(name, at, wait_s, string(row.get("why")) or ""))
-        if kind in ("stage", "stage_start", "decision"):
-            ended = row
-    if ended and job is None and not (label := str(ended.get("label"))).endswith(".judge"):
-        open_ = {"outcome": "running" if run.active else "cut off"}
-        run.stages.append(_ending(label, ended if ended["type"] == "stage" else open_))
+def _wait(row: rows.WaitRow, job: str | None) -> Wait:
+    return Wait(f"{job}/{row.label}" if job else row.label, row.at, row.wait_s, row.why)
 
 
-def _attempt(row: Json, folder: RunFolder, job: str | None) -> Attempt:
-    fail, usage, session = (mapping(row.get(key)) for key in ("fail", "usage", "session"))
-    dropped = mapping(session.get("dropped"))
-    cuts = len(mappings(session.get("classifier_cuts"))) + (
-        count(dropped.get("classifier_cuts")) or 0
-    )
-    refusals = len(mappings(session.get("refusals"))) + (count(dropped.get("refusals")) or 0)
-    swaps = len(mappings(session.get("model_swaps")))
+def _ending_in(stored: list[rows.JournalRow], active: bool) -> Ending | None:
+    """None for plain turns, for a judge, and for a stage that has not run since --fresh."""
+    marks = (rows.EndRow, rows.StartRow, rows.ResumeRow, rows.DecisionRow, rows.FreshRow)
+    last = next((row for row in reversed(stored) if isinstance(row, marks)), None)
+    if last is None or isinstance(last, rows.FreshRow) or last.label.endswith(".judge"):
+        return None
+    if isinstance(last, rows.EndRow):
+        return Ending.of(last.label, last)
+    return Ending(last.label, "running" if active else "cut off", None, None, [], None)
+
+
+def _attempt(row: rows.TurnRow, folder: RunFolder, job: str | None) -> Attempt:
+    session = row.session or rows.SessionFields()
+    refusals = len(session.refusals) + session.dropped.get("refusals", 0)
+    cuts = len(session.classifier_cuts) + session.dropped.get("classifier_cuts", 0)
     # A cut inside a subagent shows only in the CLI's own count.
-    cuts = max(cuts, (count(session.get("safety_stops")) or 0) - refusals - swaps)
-    state: State = "recovered" if session.get("interrupted") or not row.get("ok") else "ok"
-    if fail:
-        state = "cut off" if row.get("cut_off") and fail.get("kind") == "no_result" else "failed"
-    errors = mapping(row.get("tool_calls_errored_by_name")).values()
+    other_stops = (session.safety_stops or 0) - refusals - len(session.model_swaps)
+    state = _state_of(row)
     return Attempt(
         job=job,
-        label=str(row.get("label")),
-        attempt=count(row.get("attempt")) or 0,
-        repair=count(row.get("repair")) or 0,
+        label=row.label,
+        attempt=row.attempt,
+        repair=row.repair,
         state=state,
-        cause=string(fail.get("kind")) if state == "failed" else None,
-        detail=string(fail.get("detail")),
-        engine=string(row.get("engine")),
-        model=string(row.get("model_wire")),
-        started_at=amount(row.get("started_at")),
-        wall_s=amount(row.get("wall_s")),
-        tokens=count(usage.get("total")),
-        tokens_exact=usage.get("basis") == "turn",
-        cost_usd=amount(row.get("cost_usd")),
-        cuts=cuts,
+        cause=row.fail.kind if row.fail and state == "failed" else None,
+        detail=row.fail.detail if row.fail else None,
+        engine=row.engine,
+        model=row.model_wire,
+        started_at=row.started_at,
+        wall_s=row.wall_s,
+        tokens=row.usage.total if row.usage else None,
+        tokens_exact=row.usage is not None and row.usage.basis == "turn",
+        cost_usd=row.cost_usd,
+        cuts=max(cuts, other_stops),
         refusals=refusals,
-        tool_errors=sum(filter(None, map(count, errors))),
-        stream=f"{folder.run_dir}/{mapping(row.get('stream')).get('file')}",
+        tool_errors=sum(row.tool_calls_errored_by_name.values()),
+        stream=f"{folder.run_dir}/{row.stream.file}",
     )
 
 
-def _note_check(attempt: Attempt, row: Json) -> None:
-    if row.get("verdict") != "pass":
-        attempt.state, attempt.detail = "failed", string(row.get("detail"))
-        attempt.cause = "check_failed" if row.get("verdict") == "fail" else "check_error"
-    elif attempt.cause == "check_error" and row.get("last"):  # a later run could check it
+def _state_of(row: rows.TurnRow) -> State:
+    if row.fail:
+        return "cut off" if row.cut_off and row.fail.kind == "no_result" else "failed"
+    interrupted = row.session is not None and row.session.interrupted
+    return "recovered" if interrupted or not row.ok else "ok"
+
+
+def _note_check(attempt: Attempt, row: rows.CheckRow) -> None:
+    if row.verdict != "pass":
+        attempt.state, attempt.detail = "failed", row.detail
+        attempt.cause = "check_failed" if row.verdict == "fail" else "check_error"
+    elif attempt.cause == "check_error" and row.last:  # a later run could check it
         attempt.state, attempt.cause, attempt.detail = "recovered", None, None
 
 
 def _with_header(attempt: Attempt, stream: Path) -> Attempt:
-    if isinstance(header := next(rows_of(stream), None), Header):
+    header = next(rows_of(stream), None)
+    if isinstance(header, Header):
         attempt.label, attempt.engine = header.label, header.engine
         attempt.started_at = header.started_at
         if attempt.state == "running":
@@ -249,11 +286,3 @@ def _with_header(attempt: Attempt, stream: Path) -> Attempt:
     if attempt.state == "cut off":
         attempt.detail = "its driver died before the turn ended"
     return attempt
-
-
-def _ending(name: str, row: Json) -> Ending:
-    after: list[str] = []
-    with suppress(msgspec.ValidationError):
-        after = msgspec.convert(row.get("passed_after"), list[str])
-    cause, detail = string(row.get("cause")), string(row.get("detail"))
-    return Ending(name, str(row.get("outcome")), cause, detail, after, amount(row.get("resets_at")))

@@ -9,7 +9,7 @@ from engines.account import Provider
 from engines.claude import account, command, reader, shortcuts
 from engines.claude.failures import FAMILIES
 from engines.claude.usage import spend_of
-from engines.contract import Command, Engine, Launch, Reader, SideFiles
+from engines.contract import OPTIONS, Capabilities, Command, Engine, Launch, Reader, SideFiles
 from engines.events import FailKind, Spend
 from engines.fields import Json, amount, word
 from engines.request import Billing
@@ -19,8 +19,12 @@ class Claude(Engine):
     """The adapter. `Engine` says what each method is for."""
 
     account = account.ACCOUNT
-    reports_cost = True
-    shows_reads = True
+    capabilities = Capabilities(
+        access=frozenset({"read", "edit", "run"}),
+        options=OPTIONS,
+        reports_cost=True,
+        shows_reads=True,
+    )
     bulky_line = shortcuts.ToolResultLine
 
     def command(self, launch: Launch) -> Command:

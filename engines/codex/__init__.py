@@ -4,7 +4,16 @@ import re
 
 from engines.account import Provider
 from engines.codex import account, command, reader, rollout, sandbox
-from engines.contract import Command, Engine, Facts, Launch, Reader, SideFiles
+from engines.contract import (
+    OPTIONS,
+    Capabilities,
+    Command,
+    Engine,
+    Facts,
+    Launch,
+    Reader,
+    SideFiles,
+)
 from engines.events import FailKind
 from engines.fields import Json, word
 from engines.request import Billing
@@ -14,7 +23,11 @@ class Codex(Engine):
     """The adapter. `Engine` says what each method is for."""
 
     account = account.ACCOUNT
-    sandboxes_commands = True
+    capabilities = Capabilities(
+        access=frozenset({"read", "edit", "run"}),
+        options=OPTIONS - {"max_cost_usd"},  # it reports usage only when a turn ends
+        sandboxes_commands=True,
+    )
     bulky_line = reader.ToolResultLine
 
     def command(self, launch: Launch) -> Command:

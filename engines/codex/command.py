@@ -77,11 +77,6 @@ def build(launch: Launch) -> Command:
 
 
 def _refuse_what_codex_lacks(launch: Launch) -> None:
-    if launch.request.max_cost_usd is not None:
-        raise ConfigError(
-            "max_cost_usd: Codex reports usage only when a turn ends, so it cannot cap one; "
-            "use timeout_s, or a stage's budget"
-        )
     for name, server in launch.request.mcp_servers.items():
         if re.search(_SECRET_IN_URL, server.url or ""):
             raise ConfigError(

@@ -10,11 +10,11 @@ from collections import Counter
 import psutil
 import pytest
 
-from driver import Budget, ConfigError, run_batch
+from driver import Budget, ConfigError, run_batch, run_turn
 from driver.batch.jobs import read_jobs
-from driver.batch.throttle import SharedBrakes
-from driver.stages.ledger import Spent
+from driver.batch.throttle import SharedThrottle, ThrottleFile
 from driver.store.folder import RunFolder
+from driver.store.journal import turns
 from driver.testing import Say, ScriptedModel, WriteFile
 from tests.helpers import cli, lines_of, rows, start, until, working_in, write_fake, write_pipeline
 
@@ -138,16 +138,16 @@ async def test_pause_is_waited_out(work):
     assert all(turn["started_at"] >= first["fail"]["resets_at"] for turn in later)
 
 
-async def test_starts_are_staggered_until_one_succeeds(work, monkeypatch):
-    (folder := RunFolder(work)).create()
-    brakes = SharedBrakes(folder, Budget())
-    brakes.reset("run", Spent())
+async def test_starts_are_staggered_until_one_succeeds(work, request_for, monkeypatch):
+    folder, request = RunFolder(work), request_for("answer()")
+    await run_turn(request)
+    throttle = SharedThrottle(ThrottleFile(folder, "run"), Budget())
     monkeypatch.setattr("driver.batch.throttle.STAGGER_S", 1000)
-    assert await brakes.admit("claude") is None
+    assert await throttle.admit(request) is None
     with pytest.raises(TimeoutError):
-        await asyncio.wait_for(brakes.admit("claude"), 0.1)
-    brakes.saw({"type": "turn", "engine": "claude", "started_at": time.time()})
-    assert await asyncio.wait_for(brakes.admit("claude"), 30) is None
+        await asyncio.wait_for(throttle.admit(request), 0.1)
+    await throttle.turn_ended(turns(folder)[0], request)
+    assert await asyncio.wait_for(throttle.admit(request), 30) is None
 
 
 async def test_budget_holds_across_jobs_and_runs(work):
@@ -240,6 +240,7 @@ async def test_cpu_grows_in_line_with_the_jobs(work):
         cpu[jobs] = time.process_time() - before
         assert result.counts["passed"] == jobs
     print(f"\ndriver CPU seconds by jobs: {cpu}, ratio {cpu[5000] / cpu[500]:.1f}")
+    assert cpu[5000] <= 12 * cpu[500]
 
 
 async def test_twenty_jobs_on_the_real_clis(both_real, work):

@@ -109,7 +109,7 @@ def test_escaped_children_are_swept(fake, ending, kind):
 def test_sweep_without_proc(fake, monkeypatch):
     """The path that macOS takes: psutil, and no word from the system when the child exits."""
     monkeypatch.setattr(table, "HAS_PROC", False)
-    monkeypatch.delattr(os, "pidfd_open")
+    monkeypatch.delattr(os, "pidfd_open", raising=False)
     result = fake("out(INIT); os.fork() or (os.setsid(), sleep(300)); out(OK)")
     assert (result.fail, result.leaked_processes) == (None, 1)
 
@@ -135,14 +135,16 @@ async def test_cancelled_twice_leaves_one_row_and_spares_other_turns(request_for
 
 async def test_cancelled_at_any_moment_of_the_start(request_for, work):
     await run_turn(request_for("answer()"))
-    for turns_of_the_loop in range(8):
+    for turns_of_the_loop in range(1000):
         turn = asyncio.create_task(run_turn(request_for("sleep(300)")))
         for _ in range(turns_of_the_loop):
-            await asyncio.sleep(0)
+            await asyncio.sleep(0.0001)
         turn.cancel()
         with pytest.raises(asyncio.CancelledError):
             await turn
-    assert len(rows(work)) == len(list(work.glob("_driver/streams/*.jsonl"))) > 1
+        if len(rows(work)) > 3:  # it now gets as far as the spawn
+            break
+    assert len(rows(work)) == len(list(work.glob("_driver/streams/*.jsonl"))) > 3
 
 
 def start_turn(work, script):

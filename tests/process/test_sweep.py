@@ -45,7 +45,7 @@ def like_macos(monkeypatch):
         raise psutil.AccessDenied
 
     monkeypatch.setattr(table, "HAS_PROC", False)
-    monkeypatch.delattr(os, "pidfd_open")
+    monkeypatch.delattr(os, "pidfd_open", raising=False)
     monkeypatch.setattr(psutil.Process, "environ", hidden)
 
 

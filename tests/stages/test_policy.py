@@ -3,7 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from driver import FailKind
-from driver.stages.policy import End, Rules, Try, next_step
+from driver.stages.policy import RESPONSES, End, Rules, next_step
+from driver.stages.state import Try
 
 
 def climb(*outcomes, rungs=1, attempts=2, repairs=2, max_wait_s=1000, patient=False):
@@ -107,3 +108,7 @@ def test_the_same_failure_twice_on_one_session_gets_a_fresh_one():
     assert climb("stalled", "stalled", "stalled", patient=True) == [*fresh, "blocked"]
     assert climb("error", "error")[-1] == "blocked"
     assert climb("error", "stalled", attempts=3)[-1] == "attempt0+"
+
+
+def test_every_failure_kind_has_a_response():
+    assert set(RESPONSES) == {None, *FailKind}

@@ -137,13 +137,13 @@ async def test_a_rung_inherits_a_tier_but_no_model_id(stage, work, model, passed
 
 
 async def test_parks_and_continues(stage, work):
-    script = f"{LIMIT.format(3)} if n == 1 else answer()"
-    for _ in range(2):
+    script = f"{LIMIT.format(3)} if n <= 3 else answer()"
+    for turns in (1, 2):  # a rerun tries once
         parked = await stage(script, max_wait_s=0, attempts=1)
-        assert (parked.outcome, parked.turns) == ("parked", 1)
+        assert (parked.outcome, parked.turns) == ("parked", turns)
     result = await stage(script, attempts=1)
     assert time.time() > parked.resets_at
-    assert (result.passed_after, lines_of(work / "calls")[1]["resumed"]) == (
+    assert (result.passed_after, lines_of(work / "calls")[3]["resumed"]) == (
         ["wait"],
         parked.session_ref,
     )

@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import random
+import threading
 from collections import Counter
 from contextlib import suppress
 
@@ -30,7 +31,9 @@ def resources():
     gc.collect()
     me = psutil.Process()
     zombies = sum(child.status() == "zombie" for child in me.children())
-    return {"files": me.num_fds(), "threads": me.num_threads(), "zombies": zombies}
+    # The event loop's pool starts its threads as they are needed, up to a fixed number.
+    pooled = sum(thread.name.startswith("asyncio_") for thread in threading.enumerate())
+    return {"files": me.num_fds(), "threads": me.num_threads() - pooled, "zombies": zombies}
 
 
 @pytest.mark.parametrize(

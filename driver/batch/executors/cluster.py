@@ -10,11 +10,12 @@ from driver.batch.job import Batch, job_result, run_job
 from driver.batch.jobs import Job
 from driver.batch.preflight import validate_samples
 from driver.batch.results import JobResult
-from driver.batch.throttle import SharedBrakes
+from driver.errors import RunFolderBusy
 from driver.pipeline.load import Pipeline
-from driver.secrets import is_secret_name
-from driver.store.lock import RunFolderBusy, holder
-from engines.fields import mapping, mappings
+from driver.process.blocking import finish_despite_cancellation
+from driver.secrets import is_secret, is_secret_name
+from driver.store.lock import holder
+from engines.fields import Json, mapping, mappings
 from engines.request import ConfigError
 
 NO_WORKER_S = 300.0
@@ -23,13 +24,16 @@ _POLL_S = 0.5
 _STOPPING_S = 30.0
 
 
-class Cluster:
+class ClusterExecutor:
+    """Sends each job to a worker. It has the methods of `LocalExecutor`."""
+
     def __init__(self, batch: Batch, address: str) -> None:
         self._batch, self._address = batch, address
         self._client: Any = None
         self._worker_seen = time.monotonic()
 
     async def prepare(self, samples: list[Job], parallel: int | None) -> int:
+        """Connects, has each worker check its CLIs, and says how many jobs to run at once."""
         _refuse_written_secrets(self._batch.pipeline)
         try:
             from distributed import Client
@@ -46,11 +50,13 @@ class Cluster:
             )
         except Exception as error:  # Dask raises many kinds for a wrong address
             raise ConfigError(f"no Dask worker answers at {self._address}: {error}") from None
-        if found := [f"worker {worker}: {why}" for worker, why in problems.items() if why]:
+        found = [f"worker {worker}: {why}" for worker, why in problems.items() if why]
+        if found:
             raise ConfigError("\n".join(found))
         return parallel or sum((await self._client.nthreads()).values())
 
     async def run(self, job: Job) -> JobResult:
+        """Runs one job to its row. If it is cancelled, it tells all the workers to stop."""
         try:
             future = self._client.submit(_work, self._batch, job, pure=False)
             answer = asyncio.ensure_future(future.result())
@@ -59,7 +65,7 @@ class Cluster:
                     await self._require_a_worker()
                     await asyncio.wait([answer], timeout=10)
             except asyncio.CancelledError:
-                SharedBrakes(self._batch.folder, self._batch.budget).stop()
+                await finish_despite_cancellation(self._batch.throttle.stop)
                 await asyncio.wait([answer], timeout=_STOPPING_S)
                 raise
             finally:
@@ -69,9 +75,13 @@ class Cluster:
                 raise ConnectionError("the scheduler dropped the job")
             return JobResult.model_validate_json(answer.result())
         except Exception as error:  # the cluster's trouble is this job's outcome
-            return job_result(self._batch, job, "blocked", "cluster", repr(error)[:500])
+            row = await asyncio.to_thread(
+                job_result, self._batch, job, "blocked", "cluster", repr(error)
+            )
+            return row.model_copy(update={"detail": str(row.detail)[:500]})
 
     async def close(self) -> None:
+        """Disconnects."""
         if self._client:
             await self._client.close()
 
@@ -87,16 +97,25 @@ def _refuse_written_secrets(pipeline: Pipeline) -> None:
     stages = [pipeline.defaults, pipeline.overrides, *pipeline.written]
     rungs = [*stages, *(rung for stage in stages for rung in mappings(stage.get("fallback")))]
     servers = [mapping(s) for rung in rungs for s in mapping(rung.get("mcp_servers")).values()]
-    for holder_ in (*rungs, *servers):
-        written = {k: v for k, v in mapping(holder_.get("env")).items() if is_secret_name(k)}
-        headers = mapping(holder_.get("headers")).items()
-        written |= {k: v for k, v in headers if is_secret_name(k) or "auth" in k.lower()}
-        for name, value in written.items():
+    checks = [check for stage in stages for check in mappings(stage.get("check"))]
+    for table in (*rungs, *servers, *checks):
+        for name, value in _secrets_written_in(table).items():
             if "${env." not in str(value):
                 raise ConfigError(
                     f"{name} would be sent to the workers; set it in their environment, "
                     'and where a stage must pass it on, write "${env.NAME}"'
                 )
+
+
+def _secrets_written_in(table: Json) -> Json:
+    found = {}
+    for name, value in mapping(table.get("env")).items():
+        if value and is_secret_name(name) and is_secret(name, str(value)):
+            found[name] = value
+    for name, value in mapping(table.get("headers")).items():
+        if is_secret_name(name) or "auth" in name.lower():
+            found[name] = value
+    return found
 
 
 async def _check_worker(batch: Batch, samples: list[Job]) -> str | None:
@@ -119,10 +138,15 @@ def _work(batch: Batch, job: Job) -> str:
 
 async def _while_wanted(batch: Batch, job: Job) -> JobResult:
     """Dask cannot stop a running task, so the task watches for its driver's end."""
-    brakes, work = SharedBrakes(batch.folder, batch.budget), None
-    while holder(batch.folder) and brakes.current_run() == batch.run:
+
+    def is_wanted() -> bool:
+        return holder(batch.folder) is not None and batch.throttle.is_current()
+
+    work = None
+    while await asyncio.to_thread(is_wanted):
         work = work or asyncio.ensure_future(_when_free(batch, job))
-        if (await asyncio.wait([work], timeout=_POLL_S))[0]:
+        await asyncio.wait([work], timeout=_POLL_S)
+        if work.done():
             return work.result()
     if work:
         work.cancel()

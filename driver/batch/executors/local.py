@@ -17,24 +17,29 @@ _FILES_PER_JOB = 12
 _SPARE_FILES = 64
 
 
-class Here:
+class LocalExecutor:
+    """Runs each job as a task of this process's event loop."""
+
     def __init__(self, batch: Batch) -> None:
         self._batch = batch
 
     async def prepare(self, samples: list[Job], parallel: int | None) -> int:
+        """Refuses what cannot run here, and says how many jobs to run at once."""
         await validate_samples(self._batch, samples)
         parallel = parallel or default_parallel()
         _allow_open_files(parallel)
         return parallel
 
     async def run(self, job: Job) -> JobResult:
+        """Runs one job to its row."""
         return await run_job(self._batch, job)
 
     async def close(self) -> None:
-        pass
+        """There is nothing to close."""
 
 
 def default_parallel() -> int:
+    """As many jobs as fit in free memory, and a few for each core at most."""
     import psutil
 
     memory = psutil.virtual_memory().available

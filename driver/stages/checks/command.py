@@ -1,133 +1,70 @@
-"""The checks that need no model. One that could not run is neither a pass nor a failure."""
+"""Checks that are commands. They are supervised like a turn, so none outlives its check."""
 
-import asyncio
-import inspect
-import os
-import re
 import shlex
 import tempfile
-import threading
-from collections.abc import Callable
-from concurrent.futures import Future
 from pathlib import Path
-from typing import Any, NamedTuple
 
-from driver.process.capture import capture
+from driver.paths import absolute
+from driver.process.blocking import finish_despite_cancellation
+from driver.process.capture import Captured, capture
 from driver.process.supervisor import Program
-from driver.record.lines import valid_unicode
-from driver.record.result import TurnResult
-from driver.stages.checks.overlay import make_copy
+from driver.secrets import Secrets
+from driver.stages.checks.finding import Finding
+from driver.stages.checks.overlay import COPY_PREFIX, make_copy
 from driver.stages.model import Check
-from driver.stages.policy import Verdict
 from engines.events import FailKind
 
-_TOLD_CHARS = 6000
+MAX_OUTPUT_BYTES = 16 * 1024 * 1024
 _SHELL_COULD_NOT_RUN = (126, 127)
-_CHANGES_EVERY_RUN = (
-    r"\d+(\.\d+)? ?(ms|s|seconds?)\b|0x[0-9a-f]+|\d\d?:\d\d:\d\d[.\d]*|pytest-\d+|/tmp\w{6,}"
-)
+_NAME_CHARS = 200
 
 
-class Finding(NamedTuple):
-    name: str
-    verdict: Verdict
-    detail: str = ""
+class CommandCheck:
+    """One command, ready to run in a stage's folder or in a copy of it."""
 
-    @property
-    def sameness(self) -> str:
-        return re.sub(_CHANGES_EVERY_RUN, "", f"{self.name}\n{self.detail}")
+    def __init__(self, check: Check, env: dict[str, str], secrets: Secrets) -> None:
+        self._check, self._secrets = check, secrets
+        self._argv = check.command or []
+        self._env = env | check.env
+        self._name = shlex.join(map(secrets.mask, self._argv))[:_NAME_CHARS]
 
-
-def file_states(cwd: Path, files: list[Path]) -> dict[str, list[int] | None]:
-    return {str(file): _state(cwd / file) for file in files}
-
-
-def expected_files(cwd: Path, files: list[Path], before: dict[str, Any]) -> Finding:
-    problems = [
-        f"{name} was not written" if state is None else f"{name} is unchanged from before the stage"
-        for name, state in file_states(cwd, files).items()
-        if state is None or state == before.get(name)
-    ]
-    return Finding("expect_files", "fail" if problems else "pass", "; ".join(problems))
-
-
-def _state(file: Path) -> list[int] | None:
-    try:
-        stat = file.stat()
-    except OSError:
-        return None
-    return [stat.st_mtime_ns, stat.st_size] if file.is_file() else None
-
-
-def some_answer(result: TurnResult) -> Finding:
-    if result.text.strip() or result.output is not None:
-        return Finding("answer", "pass")
-    return Finding("answer", "fail", "the answer was empty")
-
-
-async def command(
-    check: Check, number: int, cwd: Path, env: dict[str, str], store: Path, timeout_s: float
-) -> Finding:
-    argv = check.command or []
-    name = shlex.join(argv)[:200]
-    if not check.on_copy and not check.overlay:
-        return await _run(name, Program(argv, env, cwd), timeout_s)
-    try:
-        with tempfile.TemporaryDirectory(
-            prefix="turn-driver-check-", ignore_cleanup_errors=True
-        ) as scratch:
-            copy = Path(os.path.realpath(scratch), cwd.name or "root")
-            await asyncio.to_thread(make_copy, cwd, copy, list(check.overlay), store, number)
-            found = await _run(name, Program(argv, env, copy, private=Path(scratch)), timeout_s)
-    except OSError as error:
-        return Finding(name, "error", f"could not copy the working folder: {error}"[:1000])
-    return found._replace(detail=found.detail.replace(str(copy), str(cwd)))
-
-
-async def _run(name: str, program: Program, timeout_s: float) -> Finding:
-    code, output, stop = await capture(program, timeout_s)
-    output = output.strip().replace("\0", "")[-_TOLD_CHARS:]
-    if stop and stop.kind is FailKind.CANNOT_START:
-        return Finding(name, "error", f"`{name}` {stop.detail}")
-    if stop:  # most often the work under test hangs
-        return Finding(name, "fail", f"`{name}` was {stop.detail}:\n{output}")
-    if code == 0:
-        return Finding(name, "pass")
-    verdict: Verdict = "error" if code in _SHELL_COULD_NOT_RUN else "fail"
-    return Finding(name, verdict, f"`{name}` exited with code {code}:\n{output}")
-
-
-async def function(call: Callable[..., Any], result: TurnResult, timeout_s: float) -> Finding:
-    """True passes. False, a string that says why, or an AssertionError fails."""
-    name = str(getattr(call, "__name__", "function"))
-    try:
-        async with asyncio.timeout(timeout_s):
-            answer = await _in_thread(call, result)
-            if inspect.isawaitable(answer):
-                answer = await answer
-    except AssertionError as error:
-        answer = str(error) or False
-    except Exception as error:
-        return Finding(name, "error", f"{name} raised {error!r}"[:_TOLD_CHARS])
-    if answer is True:
-        return Finding(name, "pass")
-    if answer is False or (isinstance(answer, str) and answer):
-        return Finding(name, "fail", valid_unicode(answer or f"{name} failed")[:_TOLD_CHARS])
-    return Finding(name, "error", f"{name} returned {answer!r:.100}: not True, False or a reason")
-
-
-async def _in_thread(call: Callable[..., Any], result: TurnResult) -> Any:
-    """A daemon thread, so that a function that hangs cannot keep the driver alive."""
-    future: Future[Any] = Future()
-    future.set_running_or_notify_cancel()
-
-    def work() -> None:
+    async def run(self, cwd: Path, overlays: dict[str, Path], timeout_s: float) -> Finding:
+        """`overlays` gives the trusted copy of each target."""
+        if not self._check.on_copy and not overlays:
+            return await self._run_in(cwd, None, timeout_s)
         try:
-            future.set_result(call(result))
-        except Exception as error:
-            future.set_exception(error)
-        except BaseException as error:  # sys.exit must not end the driver
-            future.set_exception(RuntimeError(repr(error)))
+            scratch = tempfile.TemporaryDirectory(prefix=COPY_PREFIX, ignore_cleanup_errors=True)
+            try:
+                copy = absolute(scratch.name) / (cwd.name or "root")
+                await finish_despite_cancellation(make_copy, cwd, copy, overlays)
+                found = await self._run_in(copy, Path(scratch.name), timeout_s)
+            finally:
+                await finish_despite_cancellation(scratch.cleanup)
+        except OSError as error:
+            return Finding(self._name, "error", f"could not copy the working folder: {error}")
+        return found._replace(output=found.output.replace(str(copy), str(cwd)))
 
-    threading.Thread(target=work, daemon=True).start()
-    return await asyncio.wrap_future(future)
+    async def _run_in(self, root: Path, scratch: Path | None, timeout_s: float) -> Finding:
+        program = Program(self._argv, self._env, root / (self._check.cwd or ""), private=scratch)
+        ended = await capture(program, timeout_s, kept_bytes=MAX_OUTPUT_BYTES)
+        output = await finish_despite_cancellation(self._masked_output, ended)
+        name = self._name
+        if ended.stop and ended.stop.kind is FailKind.CANNOT_START:
+            return Finding(name, "error", f"`{name}` {ended.stop.detail}")
+        if ended.stop:  # most often the work under test hangs
+            why = f"`{name}` was {ended.stop.detail}:"
+            return Finding(name, "fail", why, output, timed_out=True)
+        if ended.code == 0:
+            return Finding(name, "pass", output=output)
+        why = f"`{name}` exited with code {ended.code}:"
+        return Finding(name, "error" if ended.code in _SHELL_COULD_NOT_RUN else "fail", why, output)
+
+    def _masked_output(self, ended: Captured) -> str:
+        mask = self._secrets.mask
+        if not ended.bytes_dropped:
+            return mask(ended.output.replace("\0", ""))
+        start, end = (mask(part.replace("\0", "")) for part in ended.start_and_end())
+        # A secret that lay across the gap was not recognised, so its halves go too.
+        margin = self._secrets.longest
+        start, end = start[: len(start) - margin], end[margin:]
+        return f"{start}\n[about {ended.bytes_dropped:,} bytes were not kept]\n{end}"

@@ -1,48 +1,206 @@
-"""A throwaway copy of the working folder, with trusted files laid over it."""
+"""Trusted files, and a throwaway copy of the working folder with those laid over it.
+
+An overlay's source may lie where the agent can write. So a trusted copy is kept in the run folder,
+with a note of the source as the agent last left it. A file that differs from that note was changed
+by someone else, and only such a change is taken into the trusted copy. No rerun, edit of the stage
+or `--fresh` lets the agent's own edits in. Everything here blocks.
+"""
 
 import os
 import shutil
 import stat
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
+import msgspec
+from msgspec import Struct
+
+from driver.stages.identity import digest
 from driver.stages.model import Stage
+from driver.store.folder import RunFolder, make_private_folder, sha256_of, write_private
+
+COPY_PREFIX = "turn-driver-check-"
+
+# The SHA-256 and mode of each file, by its path in the source. A source that is a file has ".".
+Listing = dict[str, str]
 
 
-def keep_overlays(stage: Stage, store: Path, *, tainted: Path | None) -> None:
-    """Takes the overlays as they are before the agent runs, since it may reach the originals.
-
-    For those under `tainted`, where it has already worked, the first copy stands.
-    """
-    for number, check in enumerate(stage.check):
-        for index, source in enumerate(check.overlay.values()):
-            kept = store / f"{number}-{index}"
-            if not (tainted and source.resolve().is_relative_to(tainted) and kept.exists()):
-                store.mkdir(0o700, parents=True, exist_ok=True)
-                _remove(kept)
-                _copy(source, kept)
+class _Note(Struct):
+    left: Listing | None  # None while an agent is at work, and after a crash
 
 
-def make_copy(cwd: Path, copy: Path, targets: list[str], store: Path, number: int) -> None:
+class TrustedFiles:
+    """The trusted copy of one overlay's source."""
+
+    def __init__(self, source: Path, store: Path) -> None:
+        self._source = source
+        self.copy = store / "files"
+        self._note = store / "note.json"
+
+    def exists(self) -> bool:
+        """Whether a whole copy has been taken."""
+        return self._note.exists()
+
+    def take_from(self, other: Path, left: Listing | None = None) -> None:
+        """Makes `other` the trusted copy."""
+        make_private_folder(self.copy.parent)
+        _remove(self.copy)
+        _copy(other, self.copy)
+        self._write_note(left)
+
+    def take_over(self, other: "TrustedFiles") -> None:
+        """Goes on from another stage's copy of the same source."""
+        self.take_from(other.copy, other._read_note())
+
+    def update(self) -> None:
+        """Takes in what has changed since an agent last had the chance to change it."""
+        now = _listing(self._source)
+        if not self.exists():
+            self.take_from(self._source, now)
+            return
+        left = self._read_note()
+        changed = [] if left is None else sorted(_differing(left, now))
+        for name in changed:
+            _remove(self.copy / name)
+        for name in now.keys() & changed:
+            _make_way(self.copy.parent, PurePosixPath(self.copy.name, name))
+            shutil.copy2(self._source / name, self.copy / name)
+        self._write_note(now)
+
+    def is_current(self) -> bool:
+        """Whether `update` would change nothing."""
+        return self.exists() and self._read_note() in (None, _listing(self._source))
+
+    def digest(self) -> str:
+        """Changes with the trusted files."""
+        return digest(_listing(self.copy))
+
+    def before_turn(self) -> None:
+        """If the driver dies from here on, nothing that has changed is trusted."""
+        self._write_note(None)
+
+    def after_turn(self) -> None:
+        """Notes the source as the agent, and the code that it wrote, have left it."""
+        self._write_note(_listing(self._source))
+
+    def _read_note(self) -> Listing | None:
+        with suppress(OSError, ValueError):
+            return msgspec.json.decode(self._note.read_bytes(), type=_Note).left
+        return None
+
+    def _write_note(self, left: Listing | None) -> None:
+        write_private(self._note, msgspec.json.encode(_Note(left)))
+
+
+class Overlays:
+    """The trusted files of all of one stage's checks."""
+
+    def __init__(self, stage: Stage, folder: RunFolder) -> None:
+        self._stage, self._folder = stage, folder
+        self._cwd = stage.cwd or Path()
+        self._trusted: dict[Path, TrustedFiles] = {}
+        for check in stage.check:
+            for target, source in check.overlay.items():
+                self._trusted.setdefault(source, self._kept_by(stage.label, target, source))
+
+    def __bool__(self) -> bool:
+        return bool(self._trusted)
+
+    def update(self, former_labels: list[str]) -> None:
+        """Call it before the stage runs. A stage that was renamed keeps its former copies."""
+        for number, check in enumerate(self._stage.check):
+            for index, (target, source) in enumerate(check.overlay.items()):
+                trusted = self._trusted[source]
+                if not trusted.exists():
+                    self._find_earlier_copy(target, source, f"{number}-{index}", former_labels)
+        for trusted in self._trusted.values():
+            trusted.update()
+
+    def are_current(self) -> bool:
+        """Whether `update` would change nothing."""
+        return all(trusted.is_current() for trusted in self._trusted.values())
+
+    def copies(self, overlay: dict[str, Path]) -> dict[str, Path]:
+        """The trusted copy for each target of one check."""
+        return {target: self._trusted[source].copy for target, source in overlay.items()}
+
+    def digests(self, overlay: dict[str, Path]) -> list[str]:
+        """The digest of each of those."""
+        return [self._trusted[source].digest() for source in overlay.values()]
+
+    def before_turn(self) -> None:
+        """See `TrustedFiles`."""
+        for trusted in self._trusted.values():
+            trusted.before_turn()
+
+    def after_turn(self) -> None:
+        """See `TrustedFiles`."""
+        for trusted in self._trusted.values():
+            trusted.after_turn()
+
+    def _kept_by(self, label: str, target: str, source: Path) -> TrustedFiles:
+        # By names that stay the same when the project is moved.
+        inside = source.is_relative_to(self._cwd)
+        key = digest(str(source.relative_to(self._cwd)) if inside else [target, source.name])
+        return TrustedFiles(source, self._folder.stage_files(label) / "overlays" / key)
+
+    def _find_earlier_copy(self, target: str, source: Path, slot: str, labels: list[str]) -> None:
+        trusted = self._trusted[source]
+        of_first_release = self._folder.stage_files(self._stage.label) / "overlays" / slot
+        if of_first_release.exists() and source.is_relative_to(self._cwd):
+            trusted.take_from(of_first_release)
+            _remove(of_first_release)  # its name says nothing of its source
+            return
+        for label in labels:
+            former = self._kept_by(label, target, source)
+            if former.exists():
+                trusted.take_over(former)
+                return
+
+
+def make_copy(cwd: Path, copy: Path, overlays: dict[str, Path]) -> None:
+    """Copies the working folder, and lays each trusted copy over its target."""
     shutil.copytree(cwd, copy, symlinks=True, ignore=_left_out)
-    for index, target in enumerate(targets):
-        *parents, name = PurePosixPath(target).parts
-        place = copy
-        for part in parents:
-            place /= part
-            if place.is_symlink() or not place.is_dir():  # never write through the agent's link
-                _remove(place)
-                place.mkdir()
-        _remove(place / name)
-        _copy(store / f"{number}-{index}", place / name)
+    for target, trusted in overlays.items():
+        _make_way(copy, PurePosixPath(target))
+        _copy(trusted, copy / target)
+
+
+def _make_way(root: Path, target: PurePosixPath) -> None:
+    """Clears the place, and makes its parents real folders: the agent may have put links there."""
+    place = root
+    for part in target.parts[:-1]:
+        place /= part
+        if place.is_symlink() or not place.is_dir():
+            _remove(place)
+            place.mkdir()
+    _remove(root / target)
+
+
+def _differing(one: Listing, other: Listing) -> set[str]:
+    return {name for name in one.keys() | other.keys() if one.get(name) != other.get(name)}
+
+
+def _listing(source: Path) -> Listing:
+    files = [source]
+    for parent, folders, names in os.walk(source, followlinks=True):
+        skipped = {*_left_out(parent, folders + names), "__pycache__", ".pytest_cache"}
+        folders[:] = [name for name in folders if name not in skipped]
+        files += [Path(parent, name) for name in names if name not in skipped]
+    return {
+        str(file.relative_to(source)): f"{sha256_of(file)} {os.access(file, os.X_OK)}"
+        for file in files
+        if os.path.isfile(file)
+    }
 
 
 def _left_out(folder: str, names: list[str]) -> list[str]:
-    def special(name: str) -> bool:
+    def is_special(name: str) -> bool:
         mode = os.lstat(os.path.join(folder, name)).st_mode
         return not (stat.S_ISREG(mode) or stat.S_ISDIR(mode) or stat.S_ISLNK(mode))
 
-    ours = ("turn-driver-check-",)  # the copy itself, where the working folder holds it
-    return [name for name in names if name == "_driver" or name.startswith(ours) or special(name)]
+    # The copy itself is left out too, where the working folder holds it.
+    return [n for n in names if n == "_driver" or n.startswith(COPY_PREFIX) or is_special(n)]
 
 
 def _copy(source: Path, target: Path) -> None:
@@ -55,5 +213,5 @@ def _copy(source: Path, target: Path) -> None:
 def _remove(path: Path) -> None:
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)
+    elif os.path.lexists(path):
+        path.unlink()

@@ -1,114 +1,161 @@
-"""Running a stage's checks on one turn, in order, up to the first that does not pass."""
+"""Running a stage's checks on its last turn: in order, up to the first that does not pass."""
 
-import hashlib
+import logging
+import re
 import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from driver.config import adapter_of, row_of
+from driver.events import Checked
+from driver.process.blocking import finish_despite_cancellation
 from driver.record.result import TurnResult
 from driver.setup.environment import without_credentials
-from driver.stages import state as history
-from driver.stages.checks import command as checks
-from driver.stages.checks.command import Finding
-from driver.stages.context import Checked, Context
-from driver.stages.journal import Book
+from driver.stages.checks import files
+from driver.stages.checks.command import CommandCheck
+from driver.stages.checks.finding import Finding
+from driver.stages.checks.functions import run_function
+from driver.stages.checks.judge import finding_of, judge_stage
+from driver.stages.context import RunContext
+from driver.stages.identity import digest
+from driver.stages.journal import StageJournal
 from driver.stages.ledger import Allowance
-from driver.stages.model import JUDGE_SUFFIX, Check, Stage, StageResult, inherit, request_fields
-from driver.stages.policy import End, Try
-from driver.stages.prompts import JUDGE_SCHEMA, judge_message
-from driver.userfiles import build
-from engines.request import TurnRequest
+from driver.stages.model import Check, Stage, StageResult
+from driver.stages.policy import End
+from driver.stages.prepared import Earlier, PreparedStage
+from driver.store.folder import write_private
+from driver.store.rows import CheckRow
+from engines.events import FailKind
 
-RunJudge = Callable[[Stage, str], Awaitable[StageResult]]
-_JUDGE_KEEPS = ("engine", "model", "cwd", "add_dirs", "billing", "base_url", "env", "settings")
+# A command's error is as often at the start of its output as at the end.
+TOLD_START_CHARS = 2000
+TOLD_END_CHARS = 4000
+_GAP = "[…]"
+_CHANGES_EVERY_RUN = (
+    r"\d+(\.\d+)? ?(ms|s|seconds?)\b|0x[0-9a-f]+|\d\d?:\d\d:\d\d[.\d]*|pytest-\d+|/tmp\w{6,}"
+)
 
+RunJudge = Callable[[Stage, Earlier], Awaitable[StageResult]]
 
-def judge_stage(stage: Stage, rung: TurnRequest, check: Check, answer: str) -> Stage:
-    """A judge is a stage of its own, so that it too waits out a limit and is paid for once."""
-    kept = {name: value for name, value in request_fields(rung).items() if name in _JUDGE_KEEPS}
-    chosen = {name: value for name in ("engine", "model") if (value := getattr(check, name))}
-    fields = {
-        **inherit(kept, chosen),
-        "label": stage.label + JUDGE_SUFFIX,
-        "message": judge_message(check.judge or "", rung.message, answer),
-        "access": "read",
-        "project_docs": False,  # the agent under judgment can write them
-        "settings": [source for source in rung.settings if source == "user"],
-        "output_schema": JUDGE_SCHEMA,
-        "timeout_s": check.timeout_s,
-        "attempts": 1,
-        "repairs": 0,
-        "backoff_s": stage.backoff_s,
-        "max_wait_s": stage.max_wait_s,
-    }
-    return build(Stage, fields, f"the judge of stage {stage.label!r}")
+log = logging.getLogger("driver")
 
 
-class Inspection:
+class CheckRunner:
+    """Journals a row for each check, and so gives the last try its verdict."""
+
     def __init__(
         self,
-        stage: Stage,
-        rung: TurnRequest,
-        context: Context,
-        book: Book,
+        stage: PreparedStage,
+        journal: StageJournal,
+        context: RunContext,
         result: TurnResult,
         run_judge: RunJudge,
     ) -> None:
-        self._stage, self._rung, self._context, self._book = stage, rung, context, book
+        self._stage, self._journal, self._context = stage, journal, context
         self._result, self._run_judge = result, run_judge
-        self._cwd = stage.cwd or Path()
+        self._last_try = journal.state.tries[-1]
+        self._rung = stage.rungs[self._last_try.step.rung]
 
-    async def run(self, tried: Try, left: Callable[[], Allowance]) -> End | None:
-        """Gives `tried` its verdict, or returns the End that came first."""
-        stage = self._stage
-        if stage.expect_files:
-            found = checks.expected_files(self._cwd, stage.expect_files, self._book.files_before)
-            if not self._note(tried, found, last=not stage.check):
-                return None
-        elif not stage.check:
-            # The turn itself has held the answer to its schema.
-            schema = Finding("output_schema", "pass") if self._rung.output_schema else None
-            self._note(tried, schema or checks.some_answer(self._result), last=True)
-        for number, check in enumerate(stage.check):
+    async def run(self, allowance: Callable[[], Awaitable[Allowance]]) -> End | None:
+        """Runs those that have not passed on this turn. Returns an End if one came first."""
+        checks: dict[str, int | None] = {}  # each one's place in `stage.check`, by its digest
+        if self._stage.built_in_check:
+            checks[self._stage.built_in_check] = None
+        checks |= {digest: number for number, digest in enumerate(self._stage.checks)}
+        waiting = [digest for digest in checks if digest not in self._journal.state.checks_passed]
+        for check_digest in waiting:
             began = time.monotonic()
-            timeout_s = min(check.timeout_s, left().seconds or check.timeout_s)
-            outcome = await self._one(check, number, timeout_s)
-            if isinstance(outcome, End):
-                return outcome
-            wall_s = None if check.judge else round(time.monotonic() - began, 3)
-            if not self._note(tried, outcome, last=number == len(stage.check) - 1, wall_s=wall_s):
+            number = checks[check_digest]
+            if number is None:
+                found: Finding | End = await finish_despite_cancellation(self._built_in)
+            else:
+                found = await self._bounded(number, (await allowance()).seconds)
+            if isinstance(found, End):
+                return found
+            is_free = number is None or self._stage.stage.check[number].judge  # its turn is timed
+            wall_s = None if is_free else round(time.monotonic() - began, 3)
+            row = await finish_despite_cancellation(
+                self._record, found, check_digest, wall_s, check_digest == waiting[-1]
+            )
+            self._context.listener.tell(Checked(row.label, row.name, row.verdict, row.detail))
+            if found.verdict != "pass":
                 break
         return None
 
-    async def _one(self, check: Check, number: int, timeout_s: float) -> Finding | End:
-        if check.call:
-            return await checks.function(check.call, self._result, timeout_s)
-        if check.command:
-            env = without_credentials(adapter_of(row_of(self._rung.engine)).account, self._rung.env)
-            store = self._book.overlays
-            return await checks.command(check, number, self._cwd, env, store, timeout_s)
-        judge = judge_stage(self._stage, self._rung, check, self._result.text)
-        judged = await self._run_judge(judge, f"{self._result.stream.file.name} {number}")
-        if judged.outcome == "passed":
-            return Finding("judge", judged.output["verdict"], judged.output["reason"][:6000])
-        if judged.outcome in ("parked", "not_run") or judged.cause == "limit_reached":
-            return End(judged.outcome, judged.cause, judged.detail, judged.resets_at)
-        return Finding(
-            "judge", "error", f"the judge gave no verdict: {judged.cause}: {judged.detail}"
-        )
+    def _built_in(self) -> Finding:
+        stage, result = self._stage, self._result
+        if stage.files:
+            return files.check_written(stage.files, stage.cwd, self._journal.state)
+        if self._rung.output_schema:  # the turn itself has held the answer to it
+            return Finding("output_schema", "pass")
+        if result.text.strip() or result.output is not None:
+            return Finding("answer", "pass")
+        return Finding("answer", "fail", "the answer was empty")
 
-    def _note(self, tried: Try, found: Finding, *, last: bool, wall_s: float | None = None) -> bool:
-        sameness = hashlib.sha256(found.sameness.encode()).hexdigest()[:16]
-        row = self._book.write(
-            "check",
-            attempt=self._result.attempt,
-            repair=self._result.repair,
-            **found._asdict(),
-            signature=sameness if found.verdict == "fail" else None,
+    async def _bounded(self, number: int, seconds_left: float) -> Finding | End:
+        check = self._stage.stage.check[number]
+        if check.judge:
+            return await self._ask_judge(check, number)
+        if seconds_left <= 0:
+            return End("failed", FailKind.LIMIT_REACHED.value)
+        found = await self._command_or_function(check, min(check.timeout_s, seconds_left))
+        if found.timed_out and seconds_left < check.timeout_s:  # which says nothing of the work
+            why = f"`{found.name}` was cut short by max_time_s:"
+            return found._replace(verdict="error", detail=why)
+        return found
+
+    async def _command_or_function(self, check: Check, timeout_s: float) -> Finding:
+        if check.call:
+            return await run_function(check.call, self._result, timeout_s)
+        account = adapter_of(row_of(self._rung.engine)).account
+        env = without_credentials(account, self._rung.env)
+        command = CommandCheck(check, env, self._stage.secrets)
+        overlays = self._stage.overlays.copies(check.overlay)
+        return await command.run(self._stage.cwd, overlays, timeout_s)
+
+    async def _ask_judge(self, check: Check, number: int) -> Finding | End:
+        judge = judge_stage(self._stage.stage, self._rung, check, self._result.text)
+        stream = self._result.stream.file.name
+        earlier = Earlier(f"{stream} {self._stage.checks[number]}", legacy=f"{stream} {number}")
+        return finding_of(await self._run_judge(judge, earlier))
+
+    def _record(self, found: Finding, check: str, wall_s: float | None, last: bool) -> CheckRow:
+        mask, turn = self._stage.secrets.mask, self._last_try.turn
+        assert turn
+        said = _start_and_end(mask(found.detail))
+        output = found.output.strip()
+        if output and found.verdict != "pass":
+            said += f"\n{_start_and_end(output)}"
+        row = CheckRow(
+            label=self._journal.label,
+            attempt=turn.attempt,
+            repair=turn.repair,
+            name=mask(found.name),
+            verdict=found.verdict,
+            detail=said,
             last=last,
             wall_s=wall_s,
+            digest=check,
         )
-        history.note_check(tried, row)
-        self._context.tell(Checked(self._stage.label, row["name"], found.verdict, row["detail"]))
-        return found.verdict == "pass"
+        if found.verdict == "fail":
+            row.signature = digest(re.sub(_CHANGES_EVERY_RUN, "", f"{row.name}\n{said}"))
+        if output:
+            file = self._keep_output(found.output)
+            row.output = self._context.folder.relative(file)
+            row.detail = said.replace(_GAP, f"[… the whole output is in {file} …]", 1)
+        self._journal.write_now(row)
+        log.debug("%s: check %s: %s", row.label, row.name, row.verdict)
+        return row
+
+    def _keep_output(self, output: str) -> Path:
+        """The row's place in the journal keeps a rerun's file from replacing this one."""
+        name = f"{self._result.stream.file.stem}.check{len(self._journal.rows)}.log"
+        file = self._context.folder.stage_files(self._journal.label) / name
+        write_private(file, output.encode())
+        return file
+
+
+def _start_and_end(text: str) -> str:
+    if len(text) <= TOLD_START_CHARS + TOLD_END_CHARS:
+        return text
+    return f"{text[:TOLD_START_CHARS]}\n{_GAP}\n{text[-TOLD_END_CHARS:]}"

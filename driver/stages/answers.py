@@ -1,0 +1,37 @@
+"""The answer of a stage that passed, stored so that a rerun need not read its stream."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from driver.store.folder import RunFolder, write_private
+from driver.store.rows import EndRow
+
+
+class Answer(NamedTuple):
+    """What later stages can use of a turn."""
+
+    text: str = ""
+    output: Any = None
+
+
+def store_answer(folder: RunFolder, row: EndRow, answer: Answer) -> None:
+    """Writes the file, and names it in the row."""
+    stored = json.dumps(answer._asdict(), ensure_ascii=False, separators=(",", ":")).encode()
+    file = folder.stage_files(row.label) / Path(str(row.stream)).with_suffix(".json").name
+    write_private(file, stored)
+    row.answer = folder.relative(file)
+    row.answer_sha256 = hashlib.sha256(stored).hexdigest()
+
+
+def stored_answer(folder: RunFolder, row: EndRow) -> Answer | None:
+    """None if the file is gone, or is not as it was written."""
+    try:
+        stored = (folder.run_dir / str(row.answer)).read_bytes()
+    except (OSError, ValueError):
+        return None
+    if hashlib.sha256(stored).hexdigest() != row.answer_sha256:
+        return None
+    fields = json.loads(stored)
+    return Answer(fields["text"], fields["output"])

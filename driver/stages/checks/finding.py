@@ -1,0 +1,15 @@
+"""What a check found. One that could not run is neither a pass nor a failure."""
+
+from typing import NamedTuple
+
+from driver.store.rows import Verdict
+
+
+class Finding(NamedTuple):
+    """Its texts are whole and unmasked. `CheckRunner` masks them, and only then cuts them."""
+
+    name: str
+    verdict: Verdict
+    detail: str = ""
+    output: str = ""  # of a command, which is masked already
+    timed_out: bool = False

@@ -1,0 +1,110 @@
+"""How a stage's ending becomes its last row, and the result that the caller gets."""
+
+from typing import NamedTuple
+
+import msgspec
+
+from driver.record.replay import replay
+from driver.record.result import Stream, TurnResult
+from driver.stages.answers import Answer, store_answer, stored_answer
+from driver.stages.checks import files
+from driver.stages.context import RunContext
+from driver.stages.journal import StageJournal
+from driver.stages.model import StageResult
+from driver.stages.policy import End
+from driver.stages.prepared import PreparedStage
+from driver.stages.rerun import Keep
+from driver.stages.state import StageState, passed_after
+from driver.store.folder import RunFolder
+from driver.store.rows import EndRow, FileState, UsageFields
+
+
+class Ending(NamedTuple):
+    """What the runner knows when the steps are over."""
+
+    end: End
+    still_open: bool
+    turn: TurnResult | None  # the last, if it is at hand
+
+
+def close_round(
+    ending: Ending, stage: PreparedStage, journal: StageJournal, context: RunContext
+) -> StageResult:
+    """Writes the `stage` row, and the answer of a stage that passed. It blocks."""
+    state = journal.state
+    turn = ending.turn or last_turn(state, context.folder)
+    result = result_of(ending.end, turn, stage, journal, context)
+    fields = result.model_dump(exclude={"text", "output", "reused", "usage"})
+    usage = UsageFields(**result.usage.model_dump()) if result.usage else None
+    row = EndRow(**fields, usage=usage, open=ending.still_open, identity=stage.identity)
+    row.checks = stage.all_checks
+    if result.outcome == "passed":
+        row.files = _files_passed_with(stage, state)
+        store_answer(context.folder, row, Answer(result.text, result.output))
+    journal.write_now(row)
+    return result
+
+
+def result_of(
+    end: End,
+    turn: TurnResult | None,
+    stage: PreparedStage,
+    journal: StageJournal,
+    context: RunContext,
+) -> StageResult:
+    """The result of a round that ended in this run."""
+    spent = context.history.spent_by_stage(journal.label)
+    result = StageResult(
+        label=journal.label,
+        outcome=end.outcome,
+        cause=end.cause,
+        detail=end.why and stage.secrets.mask(end.why),
+        resets_at=end.resets_at,
+        turns=spent.turns,
+        usage=spent.usage,
+        cost_usd=spent.cost_usd,
+    )
+    if end.outcome == "passed":
+        result.passed_after = passed_after(journal.state)
+        result.reused = journal.state.accepted is not None
+    if turn:
+        result.text, result.output = turn.text, turn.output
+        result.engine, result.session_ref = turn.engine, turn.session_ref
+        result.stream = context.folder.relative(turn.stream.file)
+    return result
+
+
+def kept_result(kept: Keep, label: str) -> StageResult:
+    """The result of a stage that passed in an earlier run, as it was then."""
+    fields = {name: getattr(kept.row, name, None) for name in StageResult.model_fields}
+    fields |= {"label": label, "reused": True, "usage": msgspec.to_builtins(kept.row.usage)}
+    return StageResult.model_validate(fields | kept.answer._asdict())
+
+
+def last_turn(state: StageState, folder: RunFolder) -> TurnResult | None:
+    """The record of the round's last turn, from its stream or else its stored answer. It blocks."""
+    passed = state.accepted
+    name = passed.stream if passed else next((turn.stream.file for turn in state.turns[::-1]), None)
+    if name is None:
+        return None
+    file = folder.run_dir / name
+    result = replay(file) if file.is_file() else None
+    answer = stored_answer(folder, passed) if passed else None
+    if passed is None or answer is None:
+        return result
+    if result is None or result.fail:  # someone has cleared the streams away
+        stream = Stream(
+            file=file, present=False, bytes=0, reason="it is gone", bad_lines=0, unknown_events=0
+        )
+        result = TurnResult(fail=None, stream=stream)
+    result.text, result.output = answer
+    result.engine, result.session_ref = passed.engine, passed.session_ref
+    return result
+
+
+def _files_passed_with(stage: PreparedStage, state: StageState) -> dict[str, FileState]:
+    """A file keeps the state with which it first passed, whoever has edited it since."""
+    known = state.accepted.files if state.accepted else {}
+    new = [name for name in stage.files if name not in known]
+    kept = {name: known[name] for name in stage.files if name in known}
+    return kept | files.states_of(new, stage.cwd)

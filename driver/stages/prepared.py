@@ -1,0 +1,74 @@
+"""A stage as one run sees it: its rungs, its identity, its checks' digests and its secrets."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from driver.secrets import Secrets
+from driver.stages import identity
+from driver.stages.checks import files
+from driver.stages.checks.overlay import Overlays
+from driver.stages.model import Stage, rungs_of
+from driver.store.folder import RunFolder
+from driver.store.rows import Identity
+from engines.request import TurnRequest
+
+
+class Earlier(NamedTuple):
+    """The answer that a stage builds on. If that is given anew, the stage is redone."""
+
+    answer: str = ""
+    legacy: str = ""  # the same, as release 0.1.0 put it into its hash
+
+
+class PreparedStage(Struct, kw_only=True):
+    """What is worked out once, before the stage's journal is looked at."""
+
+    stage: Stage
+    cwd: Path
+    rungs: list[TurnRequest]
+    earlier: Earlier
+    identity: Identity
+    files: list[str]
+    overlays: Overlays
+    secrets: Secrets
+    # The digest of each check in `stage.check`, and before them that of the built-in one: the
+    # expected files or, for a stage with no check at all, that it has an answer.
+    built_in_check: str | None
+    checks: list[str] = []
+
+    @property
+    def all_checks(self) -> list[str]:
+        """The digests, in the order in which the checks run."""
+        return [self.built_in_check, *self.checks] if self.built_in_check else self.checks
+
+    def digest_checks(self) -> None:
+        """Call it once the overlays are up to date. It reads them, so it blocks."""
+        self.checks = []
+        for check in self.stage.check:
+            digest = identity.check_digest(check, self.stage, self.overlays.digests(check.overlay))
+            # A check that is listed twice runs twice.
+            repeats = sum(other.startswith(digest) for other in self.checks)
+            self.checks.append(f"{digest}-{repeats}" if repeats else digest)
+
+
+def prepare_stage(
+    stage: Stage, earlier: Earlier, folder: RunFolder, pipeline: str | None
+) -> PreparedStage:
+    """Writes nothing. Raises ConfigError."""
+    cwd = stage.cwd or Path()
+    rungs = rungs_of(stage)
+    names = files.names_of(stage.expect_files, cwd)
+    task = identity.task_of(rungs, earlier.answer)
+    return PreparedStage(
+        stage=stage,
+        cwd=cwd,
+        rungs=rungs,
+        earlier=earlier,
+        identity=Identity(task, identity.place_of(cwd, folder), pipeline),
+        files=names,
+        overlays=Overlays(stage, folder),
+        secrets=identity.secrets_of(rungs, stage.check),
+        built_in_check=identity.digest(sorted(names)) if names or not stage.check else None,
+    )

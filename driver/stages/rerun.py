@@ -1,0 +1,197 @@
+"""What a run does with what earlier runs left of a stage: keep it, take it up, or start again.
+
+`passed` rests on a look and not on an old row, and a look costs no turn. In order:
+
+| What is seen                                            | What happens                       |
+|---------------------------------------------------------|------------------------------------|
+| The task changed, or the stage before it was redone     | A new round                        |
+| It is another folder, or a new one with nothing to test | A new round                        |
+| The last round failed or was blocked                    | A new round                        |
+| The round is still open                                 | It is taken up                     |
+| Its answer or an expected file is gone                  | A new round                        |
+| The folder is a new one, or a copy                      | Commands and functions run again   |
+| A check is new or changed                               | That check runs on the old answer  |
+| None of these                                           | The pass is kept                   |
+
+Nothing here writes. It reads files, so it blocks.
+"""
+
+import os
+from enum import Enum, auto
+
+from msgspec import Struct
+
+from driver.stages import legacy
+from driver.stages.answers import Answer, stored_answer
+from driver.stages.checks import files
+from driver.stages.identity import EARLIER_STAGE, changed_fields
+from driver.stages.journal import StageJournal
+from driver.stages.prepared import PreparedStage
+from driver.stages.state import StageState
+from driver.store.folder import RunFolder
+from driver.store.rows import EndRow, Place
+
+
+class Keep(Struct):
+    """The pass stands."""
+
+    row: EndRow
+    answer: Answer
+
+
+class TakeUp(Struct):
+    """The round goes on, or its last turn is checked again."""
+
+    why: str
+    checks_kept: list[str]
+    folder_replaced: bool = False
+
+
+class StartAgain(Struct):
+    """A new round."""
+
+    why: str
+    same_work: bool = False  # so what the last round wrote counts as this stage's own
+
+
+class _Folder(Enum):
+    SAME = auto()  # though it may have been moved
+    COPIED = auto()  # together with the run folder
+    REMADE = auto()  # at the same path
+    STRAYED = auto()  # the old one is gone, and this may be it, moved to another disk
+    OTHER = auto()
+
+
+def plan_rerun(
+    stage: PreparedStage, state: StageState, folder: RunFolder
+) -> Keep | TakeUp | StartAgain:
+    """Follows the table above."""
+    if state.start is None and state.end is None:
+        return StartAgain("the first attempt")
+    changed = what_changed(stage, state, folder)
+    if changed:
+        return StartAgain(changed)
+    end = state.end
+    if end and end.outcome != "passed" and not end.open:
+        return StartAgain(f"the last run ended as {end.outcome}", same_work=True)
+    replaced = _folder_of(stage, state) is not _Folder.SAME
+    if state.accepted:
+        return _after_a_pass(stage, state, state.accepted, folder, replaced)
+    last = state.tries[-1] if state.tries else None
+    unchecked = last.turn if last and last.fail is None else None
+    if unchecked and not (folder.run_dir / unchecked.stream.file).is_file():
+        return StartAgain("the last turn's stream is gone", same_work=True)
+    # Days may have gone by, and only a judge costs anything to ask again.
+    return TakeUp("the last run did not finish", _judges_passed(stage, state), replaced)
+
+
+def what_changed(stage: PreparedStage, state: StageState, folder: RunFolder) -> str | None:
+    """Why the journal's round is not this stage's. None if it is."""
+    if state.identity is None:
+        return None if _is_same_as_legacy(stage, state, folder) else "the stage changed"
+    fields = changed_fields(state.identity.task, stage.identity.task)
+    if EARLIER_STAGE in fields:
+        return f"{EARLIER_STAGE} was redone"
+    if fields:
+        return f"{', '.join(fields)} changed"
+    place = _folder_of(stage, state)
+    if place is _Folder.OTHER:
+        return "cwd changed"
+    can_be_tested = stage.files or any(not check.judge for check in stage.stage.check)
+    writes = any(rung.access != "read" for rung in stage.rungs)
+    if not can_be_tested and (place is _Folder.STRAYED or (place is _Folder.REMADE and writes)):
+        return "the working folder was replaced"
+    return None
+
+
+def latest_journal(
+    stage: PreparedStage, own: StageJournal, dropped: list[StageJournal], folder: RunFolder
+) -> StageJournal:
+    """A stage that the pipeline no longer has, and that had this very task, is this one renamed."""
+    same = [
+        journal
+        for journal in dropped
+        if journal.state.identity and not what_changed(stage, journal.state, folder)
+    ]
+    if same and not what_changed(stage, own.state, folder):
+        same.insert(0, own)
+    return max(same, key=lambda journal: journal.state.changed_at, default=own)
+
+
+def legacy_hash(state: StageState) -> str | None:
+    """The hash that release 0.1.0 gave the round, if that release began it."""
+    row = state.start or state.end
+    return row.inputs_sha256 if row else None
+
+
+def _after_a_pass(
+    stage: PreparedStage, state: StageState, passed: EndRow, folder: RunFolder, replaced: bool
+) -> Keep | TakeUp | StartAgain:
+    answer = stored_answer(folder, passed)
+    if answer is None:
+        return StartAgain("its stored answer is gone or was changed")
+    is_legacy = passed.checks is None
+    for name in stage.files:
+        if name in state.released or not (is_legacy or name in passed.files):
+            continue
+        gone = files.why_gone(name, stage.cwd, state)
+        if gone:
+            return StartAgain(gone)
+
+    kept = _checks_that_stand(stage, state, passed)
+    if replaced:
+        judges = _judges(stage)
+        kept = [digest for digest in kept if digest in judges or digest == stage.built_in_check]
+    if state.end is passed and state.identity == stage.identity and kept == stage.all_checks:
+        return Keep(passed, answer)
+    if kept == stage.all_checks:
+        return TakeUp("it passed before", kept)
+    if not state.turns:
+        return StartAgain("its last turn's row is damaged, so it cannot be checked again")
+    why = "the working folder is a new one" if replaced else "a check changed"
+    return TakeUp(why, kept, replaced)
+
+
+def _checks_that_stand(stage: PreparedStage, state: StageState, passed: EndRow) -> list[str]:
+    if state.identity is None:  # the old hash covered the checks, and it has matched
+        pairs = zip(stage.stage.check, stage.checks, strict=True)
+        unsure = [digest for check, digest in pairs if legacy.hash_misses_part_of(check)]
+        return [digest for digest in stage.all_checks if digest not in unsure]
+    standing = passed.checks or () if state.end is passed else state.checks_passed
+    return [digest for digest in stage.all_checks if digest in standing]
+
+
+def _judges(stage: PreparedStage) -> list[str]:
+    pairs = zip(stage.stage.check, stage.checks, strict=True)
+    return [digest for check, digest in pairs if check.judge]
+
+
+def _judges_passed(stage: PreparedStage, state: StageState) -> list[str]:
+    if state.identity is None:
+        return _judges(stage)[: state.judges_passed]
+    return [digest for digest in _judges(stage) if digest in state.checks_passed]
+
+
+def _folder_of(stage: PreparedStage, state: StageState) -> _Folder:
+    if state.identity is None:
+        return _Folder.SAME
+    before, now = state.identity.place, stage.identity.place
+    if before.cwd_id == now.cwd_id:
+        return _Folder.SAME
+    if before.run_dir_id != now.run_dir_id and _layout(before) == _layout(now):
+        return _Folder.COPIED
+    if before.cwd == now.cwd:
+        return _Folder.REMADE
+    return _Folder.OTHER if os.path.exists(before.cwd) else _Folder.STRAYED
+
+
+def _layout(place: Place) -> str:
+    return os.path.relpath(place.cwd, place.run_dir)
+
+
+def _is_same_as_legacy(stage: PreparedStage, state: StageState, folder: RunFolder) -> bool:
+    stored = legacy_hash(state)
+    stream = state.turns[-1].stream.file if state.turns else ""
+    return bool(stored) and legacy.is_same_stage(
+        stage.stage, stage.earlier.legacy, str(stored), folder, stream
+    )

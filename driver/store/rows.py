@@ -1,0 +1,278 @@
+"""The rows of a journal, as one tagged union. Nothing else reads a row's JSON.
+
+Format 1 lets a release add keys and row types, so every added key has a default, and a reader
+skips what it does not know. A turn's row holds its whole TurnResult; `TurnRow` names the part
+that is read back.
+"""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from driver.events import Outcome
+from engines.events import FailKind, Spend
+
+Action = Literal["attempt", "repair", "continue"]  # only the first costs an attempt
+Verdict = Literal["pass", "fail", "error"]
+Count = Annotated[int, Meta(ge=0, lt=2**53)]
+Amount = Annotated[float, Meta(ge=0, lt=2**53)]
+
+
+class Row(Struct, tag_field="type", kw_only=True):
+    """What every row has."""
+
+    format: int = 1
+    label: str
+
+
+class FailureFields(Struct):
+    """A turn's failure."""
+
+    kind: str
+    detail: str = ""
+    resets_at: Amount | None = None
+    scope: str | None = None
+    model: str | None = None
+
+    @property
+    def known_kind(self) -> FailKind:
+        """A kind that a later release added reads as `error`."""
+        try:
+            return FailKind(self.kind)
+        except ValueError:
+            return FailKind.ERROR
+
+
+class UsageFields(Struct):
+    """A turn's or a stage's tokens."""
+
+    input: Count = 0
+    output: Count = 0
+    cache_read: Count = 0
+    cache_write: Count = 0
+    total: Count = 0
+    basis: Literal["turn", "streamed", "session"] = "streamed"
+
+
+class SessionFields(Struct):
+    """What happened within a turn. Only the lists' lengths are read."""
+
+    interrupted: bool = False
+    starts: Count = 0
+    classifier_cuts: list[Any] = []
+    safety_stops: Count | None = None
+    refusals: list[Any] = []
+    model_swaps: list[Any] = []
+    dropped: dict[str, Count] = {}
+
+
+class StreamFields(Struct):
+    """Where a turn's stream is, relative to the run folder."""
+
+    file: str
+
+
+class TurnRow(Row, tag="turn", kw_only=True):
+    """A turn ended. It is a stage's only if it answers that stage's `DecisionRow`."""
+
+    attempt: Count
+    repair: Count
+    stream: StreamFields
+    ok: bool = False
+    fail: FailureFields | None = None
+    engine: str | None = None
+    model: str | None = None  # as given to the CLI
+    model_wire: str | None = None
+    effort: str | None = None
+    session_ref: str | None = None
+    session: SessionFields | None = None
+    session_total: Spend | None = None
+    usage: UsageFields | None = None
+    cost_usd: Amount | None = None
+    tool_calls: Count | None = None
+    tool_calls_errored_by_name: dict[str, Count] = {}
+    started_at: Amount | None = None
+    wall_s: Amount | None = None
+    seen_s: Amount | None = None  # of a turn that was cut off: how long it was seen to run
+    killed: bool | None = None
+    cut_off: bool = False  # a later driver wrote this row
+    runs_elsewhere: bool = False  # this folder was copied while the turn ran in the original
+    dispatch: str | None = None
+    message_sha256: str | None = None
+    system_prompt_sha256: str | None = None
+    stream_sha256: str | None = None
+
+
+class Place(Struct, frozen=True):
+    """Where a stage worked. A folder's id stays the same when it is moved, and not when copied."""
+
+    cwd: str
+    cwd_id: str
+    run_dir: str
+    run_dir_id: str
+
+
+class Identity(Struct, frozen=True):
+    """What a stage is."""
+
+    # For each field of the task, digests of its value. If any one matches, it is the same.
+    task: dict[str, list[str]]
+    place: Place
+    pipeline: str | None  # whose budget it counts against
+
+
+class FileState(Struct, frozen=True):
+    """An expected file, at one moment."""
+
+    mtime_ns: int
+    size: int
+    sha256: str | None = None
+
+
+class StageRow(Row, kw_only=True):
+    """A row that a stage wrote."""
+
+    at: Amount = 0.0
+
+
+class StartRow(StageRow, tag="stage_start", kw_only=True):
+    """A round began: the stage starts again at its first attempt."""
+
+    why: str = "the first attempt"
+    identity: Identity | None = None
+    inputs_sha256: str | None = None  # all that the first release kept of the identity
+    files: dict[str, tuple[int, int] | None] = {}  # each expected file's time and size before
+    contents: dict[str, str] = {}  # and its SHA-256
+
+
+class ResumeRow(StageRow, tag="stage_resume", kw_only=True):
+    """A later run takes up the round, or looks again at one that had passed."""
+
+    why: str
+    identity: Identity
+    checks_kept: list[str]  # the digests of those whose pass still stands for the last turn
+    folder_replaced: bool = False  # so a check that fails now says that the work is gone
+
+
+class DecisionRow(StageRow, tag="decision", kw_only=True):
+    """A turn is about to be run. It is written first, so that a crash cannot hide a payment."""
+
+    action: Action
+    rung: Count
+    why: str
+    session: str | None = None
+    feedback: str | None = None
+    wait_s: Amount = 0.0
+    attempt: Count
+    repair: Count
+    cap_usd: Amount | None = None
+    deadline_is_budget: bool = False  # the turn has less time than its own `timeout_s`
+    message_sha256: str | None = None
+
+
+class WaitRow(StageRow, tag="wait", kw_only=True):
+    """The stage waits before its next step."""
+
+    why: str = ""
+    wait_s: Amount = 0.0
+
+
+class SkipRow(StageRow, tag="skip", kw_only=True):
+    """A step got no turn: a batch held it back, or it was refused before the spawn."""
+
+    rung: Count
+    why: str
+    cause: Literal["paused", "breaker", "refused"] | None = None
+    until: Amount | None = None
+    action: Action = "attempt"
+    session: str | None = None
+    feedback: str | None = None
+    wait_s: Amount = 0.0
+
+
+class CheckRow(StageRow, tag="check", kw_only=True):
+    """A check gave its verdict on a turn."""
+
+    attempt: Count
+    repair: Count
+    name: str
+    verdict: Verdict
+    detail: str = ""
+    signature: str | None = None  # equal for the same failure
+    last: bool = False  # no check is left after it
+    wall_s: Amount | None = None
+    digest: str | None = None  # of what the check is
+    output: str | None = None  # the file with all that a command printed
+
+
+class EndRow(StageRow, tag="stage", kw_only=True):
+    """The stage ended, for this run."""
+
+    outcome: Outcome
+    cause: str | None = None
+    detail: str | None = None
+    resets_at: Amount | None = None
+    passed_after: list[str] = []
+    engine: str | None = None
+    session_ref: str | None = None
+    stream: str | None = None
+    turns: Count = 0
+    usage: UsageFields | None = None
+    cost_usd: Amount | None = None
+    answer: str | None = None  # the file that holds it, for a stage that passed
+    answer_sha256: str | None = None
+    open: bool = False  # the next run goes on with this round
+    identity: Identity | None = None
+    inputs_sha256: str | None = None
+    checks: list[str] | None = None  # the digests of the stage's checks
+    files: dict[str, FileState] = {}  # the expected files, as it passed
+
+
+class ReleaseRow(StageRow, tag="files_released", kw_only=True):
+    """A later stage removed or reverted these expected files, so a rerun does not miss them."""
+
+    files: list[str]
+    by: str
+
+
+class FreshRow(StageRow, tag="fresh", kw_only=True):
+    """Nothing before this row is reused, or counts against a budget."""
+
+
+class RenameRow(StageRow, tag="renamed", kw_only=True):
+    """The stage goes on from the first `rows` rows of the journal of its former label."""
+
+    former_label: str
+    rows: Count
+
+
+JournalRow = (
+    TurnRow
+    | StartRow
+    | ResumeRow
+    | DecisionRow
+    | WaitRow
+    | SkipRow
+    | CheckRow
+    | EndRow
+    | ReleaseRow
+    | FreshRow
+    | RenameRow
+)
+
+
+class JobRow(Struct, kw_only=True):
+    """A row of a batch's `results.jsonl`. `JobResult` describes the fields."""
+
+    format: int = 1
+    id: str
+    outcome: Outcome
+    stage: str | None = None
+    cause: str | None = None
+    detail: str | None = None
+    resets_at: Amount | None = None
+    turns: Count = 0
+    usage: UsageFields | None = None
+    cost_usd: Amount | None = None
+    run_dir: str | None = None
+    inputs_sha256: str | None = None
