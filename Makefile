@@ -10,7 +10,7 @@ ENGINES := .engines/claude-$(CLAUDE_FLOOR)/done .engines/claude-$(CLAUDE_CURRENT
 # Claude Code's lists of errors are in the SDK of the same patch number.
 SDK_TYPES := .engines/claude-$(CLAUDE_FLOOR)/sdk.d.ts .engines/claude-$(CLAUDE_CURRENT)/sdk.d.ts
 
-.PHONY: demo test lint fixtures soak bench check-atif check-install check-lowest
+.PHONY: demo test lint docs fixtures soak bench check-atif check-install check-lowest
 
 demo: .venv/installed
 	$(BIN)/turn-driver demo --yes
@@ -22,6 +22,9 @@ lint: .venv/dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict
+
+docs: .venv/dev
+	$(BIN)/python -m tests.manual_tables
 
 fixtures: .venv/dev $(ENGINES)
 	$(BIN)/python -m tests.record_fixtures

@@ -31,6 +31,8 @@ class Prices(Input):
 
 
 class EngineRow(Input):
+    """One engine: its adapter, where its CLI comes from, and what its tiers and efforts mean."""
+
     adapter: str
     program: str
     floor: Annotated[str, AfterValidator(lambda text: str(Version(text)))]
@@ -52,21 +54,25 @@ class _Config(Input):
 
 
 def config_file() -> Path:
+    """Where the user's config.toml is, if they have one."""
     moved = os.environ.get("TURN_DRIVER_CONFIG")
     return Path(moved) if moved else platformdirs.user_config_path("turn-driver") / "config.toml"
 
 
 def engines_dir() -> Path:
+    """Where `install` puts the CLIs."""
     moved = os.environ.get("TURN_DRIVER_ENGINES_DIR")
     return absolute(moved) if moved else platformdirs.user_data_path("turn-driver") / "engines"
 
 
 def table() -> dict[str, EngineRow]:
+    """Every engine, by name. The file is read again only when it has changed."""
     file = config_file()
     return _load(file, file_identity(file))
 
 
 def row_of(name: str) -> EngineRow:
+    """Raises ConfigError for an unknown engine."""
     rows = table()
     if name not in rows:
         raise ConfigError(f"unknown engine {name!r}; the engines are {', '.join(rows)}")
@@ -74,6 +80,7 @@ def row_of(name: str) -> EngineRow:
 
 
 def adapter_of(row: EngineRow) -> Engine:
+    """Imports the adapter. Raises ConfigError."""
     try:
         engine: Engine = importlib.import_module(row.adapter).ENGINE
     except (ImportError, AttributeError) as error:
@@ -82,6 +89,7 @@ def adapter_of(row: EngineRow) -> Engine:
 
 
 def adapters() -> dict[str, Engine]:
+    """Every engine's adapter, by name."""
     return {name: adapter_of(row) for name, row in table().items()}
 
 

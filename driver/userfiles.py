@@ -16,6 +16,7 @@ MAX_FILE_BYTES = 64 * 1024 * 1024
 
 
 def read_text(file: Path) -> str:
+    """The text, with plain newlines. Raises ConfigError."""
     try:
         with file.open("rb") as opened:
             data = opened.read(MAX_FILE_BYTES + 1)
@@ -29,12 +30,17 @@ def read_text(file: Path) -> str:
 
 
 def decode(data: bytes, source: str) -> str:
+    """UTF-8, or the UTF-16 or UTF-32 that its first bytes show. Anything else is refused."""
     if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
         encoding = "utf-32"
     elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         encoding = "utf-16"
+    elif data[:1] == b"\0":  # with no mark, UTF-16 shows by the zero beside its first letter
+        encoding = "utf-16-be"
+    elif data[1:2] == b"\0":
+        encoding = "utf-16-le"
     else:
-        encoding = {0: "utf-16-be", 1: "utf-16-le"}.get(data[:2].find(0), "utf-8")
+        encoding = "utf-8"
     try:
         return data.decode(encoding).lstrip("\ufeff")
     except UnicodeDecodeError as error:
@@ -43,6 +49,7 @@ def decode(data: bytes, source: str) -> str:
 
 
 def read_toml(file: Path) -> dict[str, Any]:
+    """Raises ConfigError, with the line, for a file that is not TOML."""
     try:
         return tomllib.loads(read_text(file))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
@@ -50,6 +57,7 @@ def read_toml(file: Path) -> dict[str, Any]:
 
 
 def nearest(name: str, known: Iterable[str]) -> str:
+    """A hint at the known name that was probably meant, or nothing."""
     from difflib import get_close_matches
 
     close = get_close_matches(name.lower(), list(known), n=1, cutoff=0.5)
@@ -57,6 +65,7 @@ def nearest(name: str, known: Iterable[str]) -> str:
 
 
 def build(model: type[Model], fields: Mapping[str, Any], where: str) -> Model:
+    """Raises ConfigError, with a line for each problem that begins with `where`."""
     try:
         return model.model_validate(fields)
     except ValidationError as error:
@@ -65,6 +74,7 @@ def build(model: type[Model], fields: Mapping[str, Any], where: str) -> Model:
 
 
 def describe(error: ValidationError, model: type[BaseModel]) -> Iterator[str]:
+    """Each problem in plain words, with a hint for a mistyped key."""
     for problem in error.errors():
         path = [str(part) for part in problem["loc"] if "[" not in str(part)]
         if problem["type"] == "extra_forbidden":
@@ -78,7 +88,8 @@ def describe(error: ValidationError, model: type[BaseModel]) -> Iterator[str]:
 def _keys(model: type[BaseModel], path: list[str]) -> Iterable[str]:
     """The keys of the model that stands at `path`."""
     for part in path:
-        if field := model.model_fields.get(part):
+        field = model.model_fields.get(part)
+        if field:
             model = next(_models_in(field.annotation), model)
     return model.model_fields
 

@@ -8,14 +8,17 @@ _LARGEST = 2**53
 
 
 def mapping(value: object) -> Json:
+    """The object, or an empty one."""
     return value if isinstance(value, dict) else {}
 
 
 def mappings(value: object) -> list[Json]:
+    """The objects in a list."""
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
 def string(value: object) -> str | None:
+    """The string, or None."""
     return value if isinstance(value, str) else None
 
 
@@ -30,10 +33,12 @@ def word(value: object) -> str | None:
 
 
 def count(value: object) -> int | None:
+    """A whole number that could be a count, or None."""
     return value if type(value) is int and 0 <= value < _LARGEST else None
 
 
 def amount(value: object) -> float | None:
+    """A number that could be a price or a time, or None."""
     if isinstance(value, bool) or not isinstance(value, int | float):
         return None
     return float(value) if 0 <= value < _LARGEST else None
@@ -43,4 +48,5 @@ def text_of(content: object) -> str:
     """The text of a string or of a list of content blocks."""
     if isinstance(content, str):
         return content
-    return "\n".join(text for block in mappings(content) if (text := string(block.get("text"))))
+    texts = [string(block.get("text")) for block in mappings(content)]
+    return "\n".join(filter(None, texts))

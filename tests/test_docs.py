@@ -9,10 +9,9 @@ import sys
 import pytest
 
 import driver
-from driver.record import result
 from tests.helpers import REAL, ROOT, cli, real_path
+from tests.manual_tables import PAGES, TABLE, with_current_tables
 
-PAGES = [ROOT / "README.md", ROOT / "CONTRACT.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(\w+) ?(\S*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 NEEDS_A_NETWORK = {"install", "--dask"}
 AGENT = "write('PLAN.md', 'x'); answer('{\"risky\": false}')"
@@ -62,26 +61,28 @@ def first_column(page, heading):
     return sorted(name for cell in cells for name in re.findall(r"`(\w+)`", cell))
 
 
-@pytest.mark.parametrize(
-    "model",
-    [
-        driver.TurnRequest,
-        result.TurnResult,
-        result.Failure,
-        result.Usage,
-        result.Session,
-        result.Stream,
-    ],
-)
-def test_contract_lists_every_field(model):
-    assert first_column("CONTRACT.md", model.__name__) == sorted(model.model_fields)
+def test_the_tables_of_fields_are_those_of_the_models():
+    listed = set()
+    for page in PAGES:
+        assert page.read_text() == with_current_tables(page.read_text()), "run `make docs`"
+        listed |= {name for _, name in TABLE.findall(page.read_text())}
+    assert listed == {
+        name for name in driver.__all__ if hasattr(getattr(driver, name), "model_dump")
+    }
 
 
-def test_other_tables():
+def test_the_contract_lists_every_failure_kind():
     assert first_column("CONTRACT.md", "Failure kinds") == sorted(driver.FailKind)
-    added = set(driver.Stage.model_fields) - set(driver.TurnRequest.model_fields)
-    assert first_column("docs/stages.md", "Stage") == sorted(added)
-    assert first_column("docs/stages.md", "StageResult") == sorted(driver.StageResult.model_fields)
+
+
+def test_the_toy_engine_is_refused_what_it_does_not_declare(work, monkeypatch):
+    for _, name, text in BLOCK.findall((ROOT / "docs/engines.md").read_text()):
+        if name:
+            (work / name).write_text(text)
+            (work / name).chmod(0o755)
+    monkeypatch.setenv("TURN_DRIVER_CONFIG", str(work / "config.toml"))
+    for flag, words in (("--access=read", "cannot keep to 'read'"), ("--model=x", "model: toy")):
+        assert words in cli("run", "Hi", "--engine=toy", flag, cwd=work, code=2).stderr
 
 
 def test_run_has_a_flag_for_every_field():

@@ -80,7 +80,8 @@ def test_everything_public_has_a_docstring():
         if not isinstance(node, ast.Module):
             continue
         public = [each for each in node.body if is_public(each)]
-        methods = [each for owner in public for each in owner.body if is_public(each)]
+        classes = [each for each in public if isinstance(each, ast.ClassDef)]
+        methods = [each for owner in classes for each in owner.body if is_public(each)]
         methods = [each for each in methods if each.name not in described]
         for each in (node, *public, *methods):
             if not ast.get_docstring(each):

@@ -19,6 +19,7 @@ _START = "import sys; sys.path += sys.argv[1:]; import driver.process.guardian a
 
 
 def serve() -> None:
+    """The guardian's whole life: it keeps a list of turns until the pipe closes, then ends them."""
     turns = {}
     for line in sys.stdin.buffer:
         with suppress(ValueError):  # the driver died in mid-line

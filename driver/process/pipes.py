@@ -74,7 +74,10 @@ class Output(_Pipe):
     def drain(self) -> None:
         """Takes what the pipe holds, without waiting for a writer that may never close it."""
         left = 2 * _LARGE_PIPE
-        while self._fd >= 0 and left > 0 and (size := self._read()):
+        while self._fd >= 0 and left > 0:
+            size = self._read()
+            if size == 0:
+                return
             left -= size
 
     def _read(self) -> int:

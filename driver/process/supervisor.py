@@ -26,6 +26,8 @@ _SETTLE_S = 0.1  # a helper that is already leaving is no leak
 
 
 class Program(Struct, frozen=True):
+    """What to start."""
+
     argv: Sequence[str]
     env: Mapping[str, str]
     cwd: Path | str | None = None
@@ -37,16 +39,22 @@ class Program(Struct, frozen=True):
 class Watcher(Protocol):
     """Times are seconds since the spawn, on a monotonic clock."""
 
-    def spawned(self, leader: table.Identity) -> None: ...
+    def spawned(self, leader: table.Identity) -> None:
+        """The process has started."""
 
-    def stdout(self, chunk: bytes, now: float) -> None: ...
+    def stdout(self, chunk: bytes, now: float) -> None:
+        """It wrote this to stdout."""
 
-    def stderr(self, chunk: bytes) -> None: ...
+    def stderr(self, chunk: bytes) -> None:
+        """It wrote this to stderr."""
 
-    def alarm(self) -> Alarm: ...
+    def alarm(self) -> Alarm:
+        """When it must be stopped, if nothing more happens."""
 
 
 class Exit(Struct):
+    """How a process ended."""
+
     code: int | None = None  # None if it never started
     killed: bool = False
     wall_s: float = 0.0
@@ -166,8 +174,8 @@ class _Supervisor:
         if self._exit.killed:
             tree.interrupt()
             deadline = self._now() + INTERRUPT_S
-            while process.poll() is None and (left := deadline - self._now()) > 0:
-                await self._pause(min(left, self._poll_s))
+            while process.poll() is None and self._now() < deadline:
+                await self._pause(min(deadline - self._now(), self._poll_s))
         if process.poll() is not None and tree.only_the_leader(since=self._left_at):
             self._exit.leaked = 0
             return

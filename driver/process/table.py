@@ -54,16 +54,19 @@ class Process:
 
 
 def new_marker() -> str:
+    """A name for one turn. It is hexadecimal, so that it can also be a tag."""
     return f"1{os.urandom(7).hex()}"
 
 
 def tag(pid: int, marker: str) -> None:
+    """Marks a process, and all that it will start, in a way that they cannot easily lose."""
     if HAS_PROC:
         with suppress(OSError, ValueError):
             resource.prlimit(pid, _RLIMIT_LOCKS, (int(marker, 16), resource.RLIM_INFINITY))
 
 
 def look_up(pid: int) -> Process | None:
+    """None if there is no such process."""
     if not HAS_PROC:
         return _look_up_with_psutil(pid)
     try:
@@ -89,16 +92,19 @@ def _look_up_with_psutil(pid: int) -> Process | None:
 
 
 def identify(pid: int) -> Identity:
+    """The process that has this pid now."""
     found = look_up(pid)
     return found.identity if found else Identity(pid, 0)
 
 
 def is_alive(who: Identity) -> bool:
+    """Whether this very process still runs."""
     found = look_up(who.pid)
     return found is not None and found.identity == who and not found.zombie
 
 
 def send(who: Identity, signal: int) -> None:
+    """Signals this very process, and never one that has taken over its pid."""
     if is_alive(who):
         with suppress(ProcessLookupError, PermissionError):
             os.kill(who.pid, signal)
@@ -122,12 +128,13 @@ class _Table:
     def scan(self, not_before: float = math.inf) -> list[Process]:
         """Every process. Where the last two scans began since `not_before`, they serve again."""
         if self._began[0] < not_before:
-            began, before = time.monotonic(), self._seen
-            self._seen = {
-                key: found
-                for pid, key in _listing()
-                if (found := before.get(key) or look_up(int(pid)))
-            }
+            began = time.monotonic()
+            seen = {}
+            for pid, key in _listing():
+                process = self._seen.get(key) or look_up(int(pid))
+                if process:
+                    seen[key] = process
+            self._seen = seen
             self._began = (self._began[1], began)
         return list(self._seen.values())
 

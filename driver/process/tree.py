@@ -90,9 +90,11 @@ class Tree:
         return bool(lines)
 
     def alive(self) -> list[Identity]:
+        """The members that still run."""
         # Twice, since a process can fork and leave between the listing and the look.
         for _ in range(2):
-            if found := [member for member in self.snapshot() if table.is_alive(member)]:
+            found = [member for member in self.snapshot() if table.is_alive(member)]
+            if found:
                 return found
         return []
 
@@ -113,7 +115,8 @@ class Tree:
             deadline = time.monotonic() + patience
             told: set[Identity] = set()
             while True:
-                if not (members := self.alive()):
+                members = self.alive()
+                if not members:
                     return
                 for member in set(members) - told:
                     table.send(member, signal)
@@ -123,6 +126,7 @@ class Tree:
                 yield _POLL_S
 
     def stop(self) -> Iterator[float]:
+        """Interrupts the leader, gives it time, and sweeps. Yields the pauses."""
         self.interrupt()
         deadline = time.monotonic() + INTERRUPT_S
         while self.leader and table.is_alive(self.leader) and time.monotonic() < deadline:
@@ -137,5 +141,6 @@ def _is_child(process: table.Process, parent: table.Process) -> bool:
 def stop_all(trees: Iterable[Tree]) -> None:
     """Stops the trees side by side, and blocks until they are gone."""
     stopping = [tree.stop() for tree in trees]
-    while stopping := [steps for steps in stopping if next(steps, None) is not None]:
-        time.sleep(_POLL_S)
+    while stopping:
+        stopping = [steps for steps in stopping if next(steps, None) is not None]
+        time.sleep(_POLL_S if stopping else 0)

@@ -11,12 +11,16 @@ _NO_PROGRESS = {ev.Notice, ev.Unknown, ev.SessionNamed, ev.Streamed, ev.Denied}
 
 
 class Alarm(NamedTuple):
+    """A moment at which to stop the process, and why."""
+
     at: float  # seconds since the spawn
     kind: ev.FailKind | None  # None where the turn is over and only its process is left
     detail: str
 
 
 class Watchdog:
+    """Follows what a turn has open, since that decides which timer applies."""
+
     def __init__(
         self, *, timeout_s: float, stall_s: float, tool_timeout_s: float, first_byte_s: float
     ) -> None:

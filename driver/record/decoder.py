@@ -19,6 +19,8 @@ def _skimmer(shape: type) -> Callable[[bytes], Json]:
 
 
 class Decoder:
+    """With no `name`, the first line that one of the candidates recognises chooses the engine."""
+
     def __init__(self, candidates: Mapping[str, Engine], name: str | None = None) -> None:
         self.name: str | None = None
         self.engine = Engine()
@@ -33,12 +35,15 @@ class Decoder:
 
     @property
     def bad_lines(self) -> int:
+        """How many lines were no JSON object, or were too long."""
         return self._unreadable + self._lines.too_long
 
     def feed(self, chunk: bytes) -> list[Event]:
+        """The events of the lines that this piece completes."""
         return self._read(self._lines.feed(chunk))
 
     def close(self) -> list[Event]:
+        """The events of a last line that has no newline."""
         return self._read(self._lines.close())
 
     def _read(self, lines: list[bytes]) -> list[Event]:
@@ -47,19 +52,25 @@ class Decoder:
         while index < len(lines):
             line = lines[index]
             index += 1
-            if (value := parse(line) if len(line) < _BULKY else self._parse_bulky(line)) is None:
-                self._unreadable += not is_blank(line)
-            elif reader := self._reader or self._detect(value):
-                events += reader.read(value)
-                # Deltas come in long runs, which need no more than a glance.
-                if events and events[-1] is PROGRESS:
-                    index += self.engine.count_deltas(lines, index)
-            else:
+            value = parse(line) if len(line) < _BULKY else self._parse_bulky(line)
+            if value is None:
+                if not is_blank(line):
+                    self._unreadable += 1
+                continue
+            reader = self._reader or self._detect(value)
+            if reader is None:
                 events.append(Unknown(word(value.get("type"))))
+                continue
+            events += reader.read(value)
+            # Deltas come in long runs, which need no more than a glance.
+            if events and events[-1] is PROGRESS:
+                index += self.engine.count_deltas(lines, index)
         return events
 
     def _parse_bulky(self, line: bytes) -> Json | None:
-        if self.wants_output and (value := parse(line)) is not None:
+        """Skims the line for the few keys that the record needs, unless someone wants it all."""
+        value = parse(line) if self.wants_output else None
+        if value is not None:
             return value
         try:
             return self._skim(line) if self._skim else parse(line)

@@ -14,6 +14,8 @@ _NOT_RECORDED = {ev.Progress, ev.Drafting, ev.Text, ev.Thinking}
 
 
 class Fold:
+    """The facts so far, in bounded memory however long the stream is."""
+
     def __init__(self) -> None:
         self.tools = ToolTally()
         self.unknown_events = 0
@@ -35,15 +37,18 @@ class Fold:
         self._dropped: Counter[str] = Counter()
         self._safety_stops: int | None = None
         self._refusal_stops = self._retries = 0
-        self._busy: dict[type, Callable[[Any, int | None], None]] = {
+        # Most events are about tools, so these are looked up and not matched one by one.
+        self._tool_handlers: dict[type, Callable[[Any, int | None], None]] = {
             ev.ToolResult: self.tools.result,
             ev.Denied: self.tools.denied,
             ev.ToolCall: self._call,
         }
 
     def add(self, events: list[ev.Event], at_ms: int | None) -> None:
+        """Takes the events of one read, and the time at which it came."""
         for event in events:
-            if handle := self._busy.get(type(event)):
+            handle = self._tool_handlers.get(type(event))
+            if handle:
                 handle(event, at_ms)
             elif type(event) is ev.Streamed:
                 self.streamed = event.tokens
@@ -51,9 +56,11 @@ class Fold:
                 self._note(event, at_ms)
 
     def session(self) -> Session:
+        """The record of what happened on the way."""
         troubles = (self._cuts, self._refusals, self._swaps, self._refusal_stops)
+        had_error = any(result.is_error for result in self._results)
         return Session(
-            interrupted=any((*troubles, self._safety_stops, *(r.is_error for r in self._results))),
+            interrupted=had_error or any(troubles) or bool(self._safety_stops),
             starts=self.starts,
             results=self._results,
             classifier_cuts=self._cuts,
@@ -104,7 +111,7 @@ class Fold:
             case ev.Swap(from_model=old, to_model=new, cause=cause):
                 swap = SwapEntry(at_ms=at_ms, from_model=old, to_model=new, cause=cause)
                 self._keep("model_swaps", self._swaps, swap)
-                if self.swap is None or event.for_policy > self.swap.for_policy:
+                if self.swap is None or (event.for_policy and not self.swap.for_policy):
                     self.swap = event
 
     def _keep(self, name: str, entries: list[Any], entry: object) -> None:

@@ -35,6 +35,7 @@ class Lines:
         self._skipping = False
 
     def feed(self, chunk: bytes) -> list[bytes]:
+        """The lines that this piece completes. One that is too long is counted, and dropped."""
         if self._head is not None:
             self._head += chunk
             if len(self._head) < 2:
@@ -52,6 +53,7 @@ class Lines:
         return lines
 
     def close(self) -> list[bytes]:
+        """A last line that has no newline, if there is one."""
         self._hold(self._head or b"")
         return self._release()
 
@@ -90,6 +92,7 @@ def parse(line: bytes) -> Json | None:
 
 
 def is_blank(line: bytes) -> bool:
+    """Whether the line holds only white space, or a byte order mark."""
     return not line.removeprefix(codecs.BOM_UTF8).strip()
 
 
@@ -109,4 +112,5 @@ def _finite(digits: str) -> float | None:
 
 
 def valid_unicode(text: str) -> str:
+    """The text with each lone surrogate replaced by U+FFFD."""
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

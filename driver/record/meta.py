@@ -36,6 +36,8 @@ class Price(Struct, frozen=True):
 
 
 class Header(Struct, tag="header", kw_only=True):
+    """All that was known before the spawn."""
+
     format: int = FORMAT
     engine: str
     label: str
@@ -62,6 +64,8 @@ class Header(Struct, tag="header", kw_only=True):
 
 
 class Spawned(Struct, tag="process"):
+    """The process has started."""
+
     leader: Identity
 
 
@@ -73,6 +77,8 @@ class Mark(Struct, tag="mark"):
 
 
 class SideFacts(Struct, tag="facts"):
+    """What the CLI's own files said when the turn was over."""
+
     facts: Facts
 
 
@@ -83,6 +89,8 @@ class SchemaVerdict(Struct, tag="schema"):
 
 
 class Footer(Struct, tag="footer", kw_only=True):
+    """How the process ended, and why it was stopped."""
+
     spawned: bool = True
     code: int | None = None
     killed: bool | None = None
@@ -99,6 +107,8 @@ _decode = msgspec.json.Decoder(Row).decode
 
 
 class Meta(Struct):
+    """The rows of one `.meta` file, less its marks."""
+
     header: Header | None = None
     leader: Identity | None = None
     facts: Facts = Facts()
@@ -112,6 +122,7 @@ class Meta(Struct):
 
 
 def parse_row(line: bytes) -> Row | None:
+    """None for a row that is torn, or of a type that is not known."""
     with suppress(ValueError, RecursionError):
         row: Row = _decode(line)
         return row
@@ -119,11 +130,13 @@ def parse_row(line: bytes) -> Row | None:
 
 
 def rows_of(stream: Path) -> Iterator[Row]:
+    """The rows beside a stream. Another program's stream has none."""
     with suppress(OSError), stream.with_suffix(".meta").open("rb") as file:
         yield from filter(None, map(parse_row, file))
 
 
 def read_meta(stream: Path) -> Meta:
+    """The rows beside a stream, gathered."""
     meta = Meta()
     for row in rows_of(stream):
         match row:

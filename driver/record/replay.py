@@ -16,11 +16,19 @@ CHUNK_BYTES = 256 * 1024
 
 
 def replay(file: str | os.PathLike[str]) -> TurnResult:
-    """The record of a stream: ours, or anyone's. Raises only if the file cannot be opened."""
+    """Gives the record of a stored stream, in flat memory.
+
+    For one of our own streams it equals the live result, unless `stream.reason` says that something
+    was not kept. For anyone else's file it detects the engine, and what is unknown is None.
+
+    Raises:
+        OSError: The file cannot be opened. Nothing that it holds raises.
+    """
     return Playback(Path(file)).finish()
 
 
 def recorder_for(header: Header | None) -> Recorder:
+    """A recorder for the engine that the header names, or else for any."""
     known = adapters()
     if header and header.engine in known:
         return Recorder(Decoder(known, header.engine))
@@ -44,6 +52,7 @@ class Playback:
         return self._events
 
     def finish(self) -> TurnResult:
+        """Reads whatever is left, and gives the record."""
         self.recorder.decoder.wants_output = False
         for _ in self._events:
             pass
@@ -69,14 +78,17 @@ class Playback:
 
 
 def marked_chunks(stream: io.BufferedReader, rows: Iterable[Row]) -> Iterator[tuple[bytes, int]]:
+    """The stream in the pieces in which it arrived, each with its time."""
     for row in rows:
-        while isinstance(row, Mark) and (left := row.offset - stream.tell()) > 0:
-            if not (chunk := stream.read(min(left, CHUNK_BYTES))):
+        while isinstance(row, Mark) and stream.tell() < row.offset:
+            chunk = stream.read(min(row.offset - stream.tell(), CHUNK_BYTES))
+            if not chunk:
                 return
             yield chunk, row.at_ms
 
 
 def unmarked_chunks(stream: io.BufferedReader) -> Iterator[tuple[bytes, None]]:
+    """The rest of the stream, whose times are not known."""
     while chunk := stream.read1(CHUNK_BYTES):
         yield chunk, None
 

@@ -14,6 +14,8 @@ _OTHER = "(other)"
 
 
 class ToolTally:
+    """The counts of one turn's tool calls."""
+
     def __init__(self) -> None:
         self._names: dict[str, int] = {}
         self._errors: Counter[str] = Counter()
@@ -28,6 +30,7 @@ class ToolTally:
         self._waiting_since = self._wait_ms = 0
 
     def call(self, call: ev.ToolCall, at_ms: int | None) -> None:
+        """Counts a call, unless its id has been seen."""
         if call.id and (call.id in self._calls or call.id in self._older_calls):
             return
         if len(self._calls) >= _RECENT_CALLS:
@@ -48,6 +51,7 @@ class ToolTally:
                 self._reads_truncated = True
 
     def result(self, result: ev.ToolResult, at_ms: int | None) -> None:
+        """Closes a call, and counts its error."""
         if result.id not in self._open:
             return
         self._open.remove(result.id)
@@ -55,17 +59,20 @@ class ToolTally:
             self._wait_ms += (at_ms or 0) - self._waiting_since
         if result.is_error:
             name, action = self._calls.get(result.id) or self._older_calls.get(result.id, ("", ""))
-            self._writes_failed += action == "write"
+            if action == "write":
+                self._writes_failed += 1
             if name.startswith("mcp__") and result.id not in self._denied:
                 self._errors[name] += 1
                 _remember(self._errored, result.id, name)
 
     def denied(self, denial: ev.Denied, at_ms: int | None) -> None:
+        """Counts a refused call, which is then no error."""
         if denial.id and denial.id in self._denied:
             return
         self._refused += 1
         _remember(self._denied, denial.id, None)
-        if name := self._errored.pop(denial.id, None):  # Claude lists some only at the end
+        name = self._errored.pop(denial.id, None)  # Claude lists some only at the end
+        if name:
             self._errors[name] -= 1
 
     def fill_in(self, result: TurnResult, shows_reads: bool, end_ms: int | None) -> None:

@@ -20,7 +20,7 @@ _NPM_S = 1800
 
 
 class InstallFailed(Exception):
-    pass
+    """npm failed, or what it installed does not run."""
 
 
 def check_installable(name: str, row: EngineRow, version: str) -> str:
@@ -32,7 +32,8 @@ def check_installable(name: str, row: EngineRow, version: str) -> str:
             raise BelowFloor(f"{name} {version} is below the floor {row.floor}: {row.why}")
     elif not re.fullmatch(r"[a-z]+", version):
         raise ConfigError(f"{version!r} is neither a version such as {row.floor} nor a tag")
-    if (npm := shutil.which("npm")) is None:
+    npm = shutil.which("npm")
+    if npm is None:
         raise ConfigError(
             f"npm was not found on PATH; install Node.js, which has it, to get {name}"
         )
@@ -40,11 +41,13 @@ def check_installable(name: str, row: EngineRow, version: str) -> str:
 
 
 async def install(name: str, row: EngineRow, version: str) -> Copy:
+    """Installs beside the old copy, tries the new one, and only then swaps them."""
     npm, home = check_installable(name, row, version), engines_dir()
     home.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=f".{name}-", dir=home) as temporary:
         scratch = Path(temporary)
-        (new := scratch / "new").mkdir()
+        new = scratch / "new"
+        new.mkdir()
         # npm 12 runs a package's install script only where the project allows it by name.
         (new / "package.json").write_text(json.dumps({"allowScripts": {row.package: True}}))
         argv = [

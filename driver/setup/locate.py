@@ -17,6 +17,8 @@ _VERSION = r"v?(\d+\.\d+(?:\.\d+)?(?:-[\w.-]+)?)(?:\+[\w.-]+)?"
 
 
 class Copy(NamedTuple):
+    """One copy of a CLI on this machine."""
+
     path: str
     version: str | None
     problem: str | None  # None if it can be used
@@ -29,17 +31,20 @@ def meets(version: str, floor: str) -> bool:
 
 
 def managed_path(name: str, row: EngineRow) -> Path:
+    """Where `install` puts the program."""
     return engines_dir() / name / "node_modules" / ".bin" / row.program
 
 
 def pinned(row: EngineRow) -> tuple[str, str] | None:
     """The path that the user chose, and where they chose it."""
-    if row.path_variable and (path := os.environ.get(row.path_variable)):
+    path = os.environ.get(row.path_variable or "")
+    if row.path_variable and path:
         return os.path.abspath(os.path.expanduser(path)), row.path_variable
     return (row.path, f"`path` in {config_file()}") if row.path else None
 
 
 async def inspect(path: str, row: EngineRow, env: Mapping[str, str]) -> Copy:
+    """Asks a program for its version, and holds that against the floor."""
     answer = await ask((path, "--version"), env, file_identity(path))
     if answer.stop:
         return Copy(path, None, f"did not tell its version (--version: {answer.stop.detail})")
@@ -63,6 +68,7 @@ async def search(name: str, row: EngineRow, env: Mapping[str, str]) -> list[Copy
 
 
 async def locate(name: str, row: EngineRow, env: Mapping[str, str]) -> Copy:
+    """The first usable copy. Raises EngineNotFound or BelowFloor."""
     copies = await search(name, row, env)
     if not copies or copies[-1].problem:
         raise refusal(name, row, copies)
@@ -70,8 +76,10 @@ async def locate(name: str, row: EngineRow, env: Mapping[str, str]) -> Copy:
 
 
 def refusal(name: str, row: EngineRow, copies: list[Copy]) -> ConfigError:
+    """The error for an engine none of whose copies can be used, with the cure."""
     mend = f"run `turn-driver install {name}`"
-    if chosen := pinned(row):
+    chosen = pinned(row)
+    if chosen:
         mend = f"point {chosen[1]} at a good copy, or remove it and {mend}"
     if not copies:
         where = f"at {chosen[0]}" if chosen else f"on PATH or in {engines_dir()}"
@@ -81,8 +89,10 @@ def refusal(name: str, row: EngineRow, copies: list[Copy]) -> ConfigError:
 
 
 def _candidates(name: str, row: EngineRow) -> Iterator[str]:
-    if chosen := pinned(row):
-        yield from filter(os.path.isfile, chosen[:1])
+    chosen = pinned(row)
+    if chosen:
+        if os.path.isfile(chosen[0]):
+            yield chosen[0]
         return
     # A relative entry would run whatever the current folder holds.
     on_path = (os.path.join(d, row.program) for d in os.get_exec_path() if os.path.isabs(d))

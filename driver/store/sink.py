@@ -77,29 +77,36 @@ class Sink:
 
     @property
     def size(self) -> int:
+        """How many bytes of stdout were kept."""
         return self._stdout.size
 
     def stdout(self, chunk: bytes) -> None:
+        """Appends to the stream, and to its hash."""
         self.sha256.update(self._stdout.write(chunk))
 
     def stderr(self, chunk: bytes) -> None:
+        """Appends to the stderr file, up to its limit."""
         self._stderr.write(chunk[: max(0, MAX_STDERR_BYTES - self._stderr_seen)])
         self._stderr_seen += len(chunk)
         self.stderr_end = (self.stderr_end + chunk[-_STDERR_END_BYTES:])[-_STDERR_END_BYTES:]
 
     def note(self, row: Row) -> None:
+        """Appends a row to the `.meta` file."""
         self._meta.write(_line(row))
 
     def end_stderr(self) -> None:
         """Past its limit, stderr keeps its start and its end."""
-        if (over := self._stderr_seen - MAX_STDERR_BYTES) > 0:
+        over = self._stderr_seen - MAX_STDERR_BYTES
+        if over > 0:
             if over > _STDERR_END_BYTES:
                 self._stderr.write(f"\n[{over - _STDERR_END_BYTES} bytes not kept]\n".encode())
             self._stderr.write(self.stderr_end[-over:])
 
     def not_kept(self) -> str | None:
+        """What was lost and why, if anything was."""
         errors = [file.error for file in (self._stdout, self._stderr, self._meta) if file.error]
-        if (lost := self._stderr_seen - MAX_STDERR_BYTES - _STDERR_END_BYTES) > 0:
+        lost = self._stderr_seen - MAX_STDERR_BYTES - _STDERR_END_BYTES
+        if lost > 0:
             errors.append(f"{lost} bytes from the middle of stderr were not kept")
         return "; ".join(errors) or None
 
@@ -110,6 +117,7 @@ class Sink:
             file.put_back()
 
     def close(self) -> None:
+        """Closes the files, which tells others that the attempt is over."""
         for file in self._files:
             file.raw.close()
 
@@ -135,6 +143,7 @@ def claim(folder: RunFolder, header: Header, message: bytes) -> Sink:
 
 
 def is_running(stream: Path) -> bool:
+    """Whether a driver, on any machine, still holds this attempt."""
     try:
         with stream.with_suffix(".meta").open("rb") as meta:
             fcntl.flock(meta, fcntl.LOCK_SH | fcntl.LOCK_NB)

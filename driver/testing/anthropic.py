@@ -20,11 +20,13 @@ _ERROR_TYPES = {
 
 
 def prompts(request: Json) -> list[str]:
+    """What the user has said in this request, oldest first."""
     messages = mappings(request.get("messages"))
     return [text_of(m.get("content")) for m in messages if m.get("role") == "user"]
 
 
 def reply(step: steps.Step, request: Json, resets_at: int) -> Reply:
+    """The answer to one request. `resets_at` is that of a usage limit."""
     if isinstance(step, steps.HttpError):
         return _error(step.status, step.message, {})
     if isinstance(step, steps.UsageLimit):

@@ -11,12 +11,14 @@ from engines.fields import Json, mappings, text_of
 
 
 def prompts(request: Json) -> list[str]:
+    """What the user has said in this request, oldest first."""
     items = mappings(request.get("input"))
     told = (i for i in items if i.get("role") == "user" or i.get("type") == "agent_message")
     return [json.dumps(i) if i.get("role") != "user" else text_of(i.get("content")) for i in told]
 
 
 def reply(step: steps.Step, request: Json, resets_at: int) -> Reply:
+    """The answer to one request. `resets_at` is that of a usage limit."""
     if isinstance(step, steps.HttpError):
         return Reply(step.status, body={"error": {"message": step.message}})
     if isinstance(step, steps.UsageLimit):

@@ -7,10 +7,12 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Say:
-    """Answer in words. `model` claims that another model served the reply."""
+    """Answer in words."""
 
     text: str
+    """The answer."""
     model: str | None = None
+    """Claims that another model served the reply."""
 
 
 @dataclass(frozen=True)
@@ -18,17 +20,25 @@ class Answer:
     """Give a structured answer, in the way that the CLI asked for it."""
 
     value: Any
+    """Any JSON value."""
 
 
 @dataclass(frozen=True)
 class WriteFile:
+    """Write a file with the CLI's own tool."""
+
     path: str | PathLike[str]
+    """Absolute, or relative to the turn's `cwd`."""
     content: str
+    """On Codex the file always ends with a newline."""
 
 
 @dataclass(frozen=True)
 class RunCommand:
+    """Run a shell command with the CLI's own tool."""
+
     command: str
+    """It really runs."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +46,9 @@ class CallTool:
     """Call an MCP tool, named `mcp__<server>__<tool>`, or one of the CLI's own."""
 
     name: str
+    """The tool's name."""
     arguments: dict[str, Any] = field(default_factory=dict)
+    """Its input."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +56,7 @@ class Delegate:
     """Start a subagent. Its conversation is scripted under a phrase of `prompt`."""
 
     prompt: str
+    """What the subagent is asked."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +64,9 @@ class Refuse:
     """A safety classifier stops the reply. The CLIs try again, Claude once and Codex five times."""
 
     category: str | None = None
+    """The vendor's word for why, such as "cyber"."""
     times: int | None = 1
+    """How many requests it answers. Once is a cut, and None is a refusal."""
 
 
 @dataclass(frozen=True)
@@ -59,8 +74,11 @@ class HttpError:
     """An error status. It repeats for ever unless `times` is given, since the CLIs retry."""
 
     status: int
+    """The HTTP status."""
     message: str = "Scripted error."
+    """The words in the body."""
     times: int | None = None
+    """How many requests it answers. None is all of them."""
 
 
 @dataclass(frozen=True)
@@ -72,7 +90,9 @@ class UsageLimit:
     """
 
     resets_in_s: float = 3600
+    """How long the limit lasts."""
     model: str | None = None
+    """Part of the id of the only models that it covers."""
 
 
 @dataclass(frozen=True)
@@ -80,6 +100,7 @@ class Hang:
     """Open the reply, then send only pings."""
 
     times: int | None = 1
+    """How many requests it answers. None is all of them."""
 
 
 @dataclass(frozen=True)
@@ -87,6 +108,7 @@ class Drop:
     """Open the reply, then close the connection."""
 
     times: int | None = 1
+    """How many requests it answers. None is all of them."""
 
 
 Speech = Say | Answer | WriteFile | RunCommand | CallTool | Delegate | Refuse

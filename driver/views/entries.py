@@ -15,6 +15,8 @@ _SUBJECT_CHARS = 2000
 
 
 class Entry(Struct):
+    """One thing to show."""
+
     kind: Literal["text", "thinking", "call", "result", "note", "alert"]
     at_ms: int | None
     title: str = ""
@@ -26,6 +28,7 @@ class Entry(Struct):
 
 
 def entries(timed: Iterable[tuple[list[ev.Event], int | None]]) -> Iterator[Entry]:
+    """Takes each read's events with its time. A call that got no result is said so at the end."""
     open_calls: dict[str, Entry] = {}
     depths: dict[str | None, int] = {None: 0}
     starts = 0
@@ -58,13 +61,16 @@ def entries(timed: Iterable[tuple[list[ev.Event], int | None]]) -> Iterator[Entr
                     yield Entry("note", at_ms, event.text[:_SUBJECT_CHARS])
                 case ev.Compaction(open=True):
                     yield Entry("note", at_ms, "compacting the conversation")
-                case _ if title := alert(event):
-                    yield Entry("alert", at_ms, title, is_error=True)
+                case _:
+                    title = alert(event)
+                    if title:
+                        yield Entry("alert", at_ms, title, is_error=True)
     for call in open_calls.values():
         yield Entry("result", None, "no result", "", call.depth, True, call.tool, call)
 
 
 def call_title(call: ev.ToolCall) -> str:
+    """The tool's name, and what it was given."""
     subject = call.subject
     if subject is None and call.input:
         try:
@@ -75,6 +81,7 @@ def call_title(call: ev.ToolCall) -> str:
 
 
 def alert(event: ev.Event) -> str | None:
+    """The words for an event that a person should notice. None for any other."""
     match event:
         case ev.Cut():
             return "cut: a safety classifier stopped the reply"
@@ -95,9 +102,10 @@ def ending_lines(result: TurnResult) -> list[str]:
     """The facts, and last of all the outcome."""
     usage, stream = result.usage, result.stream
     used = text.tokens(usage.total, at_least=usage.basis == "streamed") if usage else "unknown"
+    whose = " in the session" if usage and usage.basis == "session" else ""
     facts = [
         f"{result.engine}, model {result.model_wire or 'unknown'}",
-        f"{used} tokens" + (" in the session" if usage and usage.basis == "session" else ""),
+        f"{used} tokens{whose}",
         f"cost {text.dollars(result.cost_usd)}",
     ]
     lines = [", ".join(facts)] if result.engine else []

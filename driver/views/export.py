@@ -17,6 +17,7 @@ ATIF_VERSION = "ATIF-v1.7"
 
 
 def event_rows(playback: Playback) -> Iterator[Json]:
+    """Each event as JSON, with the time at which it came."""
     for event, at_ms in _events(playback):
         yield {"at_ms": at_ms, **msgspec.to_builtins(event)}
 
@@ -35,7 +36,8 @@ def _events(playback: Playback) -> Iterator[tuple[ev.Event, int | None]]:
 def trajectory(playback: Playback) -> Json:
     """Each subagent is a trajectory of its own, named by the call that started it."""
     threads = _Threads(playback.meta.header.started_at if playback.meta.header else None)
-    if (dispatch := dispatch_of(playback.file)).is_file():
+    dispatch = dispatch_of(playback.file)
+    if dispatch.is_file():
         threads.add(None, "user", 0, message=dispatch.read_text("utf-8", "replace"))
     for event, at_ms in _events(playback):
         threads.take(event, at_ms)
@@ -49,17 +51,17 @@ def trajectory(playback: Playback) -> Json:
         "model_name": result.model_wire,
     }
     common = {"schema_version": ATIF_VERSION, "session_id": result.session_ref}
+    subagents = [
+        {**common, "agent": agent | {"model_name": None}, "trajectory_id": call, "steps": steps}
+        for call, steps in threads.steps.items()
+        if call is not None
+    ]
     return {
         **common,
         "agent": agent,
         "steps": threads.steps[None],
         "final_metrics": _metrics(result, len(threads.steps[None])),
-        "subagent_trajectories": [
-            {**common, "agent": agent | {"model_name": None}, "trajectory_id": call, "steps": steps}
-            for call, steps in threads.steps.items()
-            if call is not None
-        ]
-        or None,
+        "subagent_trajectories": subagents or None,
         "extra": {"fail": result.fail and result.fail.model_dump(mode="json")},
     }
 
@@ -84,9 +86,8 @@ class _Threads:
             case ev.Thinking() if event.text:
                 self.add(event.parent, "agent", at_ms, reasoning_content=event.text)
             case ev.Text():
-                self._open_step(event.parent, at_ms, "message", "tool_calls")["message"] = (
-                    event.text
-                )
+                step = self._open_step(event.parent, at_ms, "message", "tool_calls")
+                step["message"] = event.text
             case ev.ToolCall() if event.id not in self._calls:
                 arguments = event.input if isinstance(event.input, dict) else {}
                 call = {"tool_call_id": event.id, "function_name": event.name}
@@ -99,8 +100,10 @@ class _Threads:
                     result["subagent_trajectory_ref"] = [{"trajectory_id": event.id}]
                 step = self._calls[event.id]
                 step.setdefault("observation", {"results": []})["results"].append(result)
-            case _ if said := alert(event):
-                self.add(None, "system", at_ms, message=said)
+            case _:
+                said = alert(event)
+                if said:
+                    self.add(None, "system", at_ms, message=said)
 
     def _open_step(self, thread: str | None, at_ms: int | None, *without: str) -> Json:
         """Thought, words and calls of one reply make one step."""
@@ -112,7 +115,8 @@ class _Threads:
 
 def _metrics(result: TurnResult, steps: int) -> Json:
     metrics: Json = {"total_steps": steps, "total_cost_usd": result.cost_usd}
-    if usage := result.usage:
+    usage = result.usage
+    if usage:
         metrics["total_prompt_tokens"] = usage.total - usage.output
         metrics["total_completion_tokens"] = usage.output
         metrics["total_cached_tokens"] = usage.cache_read

@@ -4,6 +4,7 @@ import os
 from collections import Counter, deque
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import jinja2
 from msgspec import Struct
@@ -12,12 +13,13 @@ from driver import secrets
 from driver.record.replay import Playback
 from driver.views import status, text
 from driver.views.entries import Entry, ending_lines, entries
-from driver.views.runs import Attempt, Run, totals_of
+from driver.views.runs import Attempt, Run, Wait, totals_of
 from driver.views.timeline import Axis
 from driver.views.transcript import fold
 
 PAGE_ENTRIES = 40_000  # shared out among the attempts
 _ENTRIES_EACH = (20, 1000)
+_CHARS_EACH = (300, 4000)
 _PAGE_CHARS = 20_000_000
 _SLICES = 200
 
@@ -30,19 +32,102 @@ class _Detail(Struct):
     alerts: list[float] = []
 
 
+class _Page:
+    """Reads the attempts' streams, each within its share of the page."""
+
+    def __init__(self, attempts: int) -> None:
+        attempts = max(1, attempts)
+        self._most_entries = _between(*_ENTRIES_EACH, PAGE_ENTRIES // attempts)
+        self._most_chars = _between(*_CHARS_EACH, _PAGE_CHARS // (self._most_entries * attempts))
+        self._own_secrets = secrets.Secrets(secrets.own_secrets()).fingerprints(salt="")
+        self.calls: Counter[str] = Counter()
+        self.errors: Counter[str] = Counter()
+
+    def detail(self, attempt: Attempt) -> _Detail:
+        if not os.path.isfile(attempt.stream):
+            return _Detail(attempt, ending=["the stream is missing"])
+        playback = Playback(Path(attempt.stream))
+        known = self._own_secrets + playback.meta.secrets
+        lane = _Lane(attempt.wall_s)
+        kept = self._start_and_end(entries(playback), lane)
+        running = attempt.state == "running"
+        ending = ["still running"] if running else ending_lines(playback.finish())
+        return _Detail(
+            attempt,
+            entries=list(_shortened(kept, self._most_chars, known)),
+            ending=secrets.mask_found(ending, known),
+            tool_spans=list(lane.tool_spans()),
+            alerts=[100 * at / _SLICES for at in sorted(lane.alerts)],
+        )
+
+    def _start_and_end(self, found: Iterator[Entry], lane: "_Lane") -> list[Entry]:
+        """Counts every entry, and keeps the first and the last ones."""
+        half = self._most_entries // 2
+        start: list[Entry] = []
+        end: deque[Entry] = deque(maxlen=half)
+        seen = 0
+        for entry in found:
+            seen += 1
+            lane.add(entry)
+            if entry.call and entry.is_error:
+                self.errors[entry.tool or ""] += 1
+            elif entry.tool and not entry.call:
+                self.calls[entry.tool] += 1
+            if len(start) < half:
+                start.append(entry)
+            else:
+                end.append(entry)
+        skipped = seen - len(start) - len(end)
+        if skipped:
+            start.append(Entry("note", None, f"{skipped:,} entries are left out of this page"))
+        return [*start, *end]
+
+
+class _Lane:
+    """An attempt's bar on the timeline, in slices: where tools ran, and where alerts came."""
+
+    def __init__(self, wall_s: float | None) -> None:
+        self._whole_ms = 1000 * (wall_s or 0)
+        self._busy: set[int] = set()
+        self.alerts: set[int] = set()
+
+    def add(self, entry: Entry) -> None:
+        if not self._whole_ms:
+            return
+        if entry.call:
+            self._busy.update(range(self._slice(entry.call.at_ms), self._slice(entry.at_ms)))
+        elif entry.kind == "alert":
+            self.alerts.add(self._slice(entry.at_ms))
+
+    def tool_spans(self) -> Iterator[tuple[float, float]]:
+        starts = sorted(at for at in self._busy if at - 1 not in self._busy)
+        for start in starts:
+            stop = next(at for at in range(start, _SLICES + 1) if at not in self._busy)
+            yield 100 * start / _SLICES, 100 * (stop - start) / _SLICES
+
+    def _slice(self, at_ms: int | None) -> int:
+        return min(_SLICES, int(_SLICES * at_ms / self._whole_ms)) if at_ms else _SLICES
+
+
+class _TimelineRow(NamedTuple):
+    started_at: float
+    number: int
+    detail: _Detail | None = None
+    wait: Wait | None = None
+
+
 def render(run: Run) -> str:
-    known = secrets.Secrets(secrets.own_secrets()).fingerprints(salt="")
-    most = min(max(PAGE_ENTRIES // max(1, len(run.attempts)), _ENTRIES_EACH[0]), _ENTRIES_EACH[1])
-    chars = min(4000, max(300, _PAGE_CHARS // (most * max(1, len(run.attempts)))))
-    calls: Counter[str] = Counter()
-    errors: Counter[str] = Counter()
-    details = [_detail(attempt, most, chars, known, calls, errors) for attempt in run.attempts]
-    spans = [(a.started_at, a.wall_s or 0) for a in run.attempts if a.started_at]
-    spans += [(wait.started_at, wait.wait_s) for wait in run.waits]
-    rows = [(d.attempt.started_at or 0, n, d, None) for n, d in enumerate(details)]
+    """The whole page. It reads every attempt's stream."""
+    page = _Page(len(run.attempts))
+    rows = [_TimelineRow(wait.started_at, -1, wait=wait) for wait in run.waits]
+    spans = [(wait.started_at, wait.wait_s) for wait in run.waits]
     by_stage: dict[str, list[Attempt]] = {}
-    for attempt in run.attempts:
+    for number, attempt in enumerate(run.attempts):
+        rows.append(_TimelineRow(attempt.started_at or 0, number, page.detail(attempt)))
         by_stage.setdefault(attempt.label, []).append(attempt)
+        if attempt.started_at:
+            spans.append((attempt.started_at, attempt.wall_s or 0))
+    rows.sort(key=lambda row: (row.started_at, row.number))
     environment = jinja2.Environment(
         autoescape=True,
         trim_blocks=True,
@@ -50,18 +135,16 @@ def render(run: Run) -> str:
         undefined=jinja2.StrictUndefined,
         finalize=lambda value: text.clean(value) if type(value) is str else value,
     )
-    page = environment.from_string(Path(__file__).with_name("report.html").read_text("utf-8"))
-    return page.render(
+    source = Path(__file__).with_name("report.html").read_text("utf-8")
+    return environment.from_string(source).render(
         run=run,
         headline=_headline(run),
         totals=totals_of(run.attempts),
-        rows=sorted(
-            [*rows, *((w.started_at, -1, None, w) for w in run.waits)], key=lambda r: r[:2]
-        ),
+        rows=rows,
         numbers={attempt.stream: number for number, attempt in enumerate(run.attempts)},
         axis=Axis((start, start + seconds) for start, seconds in spans),
         by_stage={label: totals_of(attempts) for label, attempts in by_stage.items()},
-        tools=[(name, number, errors[name]) for name, number in calls.most_common(100)],
+        tools=[(name, number, page.errors[name]) for name, number in page.calls.most_common(100)],
         text=text,
         status=status,
     )
@@ -70,7 +153,8 @@ def render(run: Run) -> str:
 def _headline(run: Run) -> tuple[str, str]:
     """What happened, and the word that gives it its colour."""
     noun, outcomes = "attempt", [str(attempt.state) for attempt in run.attempts]
-    if ends := run.jobs or run.stages:
+    ends = run.jobs or run.stages
+    if ends:
         noun, outcomes = "job" if run.jobs else "stage", [end.outcome for end in ends]
     counts = Counter(outcomes)
     if run.active:
@@ -78,48 +162,13 @@ def _headline(run: Run) -> tuple[str, str]:
     order = ("running", "failed", "blocked", "cut off", "parked", "not_run", "recovered")
     worst = next((word for word in order if word in counts), "ok")
     said = ", ".join(f"{n:,} {word}" for word, n in counts.most_common() if n) or "none yet"
-    return f"{text.counted(len(outcomes), noun)}: {said}{', still running' * run.active}", worst
+    if run.active:
+        said += ", still running"
+    return f"{text.counted(len(outcomes), noun)}: {said}", worst
 
 
-def _detail(
-    attempt: Attempt,
-    most: int,
-    chars: int,
-    known: list[secrets.Fingerprint],
-    calls: Counter[str],
-    errors: Counter[str],
-) -> _Detail:
-    detail = _Detail(attempt)
-    if not os.path.isfile(attempt.stream):
-        detail.ending = ["the stream is missing"]
-        return detail
-    playback = Playback(Path(attempt.stream))
-    known = known + (playback.meta.header.secrets if playback.meta.header else [])
-    tail: deque[Entry] = deque(maxlen=most // 2)
-    busy: set[int] = set()
-    alerts, seen = set(), 0
-
-    def slice_of(at_ms: int | None) -> int:
-        whole_ms = 1000 * (attempt.wall_s or 0)
-        return min(_SLICES, int(_SLICES * at_ms / whole_ms)) if at_ms and whole_ms else _SLICES
-
-    for seen, entry in enumerate(entries(playback), 1):
-        if entry.call:
-            busy.update(range(slice_of(entry.call.at_ms), slice_of(entry.at_ms)))
-            errors[entry.tool or ""] += entry.is_error
-        elif entry.tool:
-            calls[entry.tool] += 1
-        elif entry.kind == "alert" and attempt.wall_s:
-            alerts.add(slice_of(entry.at_ms))
-        (detail.entries if seen <= most // 2 else tail).append(entry)
-    if (skipped := seen - len(detail.entries) - len(tail)) > 0:
-        detail.entries.append(Entry("note", None, f"{skipped:,} entries are left out of this page"))
-    detail.entries = list(_shortened([*detail.entries, *tail], chars, known))
-    ending = ["still running"] if attempt.state == "running" else ending_lines(playback.finish())
-    detail.ending = secrets.mask_found(ending, known)
-    detail.tool_spans = list(_runs(busy)) if attempt.wall_s else []
-    detail.alerts = [100 * at / _SLICES for at in sorted(alerts)]
-    return detail
+def _between(least: int, most: int, value: int) -> int:
+    return max(least, min(most, value))
 
 
 def _shortened(kept: list[Entry], chars: int, known: list[secrets.Fingerprint]) -> Iterator[Entry]:
@@ -133,9 +182,3 @@ def _shortened(kept: list[Entry], chars: int, known: list[secrets.Fingerprint]) 
             body = f"{body[: chars // 2]}\n… folded …\n{body[-chars // 2 :]}"
         title = text.fit(secrets.mask_found(title, known), 300)
         yield Entry(entry.kind, entry.at_ms, title, body, entry.depth, entry.is_error)
-
-
-def _runs(slices: set[int]) -> Iterator[tuple[float, float]]:
-    for start in sorted(at for at in slices if at - 1 not in slices):
-        stop = next(at for at in range(start, _SLICES + 1) if at not in slices)
-        yield 100 * start / _SLICES, 100 * (stop - start) / _SLICES

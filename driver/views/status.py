@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Iterator
+from functools import cache
 
 from driver.views import text
 from driver.views.runs import Attempt, Ending, Run, Totals, totals_of
@@ -22,10 +23,13 @@ STYLES = {
 _MARKS = {"ok": "✓", "recovered": "~", "failed": "✗", "running": "▸", "cut off": "!"}
 _HEADINGS = ("  stage", "engine", "model", "outcome", "time", "tokens", "cost", "c/r/e")
 _NAME, _MODEL, _OUTCOME, _FIRST_NUMBER = 0, 2, 3, 4
+# Which columns give way on a narrow screen, in order, and down to what width.
+_NARROWING = ((_NAME, 20), (_MODEL, 11), (_NAME, 10), (_MODEL, 6), (_OUTCOME, 7))
 _EXAMPLES = 3
 
 
 def status_lines(run: Run, screen: Screen, *, failed_only: bool = False) -> Iterator[str]:
+    """The whole of `status`, cut to the width of the screen."""
     shown = [a for a in run.attempts if not failed_only or a.state in ("failed", "cut off")]
     if shown:
         yield from _table(shown, screen)
@@ -36,7 +40,8 @@ def status_lines(run: Run, screen: Screen, *, failed_only: bool = False) -> Iter
     yield screen.line(f"{text.counted(totals.attempts, 'attempt')}: {states or 'none yet'}", "bold")
     yield screen.line(spending(totals))
     for wait in run.waits if run.active else ():
-        if (left := wait.started_at + wait.wait_s - time.time()) > 0:
+        left = wait.started_at + wait.wait_s - time.time()
+        if left > 0:
             yield screen.line(f"{wait.name} waits {text.duration(left)} more: {wait.why}", "cyan")
     if run.stages:
         yield ""
@@ -44,29 +49,34 @@ def status_lines(run: Run, screen: Screen, *, failed_only: bool = False) -> Iter
     if run.jobs:
         yield ""
         yield from _jobs(run.jobs, screen)
-    if failures := run.failures():
+    failures = run.failures()
+    if failures:
         yield ""
         yield screen.line("Failed attempts by cause", "bold")
     for cause, group in failures.items():
         yield screen.line(f"{len(group):>5}  {cause}: {_examples([a.name for a in group])}", "red")
-        if detail := group[-1].detail:
+        detail = group[-1].detail
+        if detail:
             yield screen.line(f"       {gist(detail)}", "dim")
     for problem in run.problems:
         yield screen.paint(text.one_line(problem), "yellow")
 
 
 def spending(totals: Totals) -> str:
+    """Time, tokens and cost in one line."""
     used = text.tokens(totals.tokens, at_least=not totals.tokens_exact)
     return f"{text.duration(totals.wall_s)} in turns, {used} tokens, cost {cost(totals)}"
 
 
 def cost(totals: Totals) -> str:
+    """The known part of the cost, and how many attempts are not in it."""
     if totals.unknown_costs in (0, totals.attempts):
         return text.dollars(totals.cost_usd)
     return f"{text.dollars(totals.known_cost_usd)} and {totals.unknown_costs:,} unknown"
 
 
 def ending(end: Ending) -> str:
+    """How a stage or a job ended, in one line."""
     line = f"{end.name}: {end.outcome}"
     if end.passed_after:
         line += f" after {', '.join(end.passed_after)}"
@@ -80,10 +90,11 @@ def ending(end: Ending) -> str:
 def gist(detail: str) -> str:
     """A command's verdict is in its first line and its last."""
     lines = detail.strip().split("\n")
-    return text.one_line(" … ".join(lines[:1] + lines[1:][-1:]))
+    return text.one_line(lines[0] if len(lines) == 1 else f"{lines[0]} … {lines[-1]}")
 
 
 def job_groups(jobs: list[Ending]) -> dict[str, list[Ending]]:
+    """The jobs that did not pass, by outcome and cause."""
     groups: dict[str, list[Ending]] = {}
     for job in jobs:
         if job.outcome != "passed":
@@ -119,24 +130,30 @@ def _row(attempt: Attempt) -> tuple[str, ...]:
 
 
 def _table(attempts: list[Attempt], screen: Screen) -> Iterator[str]:
-    rows = [_HEADINGS, *map(_row, attempts)]
-    widths = [max(map(text.cells, set(column))) for column in zip(*rows, strict=True)]
-    gap = "  " if sum(widths) + 2 * (len(widths) - 1) <= screen.width else " "
-    for column, least in ((_NAME, 20), (_MODEL, 11), (_NAME, 10), (_MODEL, 6), (_OUTCOME, 7)):
-        over = sum(widths) + len(gap) * (len(widths) - 1) - screen.width
-        widths[column] -= max(0, min(over, widths[column] - least))
-    padded: list[dict[str, str]] = [{} for _ in widths]  # most cells repeat
-    for row, attempt in zip(rows, [None, *attempts], strict=True):
-        line = [
-            seen.get(cell) or seen.setdefault(cell, _pad(cell, width, column))
-            for column, (cell, width, seen) in enumerate(zip(row, widths, padded, strict=True))
-        ]
-        if attempt is None:
-            yield screen.paint(gap.join(line), "dim")
-            continue
+    rows = [_row(attempt) for attempt in attempts]
+    widths, gap = _layout([_HEADINGS, *rows], screen.width)
+    pad = cache(_pad)  # most cells repeat
+
+    def padded(row: tuple[str, ...]) -> list[str]:
+        return [pad(cell, widths[column], column) for column, cell in enumerate(row)]
+
+    yield screen.paint(gap.join(padded(_HEADINGS)), "dim")
+    for row, attempt in zip(rows, attempts, strict=True):
+        cells = padded(row)
         for column in (_NAME, _OUTCOME):
-            line[column] = screen.paint(line[column], STYLES[attempt.state])
-        yield gap.join(line)
+            cells[column] = screen.paint(cells[column], STYLES[attempt.state])
+        yield gap.join(cells)
+
+
+def _layout(rows: list[tuple[str, ...]], room: int) -> tuple[list[int], str]:
+    """The width of each column, and the gap between them."""
+    widths = [max(map(text.cells, set(column))) for column in zip(*rows, strict=True)]
+    gaps = len(widths) - 1
+    gap = "  " if sum(widths) + 2 * gaps <= room else " "
+    for column, least in _NARROWING:
+        too_wide_by = sum(widths) + len(gap) * gaps - room
+        widths[column] -= max(0, min(too_wide_by, widths[column] - least))
+    return widths, gap
 
 
 def _pad(cell: str, width: int, column: int) -> str:

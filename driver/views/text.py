@@ -9,24 +9,29 @@ from typing import TextIO
 
 # Control characters, and the marks that make a terminal reorder a line.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_UNITS = ((10**9, "G"), (10**6, "M"), (10**3, "k"))
 _STYLES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "blue": 34, "cyan": 36}
 
 
 def clean(text: str) -> str:
+    """The text with whatever could steer a terminal written out as an escape."""
     return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
 def one_line(text: str, limit: int = 2000) -> str:
+    """The start of the text, cleaned, with all white space as single spaces."""
     return " ".join(clean(text[:limit]).split())
 
 
 def cells(text: str) -> int:
+    """How many columns of a terminal the text takes."""
     if text.isascii():
         return len(text)
     return sum(2 if unicodedata.east_asian_width(char) in "WF" else 1 for char in text)
 
 
 def fit(text: str, width: int) -> str:
+    """The text, cut to the width with an ellipsis."""
     if cells(text[: width + 1]) <= width and len(text) <= width:
         return text
     text = text[: width - 1]
@@ -36,6 +41,7 @@ def fit(text: str, width: int) -> str:
 
 
 def duration(seconds: float | None) -> str:
+    """Such as 3.1s, 2m05s or 1h30m."""
     if seconds is None:
         return "?"
     if seconds < 59.95:
@@ -45,26 +51,30 @@ def duration(seconds: float | None) -> str:
 
 
 def tokens(number: int | None, *, at_least: bool = False) -> str:
+    """Such as 12.3k. A lower bound ends with a plus."""
     if number is None:
         return "?"
-    size, unit = next(pair for pair in _UNITS if number >= pair[0] or pair[0] == 1)
-    return (f"{number / size:.1f}{unit}" if unit else str(number)) + "+" * at_least
-
-
-_UNITS = ((10**9, "G"), (10**6, "M"), (10**3, "k"), (1, ""))
+    plus = "+" if at_least else ""
+    for size, unit in _UNITS:
+        if number >= size:
+            return f"{number / size:.1f}{unit}{plus}"
+    return f"{number}{plus}"
 
 
 def dollars(usd: float | None) -> str:
+    """A cost that is not zero never reads as zero."""
     if usd is None:
         return "unknown"
     return f"${usd:,.2f}" if usd >= 0.1 or not usd else f"${max(usd, 0.0001):.4f}"
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    """Such as "1 job" or "2 jobs"."""
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def clock(epoch: float) -> str:
+    """A moment in the user's own time zone."""
     return time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(epoch))
 
 
@@ -79,6 +89,7 @@ class Screen:
         self.width = max(40, shutil.get_terminal_size().columns) if sized else 200
 
     def paint(self, text: str, style: str | None) -> str:
+        """The text in a colour, where the screen takes one."""
         return f"\x1b[{_STYLES[style]}m{text}\x1b[0m" if self._colour and style else text
 
     def line(self, text: str, style: str | None = None) -> str:
@@ -86,4 +97,5 @@ class Screen:
         return self.paint(fit(clean(text).replace("\n", " ").expandtabs(4), self.width), style)
 
     def say(self, text: str, style: str | None = None) -> None:
+        """Prints any text safely, at once."""
         print(self.paint(clean(text), style), file=self.stream, flush=True)

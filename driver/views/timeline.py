@@ -5,6 +5,8 @@ from collections.abc import Iterable
 
 
 class Axis:
+    """Made from the start and the end of everything that is to be shown."""
+
     def __init__(self, spans: Iterable[tuple[float, float]]) -> None:
         self._starts: list[float] = []
         self._offsets: list[float] = []

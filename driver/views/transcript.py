@@ -29,9 +29,12 @@ def transcript(
     tool: str | None = None,
     full: bool = False,
 ) -> Iterator[str]:
+    """`errors` and `tool` keep only those entries, and `full` folds nothing."""
     previous, timed = None, playback.meta.header is not None
     for entry in entries(playback):
-        if (errors and not entry.is_error) or (tool and (entry.tool or "").lower() != tool.lower()):
+        if errors and not entry.is_error:
+            continue
+        if tool and (entry.tool or "").lower() != tool.lower():
             continue
         if entry.call and errors:
             yield from _lines(entry.call, screen, timed, full)
@@ -45,50 +48,66 @@ def transcript(
         return
     *facts, outcome = ending_lines(result)
     yield ""
-    for words, style in (
-        *((fact, "dim") for fact in facts),
-        (outcome, "red" if result.fail else "green"),
-    ):
-        yield from (
-            screen.line(line, style) for line in _wrapped(text.one_line(words), screen.width)
-        )
+    for fact in facts:
+        yield from _paragraph(fact, "dim", screen)
+    yield from _paragraph(outcome, "red" if result.fail else "green", screen)
 
 
 def fold(body: str, most_lines: int) -> list[str]:
     """The start and the end of a long text."""
     body = body.strip("\n")
-    if (total := body.count("\n") + 1) <= most_lines:
+    total = body.count("\n") + 1
+    if total <= most_lines:
         return body.split("\n")
     half = most_lines // 2
     head, tail = body.split("\n", half)[:half], body.rsplit("\n", half)[1:]
     return [*head, f"… {total - 2 * half:,} lines folded …", *tail]
 
 
+def _paragraph(words: str, style: str, screen: Screen) -> list[str]:
+    return [screen.line(line, style) for line in _wrapped(text.one_line(words), screen.width)]
+
+
 def _lines(entry: Entry, screen: Screen, timed: bool, full: bool) -> Iterator[str]:
     mark, style = _LOOKS[entry.kind]
-    style = "red" if entry.is_error and entry.kind == "result" else style
-    stamp = "" if entry.at_ms is None or entry.call else text.duration(entry.at_ms / 1000)
-    margin = _TIME_WIDTH + 1 if timed else 0
+    is_output = entry.kind == "result"
+    if is_output and entry.is_error:
+        style = "red"
     indent = "│ " * entry.depth
+    margin = _TIME_WIDTH + 1 if timed else 0
     room = screen.width - margin - len(indent)
-    lines = []
-    if entry.title:
-        title = mark + text.one_line(entry.title)
-        whole = full or entry.kind in ("alert", "note")
-        lines += [
-            (line, style) for line in (_wrapped(title, room) if whole else [text.fit(title, room)])
-        ]
-    if entry.body.strip():
-        is_output = entry.kind == "result"
-        for line in entry.body.split("\n") if full else fold(entry.body, _FOLDED_LINES[entry.kind]):
-            line = line if full else text.fit(line, 4000)
-            line = "    " * is_output + text.clean(line.rstrip("\r")).expandtabs(4)
-            parts = [text.fit(line, room)] if is_output and not full else _wrapped(line, room)
-            lines += [(part, "dim" if is_output else style) for part in parts]
-    for line, look in lines:
+    lines = [screen.paint(line, style) for line in _title_lines(entry, mark, room, full)]
+    body_style = "dim" if is_output else style
+    lines += [screen.paint(line, body_style) for line in _body_lines(entry, room, full)]
+    stamp = "" if entry.at_ms is None or entry.call else text.duration(entry.at_ms / 1000)
+    for line in lines:
         left = screen.paint(stamp.rjust(_TIME_WIDTH) + " ", "dim") if timed else ""
-        yield left + indent + screen.paint(line, look)
+        yield left + indent + line
         stamp = ""
+
+
+def _title_lines(entry: Entry, mark: str, room: int, full: bool) -> list[str]:
+    if not entry.title:
+        return []
+    title = mark + text.one_line(entry.title)
+    if full or entry.kind in ("alert", "note"):
+        return _wrapped(title, room)
+    return [text.fit(title, room)]
+
+
+def _body_lines(entry: Entry, room: int, full: bool) -> Iterator[str]:
+    if not entry.body.strip():
+        return
+    is_output = entry.kind == "result"
+    if full:
+        lines = entry.body.split("\n")
+    else:
+        lines = [text.fit(line, 4000) for line in fold(entry.body, _FOLDED_LINES[entry.kind])]
+    for line in lines:
+        shown = text.clean(line.rstrip("\r")).expandtabs(4)
+        if is_output:
+            shown = f"    {shown}"
+        yield from [text.fit(shown, room)] if is_output and not full else _wrapped(shown, room)
 
 
 def _wrapped(line: str, width: int) -> list[str]:

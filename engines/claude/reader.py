@@ -9,7 +9,7 @@ from msgspec.structs import astuple
 from engines import events as ev
 from engines.claude.failures import coverage_of, failure_kind, reset_of
 from engines.claude.usage import cost_is_guessed, running_total, spend_of, tokens_of
-from engines.fields import Json, count, mapping, mappings, string, text_of, word
+from engines.fields import Json, count, mapping, mappings, string, strings, text_of, word
 
 _SILENT_TYPES = {"tool_progress", "keep_alive", "control_request", "control_response"}
 _SILENT_SUBTYPES = {
@@ -35,6 +35,8 @@ _NO_TOKENS = ev.Tokens()
 
 
 class ClaudeReader:
+    """Reads one stream. It remembers what a later line needs of the earlier ones."""
+
     def __init__(self) -> None:
         self._session: str | None = None
         self._model: str | None = None
@@ -94,9 +96,11 @@ class ClaudeReader:
 
     def _count(self, message_id: str | None, usage: object) -> Iterator[ev.Event]:
         """Every block repeats its message's usage, so only what has grown is added."""
-        if (now := tokens_of(mapping(usage))) is None:
+        now = tokens_of(mapping(usage))
+        if now is None:
             return
-        if (before := self._counted.get(message_id)) is None:
+        before = self._counted.get(message_id)
+        if before is None:
             grown = now
         else:
             now = ev.Tokens(*map(max, astuple(now), astuple(before)))
@@ -169,7 +173,8 @@ class ClaudeReader:
         yield from self._count(message_id, message.get("usage"))
         for block in mappings(message.get("content")):
             kind = block.get("type")
-            if kind == "text" and (text := string(block.get("text"))):
+            text = string(block.get("text"))
+            if kind == "text" and text:
                 if parent is None:
                     self._keep_as_answer(message_id, text)
                 yield ev.Text(text, parent)
@@ -203,22 +208,18 @@ class ClaudeReader:
         if not isinstance(line.get("is_error"), bool) and subtype is None:
             yield ev.Unknown("result")  # it tells neither success nor failure
             return
-        errors = line.get("errors")
-        words = (
-            said or "; ".join(filter(None, map(string, errors))) if type(errors) is list else said
-        )
+        words = said or "; ".join(filter(None, strings(line.get("errors"))))
         fail = failure_kind(line, self._error_class, self._limit, words)
         step = spend_of(line.get("model_usage_since_last_result"))
         if step and cost_is_guessed(line):
             step = ev.Spend(step.tokens)
         self._own = self._own + step if self._own and step else None
-        # The floor build's `result` holds only the last of several adjacent blocks.
-        whole = len(set(self._answer)) > 1 and said == self._answer[-1]
         origin = word(mapping(line.get("origin")).get("kind"))
         models = list(mapping(line.get("modelUsage")).values())
+        # A notice left over from an earlier turn gets an empty result of its own.
+        is_leftover = origin == "task-notification" and line.get("num_turns") == 0
         yield ev.Result(
-            # A notice left over from an earlier turn gets an empty result of its own.
-            final=bool(fail) or origin != "task-notification" or line.get("num_turns") != 0,
+            final=bool(fail) or not is_leftover,
             fail=fail,
             subtype=subtype,
             stop_reason=word(line.get("stop_reason")),
@@ -228,7 +229,7 @@ class ClaudeReader:
             error=words if fail else None,
             resets_at=reset_of(self._limit),
             limit=coverage_of(self._limit, words) if fail else None,
-            text="" if fail else "".join(self._answer) if whole or not said else said,
+            text="" if fail else self._whole_answer(said),
             output=line.get("structured_output"),
             own=self._own,
             running=running_total(line),
@@ -236,6 +237,11 @@ class ClaudeReader:
             safety_stops=count(line.get("safety_stops")),
         )
         self._error_class = None
+
+    def _whole_answer(self, said: str) -> str:
+        """The floor build's `result` holds only the last of several adjacent blocks."""
+        is_last_block = len(set(self._answer)) > 1 and said == self._answer[-1]
+        return "".join(self._answer) if is_last_block or not said else said
 
     def _denials(self, denials: list[Json]) -> Iterator[ev.Event]:
         """The result lists again the denials that were announced as they happened."""

@@ -28,6 +28,8 @@ class _Message(TypedDict):
 
 
 class ToolResultLine(TypedDict):
+    """The keys of a tool's result that the record needs. Its output is not among them."""
+
     type: Literal["user"]
     session_id: NotRequired[Any]
     message: _Message
@@ -37,6 +39,7 @@ _check_delta = msgspec.json.Decoder(_DeltaLine).decode
 
 
 def count_deltas(lines: list[bytes], start: int) -> int:
+    """How many lines in a row, from `start` on, are plain deltas."""
     run = lines[start : start + _GLANCE]
     checked: list[_DeltaLine] = []
     try:

@@ -24,6 +24,8 @@ class _Item(TypedDict):
 
 
 class ToolResultLine(TypedDict):
+    """The keys of a tool's result that the record needs. Its output is not among them."""
+
     type: Literal["item.completed"]
     item: _Item
 
@@ -39,6 +41,8 @@ def tokens_of(usage: Json) -> ev.Tokens | None:
 
 
 class CodexReader:
+    """Reads one stream. The answer is the last message before the turn completes."""
+
     def __init__(self) -> None:
         self._answer = ""
         self._open: set[str] = set()

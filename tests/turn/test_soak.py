@@ -60,7 +60,10 @@ async def test_soak(request_for, work, monkeypatch, turns, at_once):
     print(f"\nbefore {before}, after {after}, memory {memory >> 20} MB {grown / 2**20:+.1f} MB")
     assert after == before
     journalled = rows(work)
-    assert Counter(row["label"] for row in journalled) == {f"t{n}": 1 for n in range(turns)}
+    # A turn that is cancelled while it is being planned leaves nothing.
+    spawned = [file.name.partition(".")[0] for file in work.glob("_driver/streams/*.jsonl")]
+    assert Counter(row["label"] for row in journalled) == dict.fromkeys(spawned, 1)
+    assert set(spawned) >= {f"t{n}" for n in range(turns) if not faults[n][3]}
     for row in journalled:
         _, kind, stream, cancelled = faults[int(row["label"][1:])]
         got, kept = row["fail"] and row["fail"]["kind"], (work / row["stream"]["file"]).read_bytes()

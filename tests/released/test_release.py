@@ -1,0 +1,62 @@
+"""What a release offered still works, and what it stored goes on without being paid for again."""
+
+import json
+import tarfile
+
+import pytest
+
+from tests.helpers import FIXTURES, cli, lines_of
+from tests.released.record import COMMANDS, EXIT_CODES
+from tests.released.surface import surface
+
+RELEASE = FIXTURES / "release-0.1.0"
+# The turns that each state still needs: a stage's name, or a judge's question.
+STILL_TO_PAY = {
+    "passed": [],
+    "judging": ["second", "Task c"],
+    **dict.fromkeys(("parked", "blocked", "cut-off"), ("Task b", "first", "second", "Task c")),
+}
+
+
+def test_every_public_name_argument_field_and_flag_is_still_there():
+    released = set((RELEASE / "surface.txt").read_text().splitlines())
+    assert len(released) > 500
+    assert released - set(surface()) == set()
+
+
+def unpack(work, name):
+    with tarfile.open(RELEASE / "runs.tar.gz") as archive:
+        members = [member for member in archive if member.name.split("/")[0] == name]
+        archive.extractall(work, members, filter="data")
+    return work / name
+
+
+def calls_in(project):
+    return [call for file in sorted(project.rglob("calls")) for call in lines_of(file)]
+
+
+@pytest.mark.parametrize("state", EXIT_CODES)
+@pytest.mark.parametrize("kind", COMMANDS)
+def test_a_run_folder_goes_on_without_paying_again(work, kind, state):
+    project = unpack(work, f"{kind}-{state}")
+    folder = project / ("run" if kind == "pipeline" else "out")
+    before = len(calls_in(project))
+    assert json.loads(cli("status", folder, "--json").stdout)["problems"] == []
+    for _ in range(2):
+        cli(*COMMANDS[kind], cwd=project)
+        paid = calls_in(project)[before:]
+        assert len(paid) == len(STILL_TO_PAY[state])
+    assert all(
+        words in call["message"] for words, call in zip(STILL_TO_PAY[state], paid, strict=True)
+    )
+    if paid:
+        assert bool(paid[0]["resumed"]) == (state != "blocked")
+    status = json.loads(cli("status", folder, "--verify", "--json").stdout)
+    assert len(status["attempts"]) == len(calls_in(project))
+
+
+def test_its_passes_are_looked_at_too(work):
+    project = unpack(work, "pipeline-passed")
+    (project / "c").unlink()
+    result = json.loads(cli(*COMMANDS["pipeline"], "--json", cwd=project).stdout)
+    assert [stage["reused"] for stage in result["stages"]] == [True, True, False]
