@@ -18,8 +18,16 @@ from driver.record.replay import Playback
 from driver.setup.environment import without_credentials
 from driver.setup.locate import locate, pinned
 from driver.store.folder import RunFolder
-from driver.testing import HttpError, Refuse, RunCommand, Say, ScriptedModel, UsageLimit, WriteFile
-from driver.testing.steps import Step
+from driver.testing import (
+    HttpError,
+    Refuse,
+    RunCommand,
+    Say,
+    ScriptedModel,
+    Step,
+    UsageLimit,
+    WriteFile,
+)
 from driver.turn.run import run_turn
 from driver.views.runs import read_run
 from driver.views.status import status_lines

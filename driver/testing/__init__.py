@@ -11,6 +11,7 @@ from driver.testing.steps import (
     Refuse,
     RunCommand,
     Say,
+    Step,
     UsageLimit,
     WriteFile,
 )
@@ -26,6 +27,7 @@ __all__ = [
     "RunCommand",
     "Say",
     "ScriptedModel",
+    "Step",
     "UsageLimit",
     "WriteFile",
 ]

@@ -25,7 +25,7 @@ def prompts(request: Json) -> list[str]:
     return [text_of(m.get("content")) for m in messages if m.get("role") == "user"]
 
 
-def reply(step: steps.Step, request: Json, resets_at: int) -> Reply:
+def reply(step: steps.KnownStep, request: Json, resets_at: int) -> Reply:
     """The answer to one request. `resets_at` is that of a usage limit."""
     if isinstance(step, steps.HttpError):
         return _error(step.status, step.message, {})

@@ -17,7 +17,7 @@ def prompts(request: Json) -> list[str]:
     return [json.dumps(i) if i.get("role") != "user" else text_of(i.get("content")) for i in told]
 
 
-def reply(step: steps.Step, request: Json, resets_at: int) -> Reply:
+def reply(step: steps.KnownStep, request: Json, resets_at: int) -> Reply:
     """The answer to one request. `resets_at` is that of a usage limit."""
     if isinstance(step, steps.HttpError):
         return Reply(step.status, body={"error": {"message": step.message}})

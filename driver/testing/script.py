@@ -5,14 +5,14 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from driver.testing.steps import HttpError, Step, UsageLimit
+from driver.testing.steps import HttpError, KnownStep, UsageLimit
 
 
 @dataclass
 class Cue:
     """A step, and how far it has been played."""
 
-    step: Step
+    step: KnownStep
     played: int = 0
     resets_at: int = 0  # of a usage limit, once a request has met it
 
@@ -20,7 +20,7 @@ class Cue:
 class ScriptPosition:
     """The steps that one conversation has not yet used up."""
 
-    def __init__(self, script: Sequence[Step]) -> None:
+    def __init__(self, script: Sequence[KnownStep]) -> None:
         self._cues = [Cue(step) for step in script]
 
     def next_cue(self, model: str) -> Cue:

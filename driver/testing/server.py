@@ -8,13 +8,13 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from typing import Any, Self, get_args
+from typing import Any, Self
 
 import platformdirs
 
 from driver.testing import accounts, anthropic, openai
 from driver.testing.script import ScriptPosition
-from driver.testing.steps import Hang, Step
+from driver.testing.steps import Hang, KnownStep, Step
 from driver.testing.wire import Reply
 from engines.account import STAND_IN_VARIABLE
 from engines.events import Tokens
@@ -24,6 +24,15 @@ _DIALECTS = {"messages": anthropic, "responses": openai}
 _SESSION_HEADERS = ("x-claude-code-session-id", "thread-id", "session-id", "session_id")
 _KEY_VARIABLES = ("ANTHROPIC_API_KEY", "CODEX_API_KEY")
 _TOKEN_VARIABLES = ("ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN", "CODEX_ACCESS_TOKEN")
+
+
+def _playable(steps: Sequence[Step]) -> list[KnownStep]:
+    known = []
+    for step in steps:
+        if not isinstance(step, KnownStep):
+            raise TypeError(f"{step!r} is not a step from driver.testing")
+        known.append(step)
+    return known
 
 
 class ScriptedModel:
@@ -47,11 +56,8 @@ class ScriptedModel:
         self, script: Sequence[Step] | Mapping[str, Sequence[Step]], *, subscription: bool = False
     ) -> None:
         self._shared = not isinstance(script, Mapping)
-        self._scripts = dict(script) if isinstance(script, Mapping) else {"": script}
-        for steps in self._scripts.values():
-            for step in steps:
-                if not isinstance(step, get_args(Step)):
-                    raise TypeError(f"{step!r} is not a step from driver.testing")
+        scripts = script if isinstance(script, Mapping) else {"": script}
+        self._scripts = {phrase: _playable(steps) for phrase, steps in scripts.items()}
         self._subscription = subscription
         self._positions: dict[tuple[str, str], ScriptPosition] = {}
         self._lock = threading.Lock()
@@ -106,7 +112,9 @@ class ScriptedModel:
         names = ("input", "output", "cache_read", "cache_write", "total")
         return {name: getattr(self._tokens, name) for name in names}
 
-    def _reply(self, endpoint: str, headers: dict[str, str], request: Json) -> tuple[Step, Reply]:
+    def _reply(
+        self, endpoint: str, headers: dict[str, str], request: Json
+    ) -> tuple[KnownStep, Reply]:
         dialect = _DIALECTS[endpoint]
         phrase = self._phrase_in(dialect.prompts(request))
         session = next(filter(None, map(headers.get, _SESSION_HEADERS)), "")

@@ -5,8 +5,12 @@ from os import PathLike
 from typing import Any
 
 
+class Step:
+    """The type of a script's items. Only the steps of this module can be played."""
+
+
 @dataclass(frozen=True)
-class Say:
+class Say(Step):
     """Answer in words."""
 
     text: str
@@ -16,7 +20,7 @@ class Say:
 
 
 @dataclass(frozen=True)
-class Answer:
+class Answer(Step):
     """Give a structured answer, in the way that the CLI asked for it."""
 
     value: Any
@@ -24,7 +28,7 @@ class Answer:
 
 
 @dataclass(frozen=True)
-class WriteFile:
+class WriteFile(Step):
     """Write a file with the CLI's own tool."""
 
     path: str | PathLike[str]
@@ -34,7 +38,7 @@ class WriteFile:
 
 
 @dataclass(frozen=True)
-class RunCommand:
+class RunCommand(Step):
     """Run a shell command with the CLI's own tool."""
 
     command: str
@@ -42,7 +46,7 @@ class RunCommand:
 
 
 @dataclass(frozen=True)
-class CallTool:
+class CallTool(Step):
     """Call an MCP tool, named `mcp__<server>__<tool>`, or one of the CLI's own."""
 
     name: str
@@ -52,7 +56,7 @@ class CallTool:
 
 
 @dataclass(frozen=True)
-class Delegate:
+class Delegate(Step):
     """Start a subagent. Its conversation is scripted under a phrase of `prompt`."""
 
     prompt: str
@@ -60,7 +64,7 @@ class Delegate:
 
 
 @dataclass(frozen=True)
-class Refuse:
+class Refuse(Step):
     """A safety classifier stops the reply. The CLIs try again, Claude once and Codex five times."""
 
     category: str | None = None
@@ -70,7 +74,7 @@ class Refuse:
 
 
 @dataclass(frozen=True)
-class HttpError:
+class HttpError(Step):
     """An error status. It repeats for ever unless `times` is given, since the CLIs retry."""
 
     status: int
@@ -82,7 +86,7 @@ class HttpError:
 
 
 @dataclass(frozen=True)
-class UsageLimit:
+class UsageLimit(Step):
     """Every request is refused until the limit resets, counted from the first that meets it.
 
     With `model`, such as "opus", the limit covers only the models whose id holds that text.
@@ -96,7 +100,7 @@ class UsageLimit:
 
 
 @dataclass(frozen=True)
-class Hang:
+class Hang(Step):
     """Open the reply, then send only pings."""
 
     times: int | None = 1
@@ -104,7 +108,7 @@ class Hang:
 
 
 @dataclass(frozen=True)
-class Drop:
+class Drop(Step):
     """Open the reply, then close the connection."""
 
     times: int | None = 1
@@ -112,4 +116,4 @@ class Drop:
 
 
 Speech = Say | Answer | WriteFile | RunCommand | CallTool | Delegate | Refuse
-Step = Speech | HttpError | UsageLimit | Hang | Drop
+KnownStep = Speech | HttpError | UsageLimit | Hang | Drop
