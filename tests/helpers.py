@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -95,13 +96,13 @@ def rows(run_dir, type="turn"):
 
 def working_in(folder):
     """The live processes whose current folder is under this one."""
-    return [
-        process
-        for process in psutil.process_iter(["cwd", "status"])
-        if Path(process.info["cwd"] or "/").is_relative_to(folder)
-        and process.info["status"] != "zombie"
-        and process.pid != os.getpid()
-    ]
+    found = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, OSError):  # psutil 6.0 raises the second as a process exits
+            is_there = Path(process.cwd() or "/").is_relative_to(folder)
+            if is_there and process.status() != "zombie" and process.pid != os.getpid():
+                found.append(process)
+    return found
 
 
 def toml(value):
@@ -147,3 +148,22 @@ def flags_for(model):
     if options["base_url"]:
         flags += ["--base-url", options["base_url"]]
     return [*flags, "--billing", options["billing"]]
+
+
+def contents_of(folder, *, with_git=False):
+    """Each file's bytes and whether it can be run, or where it links to."""
+    found = {}
+    for parent, folders, files in os.walk(folder):
+        links = [name for name in folders if os.path.islink(Path(parent, name))]
+        folders[:] = [name for name in folders if with_git or name != ".git"]
+        for path in (Path(parent, name) for name in files + links):
+            name = str(path.relative_to(folder))
+            if path.is_symlink():
+                found[name] = os.readlink(path)
+            else:
+                found[name] = (path.read_bytes(), bool(path.stat().st_mode & 0o100))
+    return found
+
+
+def listed(changes):
+    return {file.path: file.status for file in changes.files}
