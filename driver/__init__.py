@@ -14,12 +14,14 @@ __all__ = [
     "BatchResult",
     "BelowFloor",
     "Budget",
+    "Changes",
     "Check",
     "ConfigError",
     "EngineNotFound",
     "Event",
     "FailKind",
     "Failure",
+    "FileChange",
     "JobResult",
     "McpServer",
     "Outcome",
@@ -32,6 +34,7 @@ __all__ = [
     "TurnRequest",
     "TurnResult",
     "Usage",
+    "Workspace",
     "replay",
     "run_batch",
     "run_pipeline",
@@ -47,10 +50,12 @@ _NAMES_BY_MODULE = {
     "driver.errors": ("BelowFloor", "ConfigError", "EngineNotFound", "RunFolderBusy"),
     "driver.events": ("Event", "Outcome"),
     "driver.pipeline.run": ("PipelineResult", "run_pipeline", "run_stage"),
+    "driver.record.changes": ("Changes", "FileChange"),
     "driver.record.replay": ("replay",),
     "driver.record.result": ("Failure", "Session", "Stream", "TurnResult", "Usage"),
     "driver.stages.model": ("Budget", "Check", "Stage", "StageResult"),
     "driver.turn.run": ("run_turn", "run_turn_sync"),
+    "driver.workspace.model": ("Workspace",),
     "engines.events": ("FailKind",),
     "engines.request": ("McpServer", "TurnRequest"),
 }
@@ -62,10 +67,12 @@ if TYPE_CHECKING:
     from driver.errors import BelowFloor, ConfigError, EngineNotFound, RunFolderBusy
     from driver.events import Event, Outcome
     from driver.pipeline.run import PipelineResult, run_pipeline, run_stage
+    from driver.record.changes import Changes, FileChange
     from driver.record.replay import replay
     from driver.record.result import Failure, Session, Stream, TurnResult, Usage
     from driver.stages.model import Budget, Check, Stage, StageResult
     from driver.turn.run import run_turn, run_turn_sync
+    from driver.workspace.model import Workspace
     from engines.events import FailKind
     from engines.request import McpServer, TurnRequest
 else:  # hidden from type checkers, to which it would make every name look right

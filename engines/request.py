@@ -121,6 +121,9 @@ class TurnRequest(Input):
     """A cap in dollars, on Claude Code only. It is checked after each reply."""
     allow_model_swap: bool = False
     """Whether the CLI may change models, also for policy."""
+    track_changes: bool | None = None
+    """Whether to record what changes in the files. By default it is on in a git repository, unless
+    `access` is `read`. `true` also works outside git."""
     env: Environment = Field(default={}, repr=False)
     """Variables to add to the allow-listed environment."""
     extra_args: list[Argument] = []

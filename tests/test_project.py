@@ -24,6 +24,7 @@ LAYERS = [
     "driver.pipeline",
     "driver.ops driver.stages",
     "driver.turn",
+    "driver.workspace",
     "driver.setup driver.store",
     "driver.record",
     "driver.process driver.config",

@@ -68,6 +68,9 @@ async def run_job(batch: Batch, job: Job, *, shared: bool = False) -> JobResult:
         why = str(error)
         return await asyncio.to_thread(job_result, batch, job, "blocked", "cannot_start", why)
     row = await asyncio.to_thread(job_result, batch, job, result.outcome)
+    row.changes, row.branch = result.changes, result.branch
+    if result.detail:
+        row.cause, row.detail = "branch", result.detail
     last = next((stage for stage in result.stages if stage.outcome != "passed"), None)
     if last:
         row.stage, row.resets_at = last.label, last.resets_at

@@ -13,8 +13,12 @@ from driver.batch.results import JobResult
 from driver.errors import ConfigError
 from driver.pipeline.standing import standing
 from driver.pipeline.validate import validate_as_written, validate_here
+from driver.pipeline.workspace import validate_workspace
 from driver.stages import identity, legacy
+from driver.stages.checks.files import present
 from driver.stages.model import Stage, rungs_of
+from driver.workspace.model import Workspace
+from driver.workspace.repository import Repository
 
 _DECIDES_THE_CLI = ("engine", "model", "effort", "billing", "base_url", "access", "fallback")
 
@@ -27,10 +31,31 @@ class Preflight(Struct):
     samples: list[Job] = []  # one job for each way in which the CLIs are called
 
 
+class _Branches:
+    """The branches that the jobs so far are to deliver."""
+
+    def __init__(self) -> None:
+        self._jobs: dict[tuple[Path | None, str], str] = {}
+        self._folders: dict[tuple[Path | None, str], str] = {}  # `fix` for `fix/1`
+
+    def claim(self, repository: Repository, branch: str, job: Job) -> None:
+        """Raises ConfigError if git could not hold this one beside another job's."""
+        parts = branch.split("/")
+        keys = [(repository.common_dir, "/".join(parts[: end + 1])) for end in range(len(parts))]
+        other = self._folders.get(keys[-1]) or next(filter(None, map(self._jobs.get, keys)), None)
+        if other:
+            raise ConfigError(
+                f"branch: {branch} clashes with that of job {other!r}; put ${{id}} in its name"
+            )
+        self._jobs[keys[-1]] = job.id
+        self._folders |= dict.fromkeys(keys[:-1], job.id)
+
+
 def preflight(batch: Batch, jobs: list[Job], source: Path) -> Preflight:
     """Raises ConfigError, with the row, for a job that could run on no machine. It blocks."""
     found = Preflight()
     samples: dict[str, Job] = {}
+    branches = _Branches()
     dollar_budget = bool(batch.budget.max_cost_usd or batch.pipeline.budget.max_cost_usd)
     for job in jobs:
         try:
@@ -40,9 +65,15 @@ def preflight(batch: Batch, jobs: list[Job], source: Path) -> Preflight:
             for folder in folders - {batch.own_work_folder(job)}:
                 if not os.path.isdir(folder):
                     raise ConfigError(f"cwd: {folder} is not a folder")
+            pipeline = replace(batch.pipeline_of(job), env_known=False)
+            run_folder, workspace = batch.folder.job(job.id), pipeline.workspace()
+            repository = validate_workspace(pipeline, stages, run_folder)
+            if repository and workspace.branch:
+                branches.claim(repository, workspace.branch, job)
+                folders = {run_folder.run_dir}  # so it waits for no other job
         except ConfigError as error:
             raise ConfigError(f"{source}, row {job.row} (job {job.id!r}): {error}") from None
-        found.inputs[job.id] = _digest_of(stages)
+        found.inputs[job.id] = _digest_of(stages, workspace)
         found.folders[job.id] = folders
         samples.setdefault(_way_of_calling(stages), job)
     found.samples = list(samples.values())
@@ -73,7 +104,8 @@ def still_stands(batch: Batch, job: Job, row: JobResult, inputs: str) -> bool:
     for stage in stages:
         legacy_inputs = legacy.inputs_hash(stage, legacy_inputs)
     files = [(stage.cwd or Path()) / file for stage in stages for file in stage.expect_files]
-    has_its_files = row.outcome == "failed" or all(map(os.path.isfile, files))
+    is_in_place = row.outcome == "passed" and not row.branch
+    has_its_files = not is_in_place or all(present([str(file)], Path()) for file in files)
     return row.inputs_sha256 in (inputs, legacy_inputs) and has_its_files
 
 
@@ -102,10 +134,12 @@ def _stages_of(batch: Batch, job: Job) -> list[Stage]:
     return replace(batch.pipeline_of(job), env_known=False).stages()
 
 
-def _digest_of(stages: list[Stage]) -> str:
-    parts: list[object] = []
+def _digest_of(stages: list[Stage], workspace: Workspace) -> str:
+    parts: list[object] = ["branch", workspace.base] if workspace.branch else []
     for stage in stages:
         parts += [identity.task_of(rungs_of(stage), ""), stage.cwd, stage.expect_files]
+        if stage.expect_changes:
+            parts.append("expect_changes")
         for check in stage.check:
             sources = [str(source) for source in check.overlay.values()]
             parts.append(identity.check_digest(check, stage, sources))

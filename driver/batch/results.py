@@ -10,13 +10,17 @@ import msgspec
 
 from driver.errors import ConfigError
 from driver.events import Outcome
+from driver.record.base import Record
+from driver.record.changes import Changes
 from driver.record.meta import FORMAT
-from driver.record.result import Record, Usage
+from driver.record.result import Usage
 from driver.store import journal
 from driver.store.folder import RunFolder, write_private
 from engines.fields import Json
 
 _COLUMNS = ("id", "outcome", "stage", "cause", "detail", "turns", "tokens", "cost_usd", "run_dir")
+# A sheet has these too, after the others, once some job has tracked its changes.
+_WORK_COLUMNS = ("branch", "files_changed", "lines_added", "lines_removed")
 
 log = logging.getLogger("driver")
 
@@ -31,7 +35,8 @@ class JobResult(Record):
     stage: str | None = None
     """That stage's label."""
     cause: str | None = None
-    """Its cause, or `cannot_start`, `cancelled` or `cluster` for a job that got no further."""
+    """Its cause, or `cannot_start`, `cancelled` or `cluster` for a job that got no further, or
+    `branch` for one whose branch could not be delivered."""
     detail: str | None = None
     """The cause in words."""
     resets_at: float | None = None
@@ -42,6 +47,10 @@ class JobResult(Record):
     """The tokens of those turns."""
     cost_usd: float | None = None
     """Their cost, or `null` if any part is unknown."""
+    changes: Changes | None = None
+    """What the job changed in the files. `null` if that was not tracked."""
+    branch: str | None = None
+    """The branch that was delivered, or `null`."""
     run_dir: str | None = None
     """The job's run folder, relative to the batch's."""
     inputs_sha256: str | None = None
@@ -60,32 +69,44 @@ def read_results(folder: RunFolder) -> dict[str, JobResult]:
         raise ConfigError(f"{folder.results} was written by a newer turn-driver; upgrade this one")
     for problem in stored.problems(folder.results):
         log.warning("%s; those jobs are looked at again", problem)
-    return {row.id: JobResult.model_validate(msgspec.to_builtins(row)) for row in stored.rows}
+    jobs = {}
+    for row in stored.rows:
+        changes = row.changes.record(folder.run_dir) if row.changes else None
+        jobs[row.id] = JobResult.model_validate(msgspec.to_builtins(row) | {"changes": changes})
+    return jobs
 
 
 def append_result(folder: RunFolder, job: JobResult) -> None:
     """Adds one row as the job ends, so that a crash cannot lose it."""
-    journal.append(folder.results, _row_of(job))
+    journal.append(folder.results, _row_of(job, folder))
 
 
 def write_results(folder: RunFolder, jobs: Iterable[JobResult]) -> None:
     """Replaces both files."""
+    jobs = list(jobs)
+    columns = _COLUMNS + _WORK_COLUMNS if any(job.changes for job in jobs) else _COLUMNS
     lines = []
     table = io.StringIO()
     writer = csv.writer(table)
-    writer.writerow(_COLUMNS)
+    writer.writerow(columns)
     for job in jobs:
-        row = _row_of(job)
+        row = _row_of(job, folder)
         lines.append(msgspec.json.encode(row) + b"\n")
         row["tokens"] = job.usage.total if job.usage else "unknown"
         row["cost_usd"] = "unknown" if job.cost_usd is None else job.cost_usd
-        writer.writerow(_inert(row[column]) for column in _COLUMNS)
+        row["files_changed"] = len(job.changes.files) if job.changes else "unknown"
+        row["lines_added"] = job.changes.added if job.changes else "unknown"
+        row["lines_removed"] = job.changes.removed if job.changes else "unknown"
+        writer.writerow(_inert(row[column]) for column in columns)
     write_private(folder.results, b"".join(lines))
     write_private(folder.results.with_suffix(".csv"), table.getvalue().encode("utf-8-sig"))
 
 
-def _row_of(job: JobResult) -> Json:
-    return {"format": FORMAT, "type": "job", **job.model_dump(mode="json")}
+def _row_of(job: JobResult, folder: RunFolder) -> Json:
+    row = {"format": FORMAT, "type": "job", **job.model_dump(mode="json")}
+    if job.changes:
+        row["changes"]["patch"] = folder.relative(job.changes.patch)
+    return row
 
 
 def _inert(cell: object) -> object:

@@ -18,12 +18,14 @@ from driver.paths import absolute
 from driver.pipeline.load import load
 from driver.process.blocking import finish_despite_cancellation
 from driver.process.sigterm import sigterm_deferred
-from driver.record.result import Record, Usage
+from driver.record.base import Record
+from driver.record.result import Usage
 from driver.stages.journal import RunHistory, start_fresh
 from driver.stages.ledger import NOTHING
 from driver.stages.model import Budget
 from driver.store.lock import hold
 from driver.userfiles import build
+from driver.workspace.model import Workspace
 from engines.inputs import PathLike
 
 Executor = LocalExecutor | ClusterExecutor
@@ -56,6 +58,7 @@ async def run_batch(
     dask: str | None = None,
     values: Mapping[str, str] | None = None,
     overrides: Mapping[str, Any] | None = None,
+    workspace: Workspace | None = None,
     fresh: bool = False,
     on_event: OnEvent | None = None,
 ) -> BatchResult:
@@ -72,6 +75,7 @@ async def run_batch(
         dask: The address of a Dask scheduler whose workers run the jobs.
         values: What each `${name}` stands for, where a job's own columns do not say.
         overrides: Fields to lay over every stage and rung, such as `ScriptedModel.options`.
+        workspace: As for `run_pipeline`. Give each job a branch of its own, such as `fix/${id}`.
         fresh: Reuse nothing, and start the budgets at zero. Old records stay.
         on_event: A plain function that gets a `job` event as each job ends.
 
@@ -84,7 +88,7 @@ async def run_batch(
     if parallel is not None and parallel < 1:
         raise ConfigError("the number of jobs at once must be at least 1")
     budget = {"max_cost_usd": max_cost_usd, "max_tokens": max_tokens}
-    batch = await asyncio.to_thread(make_batch, pipeline, out, budget, values, overrides)
+    batch = await asyncio.to_thread(make_batch, pipeline, out, budget, values, overrides, workspace)
     listed = await asyncio.to_thread(read_jobs, Path(jobs))
     found = await asyncio.to_thread(preflight, batch, listed, Path(jobs))
     run = _BatchRun(batch, listed, found, Listener(on_event))
@@ -107,9 +111,10 @@ def make_batch(
     budget: Mapping[str, float | None],
     values: Mapping[str, str] | None,
     overrides: Mapping[str, Any] | None = None,
+    workspace: Workspace | None = None,
 ) -> Batch:
     """Reads the pipeline file. Raises ConfigError."""
-    pipeline = load(Path(file)).given(values, overrides)
+    pipeline = load(Path(file)).given(values, overrides, workspace)
     return Batch(pipeline, absolute(out), build(Budget, budget, "the budget"), os.urandom(8).hex())
 
 

@@ -8,14 +8,27 @@ from itertools import pairwise
 
 import typer
 
-from driver.cli import batch, demo, doctor, export, install, report, run, show, stages, status, stop
+from driver.cli import (
+    batch,
+    demo,
+    diff,
+    doctor,
+    export,
+    install,
+    report,
+    run,
+    show,
+    stages,
+    status,
+    stop,
+)
 from driver.cli.common import INTERRUPTED, REFUSED, Verbose, complain, log_to_stderr
 from driver.errors import ConfigError
 
 # The options of `run` that take no value.
 _SWITCHES = {
     *("--json", "--verbose", "--project-docs", "--no-project-docs"),
-    *("--allow-model-swap", "--no-allow-model-swap"),
+    *("--allow-model-swap", "--no-allow-model-swap", "--track-changes", "--no-track-changes"),
 }
 
 app = typer.Typer(
@@ -32,6 +45,7 @@ for command, example in (
     (batch.batch, "batch pipeline.toml jobs.csv --out night --jobs 8"),
     (status.status, "status night --failed"),
     (show.show, "show fix --follow"),
+    (diff.diff, "diff fix --stat"),
     (report.report, "report night -o report.html"),
     (export.export, "export fix.attempt1.jsonl --format atif"),
     (stop.stop, "stop night"),

@@ -9,6 +9,7 @@ from typer import Argument, Option
 from driver.cli.common import (
     EXIT_CODES,
     AsJson,
+    BranchName,
     DryRun,
     Fresh,
     PipelineFile,
@@ -20,6 +21,7 @@ from driver.cli.common import (
     print_lines,
     spending_line,
     wait_for,
+    workspace_for,
 )
 from driver.views import text
 
@@ -41,6 +43,7 @@ def batch(
     retry_failed: Annotated[bool, Option("--retry-failed", help="Redo failed jobs too.")] = False,
     dask: Annotated[str | None, Option(metavar="ADDRESS", help="A Dask scheduler.")] = None,
     values: Values = None,
+    branch: BranchName = None,
     fresh: Fresh = False,
     dry_run: DryRun = False,
     as_json: AsJson = False,
@@ -51,9 +54,10 @@ def batch(
     from driver.cli.progress import Progress
 
     given = pairs(values, "--set")
+    workspace = workspace_for(branch)
     if dry_run:
         budget = {"max_cost_usd": max_cost_usd, "max_tokens": max_tokens}
-        planned = make_batch(file, out, budget, given)
+        planned = make_batch(file, out, budget, given, None, workspace)
         _print_jobs(planned, jobs_file, as_json, runs_here=not dask)
         return
     with Progress("batch") as progress:
@@ -67,6 +71,7 @@ def batch(
             retry_failed=retry_failed,
             dask=dask,
             values=given,
+            workspace=workspace,
             fresh=fresh,
             on_event=progress,
         )
@@ -75,7 +80,10 @@ def batch(
         print_json(result.model_dump(mode="json"))
     else:
         counts = ", ".join(f"{n:,} {outcome}" for outcome, n in result.counts.items())
-        print_lines([f"{text.counted(len(result.jobs), 'job')}: {counts}", spending_line(result)])
+        delivered = sum(bool(job.branch) for job in result.jobs)
+        branches = f"; branches delivered: {delivered:,}" if delivered else ""
+        jobs_line = f"{text.counted(len(result.jobs), 'job')}: {counts}{branches}"
+        print_lines([jobs_line, spending_line(result)])
     resets = [job.resets_at for job in result.jobs if job.resets_at]
     if resets:
         note(f"come back at {text.clock(max(resets))}", "yellow")

@@ -19,6 +19,7 @@ from driver.views.text import Screen
 if TYPE_CHECKING:
     from driver.batch.run import BatchResult
     from driver.pipeline.run import PipelineResult
+    from driver.workspace.model import Workspace
 
 T = TypeVar("T")
 
@@ -62,6 +63,10 @@ Verbose = Annotated[
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Validate, print the plan, and spend nothing.")]
 Fresh = Annotated[bool, Option("--fresh", help="Reuse nothing, and start the budgets at zero.")]
+BranchName = Annotated[
+    str | None,
+    Option("--branch", metavar="NAME", help="Work in a private checkout, and deliver this branch."),
+]
 Yes = Annotated[bool, Option("--yes", "-y", help="Install without asking.")]
 Values = Annotated[list[str] | None, Option("--set", help="NAME=VALUE for ${NAME}; repeatable.")]
 RunDir = Annotated[Path | None, Option(help="Where to look for a label.")]
@@ -121,6 +126,14 @@ def pairs(given: list[str] | None, flag: str) -> dict[str, str]:
         if "=" not in item[1:]:
             raise ConfigError(f"{flag} takes NAME=VALUE")
     return dict(item.split("=", 1) for item in given or ())
+
+
+def workspace_for(branch: str | None) -> "Workspace | None":
+    """What `--branch` lays over the pipeline's `[workspace]`."""
+    from driver.userfiles import build
+    from driver.workspace.model import Workspace
+
+    return None if branch is None else build(Workspace, {"branch": branch}, "--branch")
 
 
 def spending_line(result: "PipelineResult | BatchResult") -> str:

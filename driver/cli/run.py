@@ -70,6 +70,7 @@ def run(
     tool_timeout_s: Annotated[float | None, _flag("tool_timeout_s")] = None,
     max_cost_usd: Annotated[float | None, _flag("max_cost_usd")] = None,
     allow_model_swap: Annotated[bool, _flag("allow_model_swap")] = False,
+    track_changes: Annotated[bool | None, _flag("track_changes")] = None,
     env: Annotated[list[str] | None, _flag("env", how="NAME=VALUE, or NAME to pass it on.")] = None,
     extra_args: Annotated[list[str] | None, _flag("extra_args", how=_REPEATABLE)] = None,
     as_json: AsJson = False,

@@ -12,6 +12,7 @@ from typer import Option
 from driver.cli.common import (
     EXIT_CODES,
     AsJson,
+    BranchName,
     DryRun,
     Fresh,
     PipelineFile,
@@ -23,11 +24,13 @@ from driver.cli.common import (
     print_lines,
     spending_line,
     wait_for,
+    workspace_for,
 )
 from driver.views import text
 from driver.views.text import Screen
 
 if TYPE_CHECKING:
+    from driver.pipeline.load import Pipeline
     from driver.pipeline.run import PipelineResult
     from driver.stages.model import Stage
 
@@ -49,6 +52,7 @@ def stages(
     file: PipelineFile,
     run_dir: Annotated[Path | None, Option(help="Where _driver/ goes.")] = None,
     values: Values = None,
+    branch: BranchName = None,
     fresh: Fresh = False,
     dry_run: DryRun = False,
     as_json: AsJson = False,
@@ -56,14 +60,18 @@ def stages(
 ) -> None:
     """Run a pipeline's stages in order. Run it again to continue."""
     from driver.cli.progress import Progress
+    from driver.pipeline.load import load
     from driver.pipeline.run import run_pipeline
 
     given = pairs(values, "--set")
+    workspace = workspace_for(branch)
     if dry_run:
-        _print_plan(file, run_dir, given, as_json)
+        _print_plan(load(file).given(given, None, workspace), run_dir, as_json)
         return
     with Progress() as progress:
-        work = run_pipeline(file, run_dir=run_dir, values=given, fresh=fresh, on_event=progress)
+        work = run_pipeline(
+            file, run_dir=run_dir, values=given, workspace=workspace, fresh=fresh, on_event=progress
+        )
         result = wait_for(work)
     if as_json:
         print_json(result.model_dump(mode="json"))
@@ -75,7 +83,7 @@ def stages(
 
 def _print_result(result: "PipelineResult") -> None:
     from driver.views.runs import Ending
-    from driver.views.status import STYLES, ending
+    from driver.views.status import STYLES, ending, work_line
 
     screen = Screen(sys.stdout)
     lines = []
@@ -84,19 +92,26 @@ def _print_result(result: "PipelineResult") -> None:
         if stage.reused:
             line += " (kept from an earlier run)"
         lines.append(screen.paint(line, STYLES[stage.outcome]))
+    if result.changes:
+        lines.append(text.one_line(work_line(result.changes, result.branch)))
+    if result.detail:
+        lines.append(screen.paint(text.one_line(result.detail), "red"))
     print_lines([*lines, spending_line(result)])
 
 
-def _print_plan(file: Path, run_dir: Path | None, values: dict[str, str], as_json: bool) -> None:
-    from driver.pipeline.load import load
+def _print_plan(pipeline: "Pipeline", run_dir: Path | None, as_json: bool) -> None:
     from driver.pipeline.run import prepare
 
-    plan = wait_for(prepare(load(file).given(values), run_dir))
+    plan = wait_for(prepare(pipeline, run_dir))
+    branch = pipeline.workspace().branch
     planned = [_planned(stage) for stage in plan.stages]
     if as_json:
-        print_json({"run_dir": str(plan.folder.run_dir), "stages": msgspec.to_builtins(planned)})
+        place = {"run_dir": str(plan.folder.run_dir), "branch": branch}
+        print_json(place | {"stages": msgspec.to_builtins(planned)})
         return
     lines = [line for stage in planned for line in _plan_lines(stage)]
+    if branch:
+        lines.append(f"in a private checkout, for the branch {branch}")
     print_lines(map(text.clean, [*lines, f"run folder: {plan.folder.run_dir}"]))
 
 
@@ -107,6 +122,8 @@ def _planned(stage: "Stage") -> _PlannedStage:
     rungs = rungs_of(stage)
     mask = secrets_of(rungs, stage.check).mask
     checks = [f"{file} is written" for file in stage.expect_files]
+    if stage.expect_changes:
+        checks.append("some file is changed")
     if stage.output_schema is not None:
         checks.append("the answer meets its schema")
     for check in stage.check:

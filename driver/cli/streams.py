@@ -14,7 +14,6 @@ from driver.errors import ConfigError
 
 if TYPE_CHECKING:
     from driver.record.replay import Playback
-    from driver.views.runs import Attempt
 
 
 def find_streams(target: str, run_dir: Path | None) -> list[tuple[str, Path | None]]:
@@ -33,7 +32,7 @@ def find_streams(target: str, run_dir: Path | None) -> list[tuple[str, Path | No
         if is_folder:
             raise
         raise ConfigError(f"{target} is no file, and {error}") from None
-    found = [attempt for attempt in attempts if is_folder or target in _names_of(attempt)]
+    found = [attempt for attempt in attempts if is_folder or target in (".", *attempt.names)]
     if not found:
         hint = nearest(target, {attempt.label for attempt in attempts})
         raise ConfigError(f"no file or attempt matches {target!r}{hint}")
@@ -58,8 +57,3 @@ def refuse_unrecognised(playback: "Playback") -> None:
     if playback.recorder.decoder.name is None:
         complain(NOT_RECOGNISED)
         raise typer.Exit(FAILED)
-
-
-def _names_of(attempt: "Attempt") -> tuple[str | None, ...]:
-    stage_of_job = f"{attempt.job}/{attempt.label}"
-    return ".", attempt.label, attempt.job, attempt.name, stage_of_job, Path(attempt.stream).stem

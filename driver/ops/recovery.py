@@ -14,6 +14,7 @@ from driver.store import journal
 from driver.store.folder import RunFolder, sha256_of
 from driver.store.rows import TurnRow
 from driver.store.sink import is_running
+from driver.workspace.tracker import Tracker
 from engines.contract import Facts
 
 
@@ -59,12 +60,17 @@ def _record(folder: RunFolder, stream: Path, meta: Meta, header: Header) -> Turn
     if meta.footer is None:
         side = stream.with_suffix(".meta")
         journal.append(side, SideFacts(_facts(stream, header)))
+        if meta.tracking and meta.changed is None and not runs_elsewhere:
+            changed = Tracker.finish_for_a_dead_driver(meta.tracking, folder, stream)
+            if changed:
+                journal.append(side, changed)
         journal.append(side, Footer(cut_off=True))
     playback = Playback(stream)
     result = playback.finish()
     extras = journal.TurnExtras(
         stream_sha256=sha256_of(stream),
         session_total=playback.recorder.fold.session_total(),
+        span=playback.meta.changed.span if playback.meta.changed else None,
         cut_off=True,
         seen_s=round(max(0, stream.stat().st_mtime - header.started_at), 3),
         runs_elsewhere=runs_elsewhere,

@@ -14,21 +14,26 @@ from pydantic import Field
 from driver.paths import absolute
 from driver.pipeline.templates import as_written, fill, refuse_shell_templates, value_name
 from driver.stages.model import JUDGE_SUFFIX, Budget, Stage, StageResult, inherit, overlay_table
+from driver.stages.prompts import patch_text
 from driver.userfiles import build, nearest, read_text, read_toml
+from driver.workspace.model import Workspace
+from driver.workspace.site import Site
 from engines.fields import Json, mappings
 from engines.inputs import Input
 from engines.request import ConfigError
 
 # An answer may shape what is said and checked, never where or with what rights a stage runs.
 _MAY_USE_ANSWERS = {"message", "system_prompt", "check", "expect_files", "resume"}
+_PATH_LISTS = ("add_dirs", "protect")
 _IN_CODE = "pipeline"
-_PARTS = ("text", "output", "session_ref")
+_PARTS = ("text", "output", "session_ref", "diff")
 
 
 class _File(Input):
     defaults: Json = {}
     stage: list[Json] = Field(min_length=1)
     budget: Budget = Budget()
+    workspace: Json = {}
     values: dict[str, str | int | float] = {}
 
 
@@ -42,6 +47,8 @@ class Pipeline(Struct, kw_only=True):
     budget: Budget = Budget()
     values: dict[str, str] = {}
     overrides: Json = {}
+    written_workspace: Json = {}
+    site: Site | None = None  # once it is set, paths in the repository lead into the checkout
     cwd: Path | None = None  # for a stage that names none
     literal: bool = False  # `${` is plain text
     env_known: bool = True  # false where another machine will run it
@@ -58,11 +65,28 @@ class Pipeline(Struct, kw_only=True):
         return os.path.relpath(absolute(self.base) / Path(self.source).name, first.cwd)
 
     def given(
-        self, values: Mapping[str, str] | None, overrides: Mapping[str, Any] | None = None
+        self,
+        values: Mapping[str, str] | None,
+        overrides: Mapping[str, Any] | None = None,
+        workspace: Workspace | None = None,
     ) -> "Pipeline":
-        """The same pipeline with a caller's values and overrides."""
+        """The same pipeline with what a caller lays over it."""
         added = {name: str(value) for name, value in (values or {}).items()}
-        return replace(self, values=self.values | added, overrides=dict(overrides or {}))
+        return replace(
+            self,
+            values=self.values | added,
+            overrides=dict(overrides or {}),
+            written_workspace=self.written_workspace | (as_written(workspace) or {}),
+        )
+
+    def workspace(self) -> Workspace:
+        """With the values put in. Raises ConfigError."""
+        where = f"{self.source}: [workspace]"
+        try:
+            fields = self._filled(self.written_workspace, {})
+        except ConfigError as error:
+            raise ConfigError(f"{where}: {error}") from None
+        return build(Workspace, fields, where)
 
     def stages(self) -> list[Stage]:
         """Every stage, with a stand-in for each answer that is not yet given."""
@@ -91,7 +115,8 @@ class Pipeline(Struct, kw_only=True):
             self._anchor(fields)
         except ConfigError as error:
             raise ConfigError(f"{where}: {error}") from None
-        return build(Stage, fields, where)
+        stage = build(Stage, fields, where)
+        return _in_checkout(stage, self.site) if self.site else stage
 
     def _filled(self, fields: Json, answers: Mapping[str, StageResult | None]) -> Json:
         if self.literal:
@@ -105,6 +130,8 @@ class Pipeline(Struct, kw_only=True):
 
     def _value(self, name: str, field: str, answers: Mapping[str, StageResult | None]) -> str:
         values = {value_name(key): value for key, value in self.values.items()}
+        if self.site and value_name(name) == "cwd" and "cwd" in values:
+            return str(self.site.in_checkout(Path(values["cwd"])))
         if value_name(name) in values:
             return values[value_name(name)]
         for label, part, keys in _readings_of(name):
@@ -133,7 +160,7 @@ class Pipeline(Struct, kw_only=True):
         fields["cwd"] = anchored(fields.get("cwd") or self.cwd or self.base)
         fields["run_dir"] = anchored(fields.get("run_dir"))
         # In code these are relative to `cwd`, as in any request.
-        path_lists = () if self.source == _IN_CODE else ("add_dirs", "protect")
+        path_lists = () if self.source == _IN_CODE else _PATH_LISTS
         for holder in (fields, *mappings(fields.get("fallback"))):
             for key in path_lists:
                 if isinstance(holder.get(key), list):
@@ -164,6 +191,7 @@ def load(file: Path) -> Pipeline:
         written=parsed.stage,
         defaults=parsed.defaults,
         budget=parsed.budget,
+        written_workspace=parsed.workspace,
         values={name: str(value) for name, value in parsed.values.items()},
     )
 
@@ -211,6 +239,8 @@ def _overridden(fields: Json, overrides: Json) -> Json:
 
 
 def _part_of(result: StageResult, name: str, part: str, keys: list[str]) -> str:
+    if part == "diff":
+        return _diff_of(result, name)
     value = getattr(result, part)
     try:
         for key in keys:
@@ -220,6 +250,42 @@ def _part_of(result: StageResult, name: str, part: str, keys: list[str]) -> str:
     if value is None:
         raise ConfigError(f"${{{name}}}: stage {result.label!r} gave no such value")
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _diff_of(result: StageResult, name: str) -> str:
+    if result.changes is None:
+        raise ConfigError(f"${{{name}}}: stage {result.label!r} did not track its changes")
+    try:
+        return patch_text(result.changes)
+    except OSError as error:
+        raise ConfigError(f"${{{name}}}: cannot read {error.filename}: {error.strerror}") from None
+
+
+def _in_checkout(stage: Stage, site: Site) -> Stage:
+    """Every path into the repository leads into the checkout, but those of trusted files."""
+    cwd = stage.cwd or Path()
+
+    def moved(path: Path | str) -> Path:
+        return site.in_checkout(absolute(path, site.in_source(cwd)))
+
+    def moved_if_absolute(path: Path) -> Path:
+        return site.in_checkout(path) if path.is_absolute() else path
+
+    def path_lists(fields: Json) -> Json:
+        return {key: list(map(moved, fields[key])) for key in _PATH_LISTS if key in fields}
+
+    checks = []
+    for check in stage.check:
+        overlay = {target: site.in_source(path) for target, path in check.overlay.items()}
+        own_cwd = check.cwd and moved_if_absolute(check.cwd)
+        checks.append(check.model_copy(update={"overlay": overlay, "cwd": own_cwd}))
+    update = path_lists(dict(stage)) | {
+        "cwd": site.in_checkout(cwd),
+        "expect_files": list(map(moved_if_absolute, stage.expect_files)),
+        "check": checks,
+        "fallback": [rung | path_lists(rung) for rung in stage.fallback],
+    }
+    return stage.model_copy(update=update)
 
 
 def _schema_in(file: Path) -> object:

@@ -15,9 +15,12 @@ from driver.paths import absolute
 from driver.pipeline.load import Pipeline, load, of_stages
 from driver.pipeline.standing import dropped_stages, earlier_for_the_next
 from driver.pipeline.validate import validate_as_written, validate_here
+from driver.pipeline.workspace import open_workspace, validate_workspace
 from driver.process.blocking import finish_despite_cancellation
 from driver.process.sigterm import sigterm_deferred
-from driver.record.result import Record, Usage
+from driver.record.base import Record
+from driver.record.changes import Changes
+from driver.record.result import Usage
 from driver.stages.checks.files import FileWatch
 from driver.stages.context import RunContext, Throttle
 from driver.stages.journal import RunHistory, start_fresh
@@ -29,6 +32,7 @@ from driver.store.folder import RunFolder
 from driver.store.lock import hold
 from driver.store.places import default_run_dir, settle_default_run_dir
 from driver.store.rows import TurnRow
+from driver.workspace.model import Workspace
 from engines.inputs import PathLike
 
 
@@ -36,9 +40,16 @@ class PipelineResult(Record):
     """How a pipeline ended."""
 
     outcome: Outcome
-    """`passed`, or the outcome of the first stage that did not pass."""
+    """`passed`, or the outcome of the first stage that did not pass. It is `blocked` if they all
+    passed and the branch could not be delivered."""
+    detail: str | None = None
+    """Why the branch could not be delivered."""
     stages: list[StageResult]
     """The result of each stage, in order. Those that were not reached are `not_run`."""
+    changes: Changes | None = None
+    """What its stages changed together. `null` if that was not tracked."""
+    branch: str | None = None
+    """The branch that was delivered, or `null`."""
     run_dir: Path
     """The folder that holds `_driver/`."""
     usage: Usage | None
@@ -79,6 +90,7 @@ async def run_pipeline(
     values: Mapping[str, str] | None = None,
     budget: Budget | None = None,
     overrides: Mapping[str, Any] | None = None,
+    workspace: Workspace | None = None,
     fresh: bool = False,
     on_event: OnEvent | None = None,
 ) -> PipelineResult:
@@ -90,6 +102,7 @@ async def run_pipeline(
         values: What each `${name}` stands for.
         budget: Bounds over all the stages, in place of the file's `[budget]`.
         overrides: Fields to lay over every stage and rung, such as `ScriptedModel.options`.
+        workspace: A branch to deliver, and whether to reset. Its fields go over the file's.
         fresh: Reuse nothing, and start the budgets at zero. Old records stay.
         on_event: As for `run_stage`.
 
@@ -103,7 +116,7 @@ async def run_pipeline(
         pipeline = await asyncio.to_thread(load, Path(stages))
     else:
         pipeline = of_stages(stages)
-    pipeline = pipeline.given(values, overrides)
+    pipeline = pipeline.given(values, overrides, workspace)
     pipeline.budget = budget or pipeline.budget
     plan = await prepare(pipeline, run_dir)
     return await run_prepared(plan, fresh=fresh, on_event=on_event)
@@ -125,6 +138,7 @@ async def prepare(pipeline: Pipeline, run_dir: PathLike | None) -> PipelinePlan:
     folder = RunFolder(absolute(chosen or default_run_dir(stages[0].cwd or Path())))
     dollar_budget = bool(pipeline.budget.max_cost_usd)
     await asyncio.to_thread(validate_as_written, stages, dollar_budget=dollar_budget)
+    await asyncio.to_thread(validate_workspace, pipeline, stages, folder)
     await validate_here(stages, folder.run_dir)
     return PipelinePlan(pipeline, stages, folder, in_default_folder=not chosen)
 
@@ -155,6 +169,7 @@ class _PipelineRun:
         self._pipeline, self._folder = plan.pipeline, folder
         self._throttle, self._listener = throttle, listener
         self._name = plan.pipeline.name_in(plan.stages[0])
+        self._stages = plan.stages
         self.labels = [stage.label for stage in plan.stages]
         self._results: dict[str, StageResult] = {}
         self._earlier = Earlier()
@@ -174,8 +189,13 @@ class _PipelineRun:
             else:
                 result = StageResult(label=label, outcome="not_run", cause="earlier_stage")
             self._results[label] = result
+        left = await finish_despite_cancellation(context.work.finish, outcome == "passed")
+        undelivered = left.problem if outcome == "passed" else None
         return PipelineResult(
-            outcome=outcome,
+            outcome="blocked" if undelivered else outcome,
+            detail=undelivered,
+            changes=left.changes.record(self._folder.run_dir) if left.changes else None,
+            branch=left.branch,
             stages=list(self._results.values()),
             run_dir=self._folder.run_dir,
             usage=context.ledger.spent.usage,
@@ -190,13 +210,15 @@ class _PipelineRun:
             if history.journal(turn.label).take(turn) is not NOTHING:
                 recovered.append(turn)
         journals = history.of_pipeline(self._name, self.labels)
+        self._pipeline, work = open_workspace(self._pipeline, self._stages, history)
+        work.save_cut_off_work(journals)
         if fresh:
             start_fresh(journals)
         spent = sum((journal.charged for journal in journals), NOTHING)
         history.ledger = Ledger(self._pipeline.budget, spent)
         file_watch = FileWatch()
         for journal in history.journals():
-            if journal.state.identity:
+            if journal.state.identity and journal.state.checkpoint is None:
                 file_watch.watch(journal, Path(journal.state.identity.place.cwd))
         context = RunContext(
             folder=self._folder,
@@ -205,6 +227,9 @@ class _PipelineRun:
             pipeline=self._name,
             dropped=dropped_stages(history, self._name, self.labels),
             file_watch=file_watch,
+            work=work,
+            site=self._pipeline.site,
+            resets=self._pipeline.workspace().resets,
             throttle=self._throttle,
             listener=self._listener,
         )
@@ -214,7 +239,7 @@ class _PipelineRun:
         label = self.labels[index]
         try:
             stage = self._pipeline.stage(index, self._results)
-            prepared = prepare_stage(stage, self._earlier, self._folder, self._name)
+            prepared = prepare_stage(stage, self._earlier, self._folder, self._name, context.site)
         except ConfigError as error:  # an earlier answer does not fit where it is used
             why = str(error)
             return StageResult(label=label, outcome="blocked", cause="bad_reference", detail=why)

@@ -3,6 +3,7 @@
 from driver.errors import ConfigError
 from driver.events import Outcome
 from driver.pipeline.load import Pipeline
+from driver.pipeline.workspace import open_workspace
 from driver.stages import rerun
 from driver.stages.answers import stored_answer
 from driver.stages.endings import kept_result
@@ -10,6 +11,7 @@ from driver.stages.journal import RunHistory, StageJournal
 from driver.stages.model import JUDGE_SUFFIX, StageResult
 from driver.stages.prepared import Earlier, PreparedStage, prepare_stage
 from driver.stages.state import StageState
+from driver.stages.work.base import Work
 from driver.store.folder import RunFolder
 
 
@@ -45,19 +47,20 @@ def _standing(pipeline: Pipeline, folder: RunFolder) -> Outcome | None:
     history = RunHistory(folder, report=False)
     name = pipeline.name_in(stages[0])
     dropped = dropped_stages(history, name, [stage.label for stage in stages])
+    pipeline, work = open_workspace(pipeline, stages, history)
     results: dict[str, StageResult] = {}
     earlier = Earlier()
     for index, label in enumerate(stage.label for stage in stages):
-        stage = prepare_stage(pipeline.stage(index, results), earlier, folder, name)
+        stage = prepare_stage(pipeline.stage(index, results), earlier, folder, name, pipeline.site)
         state = rerun.latest_journal(stage, history.journal(label), dropped, folder).state
         if _failed_as_it_is(stage, state, folder):
             return "failed"
-        kept = _kept(stage, state, folder)
+        kept = _kept(stage, state, folder, work)
         if kept is None:
             return None
-        results[label] = kept_result(kept, label)
+        results[label] = kept_result(kept, label, folder)
         earlier = earlier_for_the_next(state)
-    return "passed"
+    return "passed" if work.is_delivered(state) else None
 
 
 def _failed_as_it_is(stage: PreparedStage, state: StageState, folder: RunFolder) -> bool:
@@ -67,10 +70,12 @@ def _failed_as_it_is(stage: PreparedStage, state: StageState, folder: RunFolder)
     return end.checks is None or (_digest_checks(stage) and end.checks == stage.all_checks)
 
 
-def _kept(stage: PreparedStage, state: StageState, folder: RunFolder) -> rerun.Keep | None:
+def _kept(
+    stage: PreparedStage, state: StageState, folder: RunFolder, work: Work
+) -> rerun.Keep | None:
     if state.accepted is None or not _digest_checks(stage):
         return None
-    plan = rerun.plan_rerun(stage, state, folder)
+    plan = rerun.plan_rerun(stage, state, folder, work)
     if isinstance(plan, rerun.Keep):
         return plan
     # After a move a run would only note the new place.

@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from driver.process.table import Identity
+from driver.record.changes import ChangesFields, Span
 from driver.secrets import Fingerprint
 from engines.contract import Facts
 from engines.events import FailKind, Spend, Tokens
@@ -88,6 +89,21 @@ class SchemaVerdict(Struct, tag="schema"):
     violation: str | None
 
 
+class Tracking(Struct, tag="tracking"):
+    """A snapshot of the files was taken before the spawn."""
+
+    cwd: str
+    cwd_from_run: str
+    also_outside_git: bool
+
+
+class Changed(Struct, tag="changes"):
+    """What had changed in the files when the last process was gone."""
+
+    changes: ChangesFields
+    span: Span
+
+
 class Footer(Struct, tag="footer", kw_only=True):
     """How the process ended, and why it was stopped."""
 
@@ -102,7 +118,7 @@ class Footer(Struct, tag="footer", kw_only=True):
     cut_off: bool = False  # written by a later driver
 
 
-Row = Header | Spawned | Mark | SideFacts | SchemaVerdict | Footer
+Row = Header | Spawned | Mark | SideFacts | SchemaVerdict | Tracking | Changed | Footer
 _decode = msgspec.json.Decoder(Row).decode
 
 
@@ -113,6 +129,8 @@ class Meta(Struct):
     leader: Identity | None = None
     facts: Facts = Facts()
     schema: SchemaVerdict | None = None
+    tracking: Tracking | None = None
+    changed: Changed | None = None
     footer: Footer | None = None
 
     @property
@@ -148,6 +166,10 @@ def read_meta(stream: Path) -> Meta:
                 meta.facts = row.facts
             case SchemaVerdict():
                 meta.schema = row
+            case Tracking():
+                meta.tracking = row
+            case Changed():
+                meta.changed = row
             case Footer():
                 meta.footer = row
     return meta

@@ -61,6 +61,9 @@ class Recorder:
         failure = self._verdict(meta, mask_found(tail or "", meta.secrets))
         result = TurnResult(fail=failure, engine=self.decoder.name, stream=stream)
         _add_launch_and_exit(result, meta)
+        if meta.changed:
+            patch = file.with_suffix(".patch")  # wherever the two have been moved
+            result.changes = meta.changed.changes.record(Path()).model_copy(update={"patch": patch})
         if meta.footer is None or meta.footer.spawned:
             result.stderr_tail = tail
             self._add_work(result, meta)

@@ -3,17 +3,11 @@
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
-
+from driver.record.base import Record
+from driver.record.changes import Changes
 from engines.events import FailKind, Tokens
 
 Basis = Literal["turn", "streamed", "session"]
-
-
-class Record(BaseModel):
-    """A model that the driver fills in. A field's description is the docstring under it."""
-
-    model_config = ConfigDict(defer_build=True, use_attribute_docstrings=True)
 
 
 class Failure(Record):
@@ -246,6 +240,9 @@ class TurnResult(Record):
     """Up to 500 paths that were given to the read tool. `null` on Codex."""
     reads_truncated: bool | None = None
     """Whether there were more."""
+    changes: Changes | None = None
+    """What changed in the files while the turn ran, also if it failed. `null` if that was not
+    tracked."""
     session: Session | None = None
     """What happened on the way. `null` if no process ran."""
     stream: Stream

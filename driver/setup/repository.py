@@ -24,6 +24,12 @@ def project_folders(cwd: Path) -> list[Path]:
     return [cwd]
 
 
+def root_of(folder: Path) -> Path | None:
+    """The root of the repository that holds the folder, if one does."""
+    root = project_folders(folder)[0]
+    return root if _is_repository(root) else None
+
+
 def git_paths(folder: Path) -> ToolPaths:
     """The git folders that a commit, or a `git init`, in `folder` writes."""
     root = project_folders(folder)[0]

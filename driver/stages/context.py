@@ -10,8 +10,10 @@ from driver.stages.journal import RunHistory, StageJournal
 from driver.stages.ledger import Allowance, Ledger
 from driver.stages.model import StageResult
 from driver.stages.state import Try
+from driver.stages.work.base import Work
 from driver.store.folder import RunFolder
 from driver.store.rows import TurnRow
+from driver.workspace.site import Site
 from engines.request import TurnRequest
 
 
@@ -50,5 +52,8 @@ class RunContext(Struct, kw_only=True):
     pipeline: str | None  # None for stages given in code, which have no name in common
     dropped: list[StageJournal]  # of the stages that the pipeline once had
     file_watch: FileWatch
+    work: Work
+    site: Site | None  # with a branch
+    resets: bool
     throttle: Throttle
     listener: Listener

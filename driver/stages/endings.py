@@ -15,8 +15,9 @@ from driver.stages.policy import End
 from driver.stages.prepared import PreparedStage
 from driver.stages.rerun import Keep
 from driver.stages.state import StageState, passed_after
+from driver.stages.work.message import commit_message
 from driver.store.folder import RunFolder
-from driver.store.rows import EndRow, FileState, UsageFields
+from driver.store.rows import EndRow, UsageFields
 
 
 class Ending(NamedTuple):
@@ -34,12 +35,16 @@ def close_round(
     state = journal.state
     turn = ending.turn or last_turn(state, context.folder)
     result = result_of(ending.end, turn, stage, journal, context)
-    fields = result.model_dump(exclude={"text", "output", "reused", "usage"})
+    fields = result.model_dump(exclude={"text", "output", "reused", "usage", "changes"})
     usage = UsageFields(**result.usage.model_dump()) if result.usage else None
     row = EndRow(**fields, usage=usage, open=ending.still_open, identity=stage.identity)
     row.checks = stage.all_checks
+    row.changes = context.work.changes(stage, state)
+    result.changes = row.changes.record(context.folder.run_dir) if row.changes else None
     if result.outcome == "passed":
-        row.files = _files_passed_with(stage, state)
+        _note_files(row, stage, state)
+        message = commit_message(stage, result.text, result.engine) if stage.in_checkout else ""
+        row.commit = context.work.keep(stage, state, message)
         store_answer(context.folder, row, Answer(result.text, result.output))
     journal.write_now(row)
     return result
@@ -74,10 +79,11 @@ def result_of(
     return result
 
 
-def kept_result(kept: Keep, label: str) -> StageResult:
+def kept_result(kept: Keep, label: str, folder: RunFolder) -> StageResult:
     """The result of a stage that passed in an earlier run, as it was then."""
     fields = {name: getattr(kept.row, name, None) for name in StageResult.model_fields}
     fields |= {"label": label, "reused": True, "usage": msgspec.to_builtins(kept.row.usage)}
+    fields["changes"] = kept.row.changes.record(folder.run_dir) if kept.row.changes else None
     return StageResult.model_validate(fields | kept.answer._asdict())
 
 
@@ -102,9 +108,15 @@ def last_turn(state: StageState, folder: RunFolder) -> TurnResult | None:
     return result
 
 
-def _files_passed_with(stage: PreparedStage, state: StageState) -> dict[str, FileState]:
+def _note_files(row: EndRow, stage: PreparedStage, state: StageState) -> None:
     """A file keeps the state with which it first passed, whoever has edited it since."""
-    known = state.accepted.files if state.accepted else {}
-    new = [name for name in stage.files if name not in known]
-    kept = {name: known[name] for name in stage.files if name in known}
-    return kept | files.states_of(new, stage.cwd)
+    known = state.accepted or EndRow(label=row.label, outcome="passed")
+    for name in stage.files:
+        if name in known.files or name in known.matches:
+            names = known.matches.get(name, [name])
+            row.files |= {each: known.files[each] for each in names if each in known.files}
+        else:
+            names = files.written(name, stage.cwd, state) or [name]
+            row.files |= files.states_of(names, stage.cwd)
+        if names != [name]:
+            row.matches[name] = names

@@ -30,7 +30,7 @@ from engines.request import TurnRequest
 EARLIER_STAGE = "the stage before it"
 _NO_PART_OF_THE_TASK = {
     *("label", "cwd", "run_dir", "attempt", "repair"),
-    *("timeout_s", "stall_s", "tool_timeout_s", "max_cost_usd"),
+    *("timeout_s", "stall_s", "tool_timeout_s", "max_cost_usd", "track_changes"),
 }
 _TASK_FIELDS = set(TurnRequest.model_fields) - _NO_PART_OF_THE_TASK
 

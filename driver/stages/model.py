@@ -8,7 +8,9 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from driver.config import row_of
 from driver.events import Outcome
-from driver.record.result import Record, TurnResult, Usage
+from driver.record.base import Record
+from driver.record.changes import Changes
+from driver.record.result import TurnResult, Usage
 from driver.userfiles import build
 from engines.inputs import (
     Argument,
@@ -120,7 +122,9 @@ class Stage(TurnRequest):
 
     expect_files: Coerced[list[FileName], Sequence[PathLike]] = default([])
     """Files, relative to `cwd`, that this stage must write. One that is unchanged from before the
-    stage does not pass."""
+    stage does not pass. A pattern, such as `docs/**/*.md`, needs one file that matches it."""
+    expect_changes: bool = False
+    """Whether the stage must change some file that git does not ignore."""
     check: Coerced[
         list[Check], Sequence[Check | Callable[[TurnResult], object] | Mapping[str, Any]]
     ] = default([])
@@ -152,6 +156,12 @@ class Stage(TurnRequest):
         if fixed:
             raise ValueError(f"{', '.join(fixed)} cannot differ from rung to rung")
         return rungs
+
+    @model_validator(mode="after")
+    def _can_see_changes(self) -> Self:
+        if self.expect_changes and (self.access == "read" or self.track_changes is False):
+            raise ValueError("`expect_changes` needs `track_changes`, and access to write")
+        return self
 
     @model_validator(mode="after")
     def _numbers_its_own_attempts(self) -> Self:
@@ -192,6 +202,9 @@ class StageResult(Record):
     """The last turn's session."""
     stream: str | None = None
     """The last turn's stream, relative to the run folder."""
+    changes: Changes | None = None
+    """What the stage changed in the files, less what a reset undid. `null` if it was not
+    tracked."""
     turns: int = 0
     """How many turns it has taken in this run folder, its judges' included."""
     usage: Usage | None = None

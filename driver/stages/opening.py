@@ -12,6 +12,7 @@ from driver.stages.journal import StageJournal
 from driver.stages.model import JUDGE_SUFFIX
 from driver.stages.prepared import PreparedStage
 from driver.stages.rerun import Keep, StartAgain, TakeUp
+from driver.stages.work.base import Work
 from driver.store.rows import ReleaseRow, RenameRow, ResumeRow, StartRow
 
 log = logging.getLogger("driver")
@@ -24,33 +25,32 @@ def open_stage(stage: PreparedStage, journal: StageJournal, context: RunContext)
     if not journal.label.endswith(JUDGE_SUFFIX):
         _follow_a_rename(stage, journal, context)
         _excuse_legacy_files(stage, journal, context)
-    plan = rerun.plan_rerun(stage, journal.state, context.folder)
+    plan = rerun.plan_rerun(stage, journal.state, context.folder, context.work)
     if isinstance(plan, Keep):
         log.debug("%s: kept from an earlier run", journal.label)
         return plan
     if isinstance(plan, TakeUp):
         _take_up(stage, journal, plan)
     else:
-        start_round(stage, journal, plan)
+        start_round(stage, journal, plan, context.work)
     return None
 
 
-def start_round(stage: PreparedStage, journal: StageJournal, plan: StartAgain) -> None:
+def start_round(stage: PreparedStage, journal: StageJournal, plan: StartAgain, work: Work) -> None:
     """Writes the row that begins a round, with the expected files as they are before it."""
     log.debug("%s: a new round: %s", journal.label, plan.why)
     row = StartRow(label=journal.label, why=plan.why, identity=stage.identity)
-    states = files.states_of(stage.files, stage.cwd)
-    earlier = journal.state.start if plan.same_work else None
-    for name in stage.files:
-        state = states.get(name)
-        if earlier and name in earlier.files:
-            row.files[name], content = earlier.files[name], earlier.contents.get(name)
-        elif state:
-            row.files[name], content = (state.mtime_ns, state.size), state.sha256
-        else:
-            row.files[name], content = None, None
-        if content:
-            row.contents[name] = content
+    row.same_work = plan.same_work
+    work.begin_round(stage, journal, row)
+    earlier = journal.state.start if row.same_work else None
+    new = [name for name in stage.files if earlier is None or name not in earlier.files]
+    row.files, row.contents = files.baseline(new, stage.cwd)
+    if earlier:
+        row.contents = {
+            name: sha for name, sha in row.contents.items() if name not in earlier.files
+        }
+        row.files |= earlier.files
+        row.contents |= earlier.contents
     journal.write_now(row)
 
 

@@ -12,6 +12,7 @@ from driver.stages.checks.overlay import Overlays
 from driver.stages.model import Stage, rungs_of
 from driver.store.folder import RunFolder
 from driver.store.rows import Identity
+from driver.workspace.site import Site
 from engines.request import TurnRequest
 
 
@@ -33,8 +34,10 @@ class PreparedStage(Struct, kw_only=True):
     files: list[str]
     overlays: Overlays
     secrets: Secrets
+    in_checkout: bool
     # The digest of each check in `stage.check`, and before them that of the built-in one: the
-    # expected files or, for a stage with no check at all, that it has an answer.
+    # expected files and changes, that the work can be committed or, for a stage with no check at
+    # all, that it has an answer.
     built_in_check: str | None
     checks: list[str] = []
 
@@ -54,21 +57,33 @@ class PreparedStage(Struct, kw_only=True):
 
 
 def prepare_stage(
-    stage: Stage, earlier: Earlier, folder: RunFolder, pipeline: str | None
+    stage: Stage,
+    earlier: Earlier,
+    folder: RunFolder,
+    pipeline: str | None,
+    site: Site | None = None,
 ) -> PreparedStage:
     """Writes nothing. Raises ConfigError."""
     cwd = stage.cwd or Path()
     rungs = rungs_of(stage)
     names = files.names_of(stage.expect_files, cwd)
     task = identity.task_of(rungs, earlier.answer)
+    if site:
+        task["workspace"] = [identity.digest(["branch", site.workspace.base])]
+    # A checkout comes and goes, so it is the user's repository that says where the stage works.
+    place = identity.place_of(site.in_source(cwd) if site else cwd, folder)
+    built_in: list[object] = [*sorted(names)]
+    if stage.expect_changes:
+        built_in.append({"expect_changes": True})
     return PreparedStage(
         stage=stage,
         cwd=cwd,
         rungs=rungs,
         earlier=earlier,
-        identity=Identity(task, identity.place_of(cwd, folder), pipeline),
+        identity=Identity(task, place, pipeline),
         files=names,
         overlays=Overlays(stage, folder),
         secrets=identity.secrets_of(rungs, stage.check),
-        built_in_check=identity.digest(sorted(names)) if names or not stage.check else None,
+        in_checkout=site is not None,
+        built_in_check=identity.digest(built_in) if built_in or site or not stage.check else None,
     )

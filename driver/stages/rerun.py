@@ -8,12 +8,12 @@
 | It is another folder, or a new one with nothing to test | A new round                        |
 | The last round failed or was blocked                    | A new round                        |
 | The round is still open                                 | It is taken up                     |
-| Its answer or an expected file is gone                  | A new round                        |
-| The folder is a new one, or a copy                      | Commands and functions run again   |
+| Its answer, an expected file or all its change is gone  | A new round                        |
+| The folder is a new one or a copy, or a part is undone  | Commands and functions run again   |
 | A check is new or changed                               | That check runs on the old answer  |
 | None of these                                           | The pass is kept                   |
 
-Nothing here writes. It reads files, so it blocks.
+Nothing here writes a row. It reads files, so it blocks.
 """
 
 import os
@@ -28,6 +28,7 @@ from driver.stages.identity import EARLIER_STAGE, changed_fields
 from driver.stages.journal import StageJournal
 from driver.stages.prepared import PreparedStage
 from driver.stages.state import StageState
+from driver.stages.work.base import Standing, Work
 from driver.store.folder import RunFolder
 from driver.store.rows import EndRow, Place
 
@@ -63,7 +64,7 @@ class _Folder(Enum):
 
 
 def plan_rerun(
-    stage: PreparedStage, state: StageState, folder: RunFolder
+    stage: PreparedStage, state: StageState, folder: RunFolder, work: Work
 ) -> Keep | TakeUp | StartAgain:
     """Follows the table above."""
     if state.start is None and state.end is None:
@@ -74,8 +75,15 @@ def plan_rerun(
     end = state.end
     if end and end.outcome != "passed" and not end.open:
         return StartAgain(f"the last run ended as {end.outcome}", same_work=True)
+    if state.undone:
+        return StartAgain("its work was undone by a reset")
     replaced = _folder_of(stage, state) is not _Folder.SAME
     if state.accepted:
+        standing = work.standing(stage, state)
+        gone = _why_a_file_is_gone(stage, state, state.accepted)
+        if gone or standing is Standing.GONE:
+            return StartAgain(gone or "what it changed is gone")
+        replaced = replaced or standing is Standing.PARTLY_GONE
         return _after_a_pass(stage, state, state.accepted, folder, replaced)
     last = state.tries[-1] if state.tries else None
     unchecked = last.turn if last and last.fail is None else None
@@ -130,14 +138,6 @@ def _after_a_pass(
     answer = stored_answer(folder, passed)
     if answer is None:
         return StartAgain("its stored answer is gone or was changed")
-    is_legacy = passed.checks is None
-    for name in stage.files:
-        if name in state.released or not (is_legacy or name in passed.files):
-            continue
-        gone = files.why_gone(name, stage.cwd, state)
-        if gone:
-            return StartAgain(gone)
-
     kept = _checks_that_stand(stage, state, passed)
     if replaced:
         judges = _judges(stage)
@@ -148,8 +148,22 @@ def _after_a_pass(
         return TakeUp("it passed before", kept)
     if not state.turns:
         return StartAgain("its last turn's row is damaged, so it cannot be checked again")
-    why = "the working folder is a new one" if replaced else "a check changed"
+    why = "the working folder is not as it was" if replaced else "a check changed"
     return TakeUp(why, kept, replaced)
+
+
+def _why_a_file_is_gone(stage: PreparedStage, state: StageState, passed: EndRow) -> str | None:
+    if stage.in_checkout:  # its commit has them
+        return None
+    is_legacy = passed.checks is None
+    for name in stage.files:
+        if not (is_legacy or name in passed.files or name in passed.matches):
+            continue
+        names = passed.matches.get(name, [name])
+        reasons = [files.why_gone(each, stage.cwd, state) for each in names]
+        if state.released.isdisjoint(names) and all(reasons):
+            return reasons[0]
+    return None
 
 
 def _checks_that_stand(stage: PreparedStage, state: StageState, passed: EndRow) -> list[str]:

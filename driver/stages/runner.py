@@ -30,6 +30,7 @@ from driver.stages.prepared import Earlier, PreparedStage, prepare_stage
 from driver.stages.prompts import message_for
 from driver.stages.rerun import StartAgain
 from driver.stages.state import Step, Try
+from driver.stages.work.in_place import InPlace
 from driver.store.rows import DecisionRow, SkipRow, WaitRow
 from driver.turn.plan import sha256_of_text
 from driver.turn.run import run_journalled_turn
@@ -68,10 +69,12 @@ class StageRunner:
         try:
             kept = await finish_despite_cancellation(open_stage, stage, journal, context)
             if kept:
-                result = endings.kept_result(kept, self._label)
+                result = endings.kept_result(kept, self._label, context.folder)
             else:
                 result = await self._run_round()
-            await finish_despite_cancellation(context.file_watch.watch, journal, stage.cwd)
+            context.work.stage_ended(stage, journal.state)
+            if not stage.in_checkout:
+                await finish_despite_cancellation(context.file_watch.watch, journal, stage.cwd)
         except OSError as error:  # unrecorded work could be paid for again and again
             end = End("blocked", "run_folder", f"the stage's files could not be kept: {error}")
             result = endings.result_of(end, self._result, stage, journal, context)
@@ -123,20 +126,25 @@ class StageRunner:
         if self._result is None or self._result.fail:
             await self._start_again(StartAgain("the last turn's stream is damaged", same_work=True))
             return None
+        await finish_despite_cancellation(context.work.before_checks, stage, journal)
         checks = CheckRunner(stage, journal, context, self._result, self._run_judge)
         async with self._watching_the_folder():
             end = await checks.run(self._allowance)
         if journal.state.folder_replaced and journal.state.tries[-1].check == "fail":
-            await self._start_again(StartAgain("the work is not in the new working folder"))
+            await self._start_again(StartAgain("the work is no longer in the working folder"))
         return end and await self._with_its_true_cause(end)
 
     async def _start_again(self, plan: StartAgain) -> None:
         self._result = None
-        await finish_despite_cancellation(start_round, self._stage, self._journal, plan)
+        await finish_despite_cancellation(
+            start_round, self._stage, self._journal, plan, self._context.work
+        )
 
     async def _run_judge(self, judge: Stage, earlier: Earlier) -> StageResult:
-        context = self._context
-        prepared = prepare_stage(judge, earlier, context.folder, context.pipeline)
+        # A judge only reads, wherever that is.
+        context = replace(self._context, work=InPlace(self._context.folder, "", [], reset=False))
+        prepared = prepare_stage(judge, earlier, context.folder, context.pipeline, context.site)
+        prepared.in_checkout = False
         prepared.secrets = self._stage.secrets
         return await StageRunner(prepared, context, self._stage.stage).run()
 
@@ -153,8 +161,12 @@ class StageRunner:
             await self._skip(step, held_back)
             return
         left = await self._allowance()
-        if not left.used_up:
-            await self._run_turn(step, self._request(step, rung, left))
+        if left.used_up:
+            return
+        work, journal = self._context.work, self._journal
+        await finish_despite_cancellation(work.before_turn, self._stage, journal, step)
+        await self._run_turn(step, self._request(step, rung, left))
+        await finish_despite_cancellation(work.after_turn, journal)
 
     async def _run_turn(self, step: Step, request: TurnRequest) -> None:
         rung = self._stage.rungs[step.rung]
@@ -207,8 +219,11 @@ class StageRunner:
         capped = left.usd < math.inf and "max_cost_usd" in engine.capabilities.options
         lost = any(policy.RESPONSES[tried.fail] is Response.START_AFRESH for tried in state.tries)
         update = {
-            "message": message_for(step, rung.message),
+            "message": message_for(
+                step, rung.message, was_reset=bool(state.turns) and not state.spans
+            ),
             "resume": step.session or (None if lost else rung.resume),
+            "track_changes": True if self._must_track(rung) else rung.track_changes,
             "run_dir": folder.run_dir,
             "attempt": attempt,
             "repair": repair,
@@ -216,6 +231,11 @@ class StageRunner:
             "max_cost_usd": left.usd if capped else None,
         }
         return rung.model_copy(update=update)
+
+    def _must_track(self, rung: TurnRequest) -> bool:
+        """Outside git, tracking is off unless something needs it."""
+        needed = self._stage.stage.expect_changes or self._context.resets
+        return needed and rung.access != "read" and rung.track_changes is None
 
     @asynccontextmanager
     async def _watching_the_folder(self) -> AsyncIterator[None]:

@@ -10,9 +10,10 @@ A *round* runs from a `stage_start` row to a `stage` row that is not `open`. It 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from driver.record.changes import Span
 from driver.stages.ledger import NOTHING, Spent, cost_of_turn
 from driver.store import rows
-from driver.store.rows import Action, Identity, Verdict
+from driver.store.rows import Action, Checkpoint, Identity, Verdict
 from engines.events import FailKind
 
 _MENDABLE = (FailKind.BAD_OUTPUT, FailKind.OUTPUT_LIMIT)
@@ -57,12 +58,18 @@ class StageState(Struct, frozen=True):
     tries: tuple[Try, ...] = ()
     end: rows.EndRow | None = None  # the last `stage` row, if nothing has happened since
 
+    # What each turn changed, since the round began or was reset. None where it was not tracked.
+    spans: tuple[Span | None, ...] = ()
+    checkpoint: Checkpoint | None = None  # where a private checkout belongs
+    turn_since_checkpoint: bool = False
+
     # These are about the round's last turn, and start again with the next.
     checks_passed: frozenset[str] = frozenset()  # by digest
     judges_passed: int = 0  # for rows that have no digest
     accepted: rows.EndRow | None = None  # with which it passed, even if it is being checked again
     released: frozenset[str] = frozenset()  # expected files that a later stage took away
     folder_replaced: bool = False
+    undone: bool = False  # by a reset, though it had passed or had yet to be checked
 
     @property
     def turns(self) -> list[rows.TurnRow]:
@@ -88,7 +95,12 @@ def apply(state: StageState, row: rows.JournalRow) -> StageState:
         case rows.ResumeRow():
             return _resumed(state, row)
         case rows.DecisionRow():
-            return replace(state, undecided=(*state.undecided, row), end=None)
+            undecided = (*state.undecided, row)
+            return replace(state, undecided=undecided, end=None, turn_since_checkpoint=True)
+        case rows.CheckpointRow():
+            return replace(state, checkpoint=row.checkpoint, turn_since_checkpoint=False)
+        case rows.ResetRow():
+            return _reset(state, row)
         case rows.TurnRow():
             return _turn_ended(state, row)
         case rows.SkipRow():
@@ -139,6 +151,21 @@ def _started(state: StageState, row: rows.StartRow) -> StageState:
         changed_at=row.at,
         start=row,
         identity=row.identity,
+        spans=state.spans if row.same_work else (),
+        checkpoint=row.checkpoint,
+    )
+
+
+def _reset(state: StageState, row: rows.ResetRow) -> StageState:
+    """A stage that had passed has then lost its work, and its pass with it."""
+    start = state.start and replace(state.start, files=row.files, contents=row.contents)
+    return replace(
+        state,
+        start=start,
+        spans=(),
+        checkpoint=row.checkpoint,
+        turn_since_checkpoint=False,
+        undone=state.accepted is not None or state.awaits_checks,
     )
 
 
@@ -183,6 +210,7 @@ def _turn_ended(state: StageState, turn: rows.TurnRow) -> StageState:
     if not is_latest or (state.start and decision.at < state.start.at):
         return state  # a row that was damaged and made again: it is paid for, and no news
     tries = (*state.tries, _try_of(decision, turn))
+    state = replace(state, spans=(*state.spans, turn.span))
     if state.end:  # likewise, but it is the turn that the stage ended on
         return replace(state, tries=tries)
     return replace(
@@ -193,6 +221,7 @@ def _turn_ended(state: StageState, turn: rows.TurnRow) -> StageState:
         accepted=None,
         released=frozenset(),
         folder_replaced=False,
+        undone=False,
     )
 
 

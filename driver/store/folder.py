@@ -57,6 +57,29 @@ class RunFolder:
         """A batch's rows."""
         return self.run_dir / "results.jsonl"
 
+    @property
+    def work(self) -> Path:
+        """The snapshots of the working folder, and the patches of stages and runs."""
+        return self.root / "work"
+
+    @property
+    def objects(self) -> Path:
+        """The git objects of those snapshots, and of a branch's commits."""
+        return self.work / "objects"
+
+    @property
+    def own_work_folder(self) -> Path | None:
+        """Where a batch's job works if nothing names a `cwd` for it. None if this is no job's."""
+        return self.run_dir / "work" if self.run_dir.parent.name == "jobs" else None
+
+    def checkout(self, pipeline: str) -> Path:
+        """A pipeline's private checkout. It is outside `_driver/`, which no agent may write."""
+        return self.run_dir / "_checkouts" / safe_name(pipeline)
+
+    def delivery(self, pipeline: str) -> Path:
+        """What a pipeline last changed and delivered."""
+        return self.work / "runs" / f"{safe_name(pipeline)}.json"
+
     def create(self) -> None:
         """Makes the folder if it is not there. Raises ConfigError."""
         if self.streams.is_dir():

@@ -9,6 +9,7 @@ from typing import Generic, TypeVar, get_args
 import msgspec
 from msgspec import Struct
 
+from driver.record.changes import Span
 from driver.record.lines import is_blank, parse
 from driver.record.meta import FORMAT, Header
 from driver.record.result import TurnResult
@@ -80,6 +81,7 @@ class TurnExtras(Struct):
 
     stream_sha256: str | None
     session_total: Spend | None
+    span: Span | None
     cut_off: bool = False
     seen_s: float | None = None
     runs_elsewhere: bool = False
@@ -97,6 +99,8 @@ def append_turn(
     fields |= {"label": header.label, "attempt": header.attempt, "repair": header.repair}
     fields["reads"] = mask_found(result.reads, header.secrets)
     fields["stream"]["file"] = folder.relative(result.stream.file)
+    if result.changes:
+        fields["changes"]["patch"] = folder.relative(result.changes.patch)
     fields["started_at"] = header.started_at
     fields["dispatch"] = folder.relative(folder.dispatch(stem))
     fields["message_sha256"] = header.message_sha256

@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from driver.events import Outcome
+from driver.record.changes import ChangesFields, Span
 from engines.events import FailKind, Spend
 
 Action = Literal["attempt", "repair", "continue"]  # only the first costs an attempt
@@ -101,6 +102,8 @@ class TurnRow(Row, tag="turn", kw_only=True):
     message_sha256: str | None = None
     system_prompt_sha256: str | None = None
     stream_sha256: str | None = None
+    changes: ChangesFields | None = None
+    span: Span | None = None
 
 
 class Place(Struct, frozen=True):
@@ -129,6 +132,14 @@ class FileState(Struct, frozen=True):
     sha256: str | None = None
 
 
+class Checkpoint(Struct, frozen=True):
+    """A state of a private checkout."""
+
+    tree: str  # its files
+    head: str  # its last commit
+    left_out: list[str] = []  # what the agent changed that no commit can hold
+
+
 class StageRow(Row, kw_only=True):
     """A row that a stage wrote."""
 
@@ -143,6 +154,25 @@ class StartRow(StageRow, tag="stage_start", kw_only=True):
     inputs_sha256: str | None = None  # all that the first release kept of the identity
     files: dict[str, tuple[int, int] | None] = {}  # each expected file's time and size before
     contents: dict[str, str] = {}  # and its SHA-256
+    same_work: bool = False  # what the last round changed counts as this one's
+    base: str | None = None  # with a branch: the commit that the stage starts from
+    checkpoint: Checkpoint | None = None
+    saved: str | None = None  # the patch of what was in the checkout before
+
+
+class CheckpointRow(StageRow, tag="checkpoint", kw_only=True):
+    """How a turn left the private checkout."""
+
+    checkpoint: Checkpoint
+
+
+class ResetRow(StageRow, tag="reset", kw_only=True):
+    """What the stage's turns had changed was undone."""
+
+    saved: str | None = None  # the patch that brings it back
+    checkpoint: Checkpoint | None = None
+    files: dict[str, tuple[int, int] | None] = {}  # as in `StartRow`, after the reset
+    contents: dict[str, str] = {}
 
 
 class ResumeRow(StageRow, tag="stage_resume", kw_only=True):
@@ -226,6 +256,9 @@ class EndRow(StageRow, tag="stage", kw_only=True):
     inputs_sha256: str | None = None
     checks: list[str] | None = None  # the digests of the stage's checks
     files: dict[str, FileState] = {}  # the expected files, as it passed
+    matches: dict[str, list[str]] = {}  # which of those each pattern found
+    changes: ChangesFields | None = None
+    commit: str | None = None  # with a branch: the one that holds its work
 
 
 class ReleaseRow(StageRow, tag="files_released", kw_only=True):
@@ -249,6 +282,8 @@ class RenameRow(StageRow, tag="renamed", kw_only=True):
 JournalRow = (
     TurnRow
     | StartRow
+    | CheckpointRow
+    | ResetRow
     | ResumeRow
     | DecisionRow
     | WaitRow
@@ -274,5 +309,7 @@ class JobRow(Struct, kw_only=True):
     turns: Count = 0
     usage: UsageFields | None = None
     cost_usd: Amount | None = None
+    changes: ChangesFields | None = None
+    branch: str | None = None
     run_dir: str | None = None
     inputs_sha256: str | None = None

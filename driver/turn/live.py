@@ -1,6 +1,7 @@
 """A turn while it runs: each read goes to the sink first, then to the fold and the watchdog."""
 
 import asyncio
+from contextlib import closing
 from typing import NamedTuple
 
 from driver.events import Listener, OnEvent
@@ -14,12 +15,14 @@ from driver.record.recorder import Recorder, unreadable
 from driver.record.result import TurnResult
 from driver.record.verdict import broken_terms
 from driver.secrets import mask_found
+from driver.setup.repository import root_of
 from driver.setup.sidefiles import HomeFiles
 from driver.store import journal, sessions
 from driver.store.rows import TurnRow
 from driver.store.sink import Sink
 from driver.turn.plan import Plan
 from driver.turn.sandbox_watch import SandboxWatch
+from driver.workspace.tracker import Tracker
 from engines.contract import Facts
 from engines.events import Event, FailKind, Progress
 from engines.request import ConfigError
@@ -46,11 +49,20 @@ class LiveTurn:
         self._received = 0
         self._stop: Alarm | None = None
         self._sandbox: SandboxWatch | None = None
+        self._tracker = Tracker(plan.cwd, plan.folder, sink.path)
 
     async def run(self) -> EndedTurn:
         """Runs the process and journals it. A cancellation is raised only after that."""
+        with closing(self._tracker):
+            return await self._run()
+
+    async def _run(self) -> EndedTurn:
         plan = self._plan
-        if plan.lost_session:
+        cancellation = await self._begin_tracking()
+        if cancellation:
+            stop = Alarm(0, FailKind.CANCELLED, "the caller cancelled it")
+            ended = Exit(stop=stop, killed=True, cancellation=cancellation)
+        elif plan.lost_session:
             ended = Exit(stop=Alarm(0, FailKind.SESSION_LOST, plan.lost_session))
         else:
             if plan.request.resume:
@@ -94,6 +106,25 @@ class LiveTurn:
 
     def alarm(self) -> Alarm:
         return self._stop or self._plan.watchdog.alarm()
+
+    async def _begin_tracking(self) -> asyncio.CancelledError | None:
+        """Returns a cancellation that came meanwhile, since the attempt still needs its row."""
+        request = self._plan.request
+        by_default = request.access != "read" and root_of(self._plan.cwd) is not None
+        if not (by_default if request.track_changes is None else request.track_changes):
+            return None
+
+        def begin() -> None:
+            row = self._tracker.begin(also_outside_git=bool(request.track_changes))
+            if row:
+                self._meta.tracking = row
+                self._sink.note(row)
+
+        try:
+            await finish_despite_cancellation(begin)
+        except asyncio.CancelledError as cancellation:
+            return cancellation
+        return None
 
     async def _supervise(self) -> Exit:
         plan = self._plan
@@ -148,6 +179,9 @@ class LiveTurn:
         if self._recorder.fold.session_ref:
             meta.facts = self._facts()
             sink.note(SideFacts(meta.facts))
+        meta.changed = self._tracker.finish()
+        if meta.changed:
+            sink.note(meta.changed)
         sink.end_stderr()
         # A process can leave before it is stopped.
         stop = self._stop if self._stop and self._stop.kind else ended.stop
@@ -171,7 +205,8 @@ class LiveTurn:
     def _journal(self, result: TurnResult) -> TurnRow | None:
         folder, header = self._plan.folder, self._plan.header
         total = self._recorder.fold.session_total()
-        extras = journal.TurnExtras(self._sink.sha256.hexdigest(), total)
+        span = self._meta.changed.span if self._meta.changed else None
+        extras = journal.TurnExtras(self._sink.sha256.hexdigest(), total, span)
         try:
             self._sink.put_back(folder)
             row = journal.append_turn(folder, result, header, extras)

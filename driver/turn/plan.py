@@ -47,6 +47,7 @@ class Plan(Struct, kw_only=True):
     request: TurnRequest
     engine: Engine
     payer: Payer
+    cwd: Path
     folder: RunFolder
     program: Program
     sandbox_probe: Program | None
@@ -169,6 +170,7 @@ class _Planner:
             request=self._request,
             engine=self._engine,
             payer=self._payer,
+            cwd=self._cwd,
             folder=self._folder,
             program=program,
             sandbox_probe=probe,

@@ -109,6 +109,8 @@ def ending_lines(result: TurnResult) -> list[str]:
         f"cost {text.dollars(result.cost_usd)}",
     ]
     lines = [", ".join(facts)] if result.engine else []
+    if result.changes:
+        lines.append(text.changed(result.changes))
     if stream.bad_lines or stream.unknown_events:
         lines.append(f"{stream.bad_lines} unreadable lines, {stream.unknown_events} unknown events")
     if stream.reason and result.engine:

@@ -21,6 +21,9 @@ PAGE_ENTRIES = 40_000  # shared out among the attempts
 _ENTRIES_EACH = (20, 1000)
 _CHARS_EACH = (300, 4000)
 _PAGE_CHARS = 20_000_000
+_DIFF_CHARS_EACH = (2000, 200_000)
+_PAGE_DIFF_CHARS = 10_000_000
+_PAST_THE_CUT = 10_000  # read too, so that a secret which lies across the cut is found
 _SLICES = 200
 
 
@@ -30,6 +33,7 @@ class _Detail(Struct):
     ending: list[str] = []
     tool_spans: list[tuple[float, float]] = []  # left and width, in percent of the attempt
     alerts: list[float] = []
+    diff: str = ""
 
 
 class _Page:
@@ -39,6 +43,7 @@ class _Page:
         attempts = max(1, attempts)
         self._most_entries = _between(*_ENTRIES_EACH, PAGE_ENTRIES // attempts)
         self._most_chars = _between(*_CHARS_EACH, _PAGE_CHARS // (self._most_entries * attempts))
+        self._diff_chars = _between(*_DIFF_CHARS_EACH, _PAGE_DIFF_CHARS // attempts)
         self._own_secrets = secrets.Secrets(secrets.own_secrets()).fingerprints(salt="")
         self.calls: Counter[str] = Counter()
         self.errors: Counter[str] = Counter()
@@ -58,7 +63,24 @@ class _Page:
             ending=secrets.mask_found(ending, known),
             tool_spans=list(lane.tool_spans()),
             alerts=[100 * at / _SLICES for at in sorted(lane.alerts)],
+            diff=self._diff(attempt, known),
         )
+
+    def _diff(self, attempt: Attempt, known: list[secrets.Fingerprint]) -> str:
+        if attempt.changes is None:
+            return ""
+        try:
+            with open(attempt.changes.patch, encoding="utf-8", errors="replace") as file:
+                start = file.read(self._diff_chars + _PAST_THE_CUT)
+        except OSError:
+            return "the patch is missing"
+        masked: str = secrets.mask_found(start, known)
+        if len(start) <= self._diff_chars:
+            return masked
+        # Masking shortens the text, which must not bring the unmasked end into view.
+        is_whole = len(start) < self._diff_chars + _PAST_THE_CUT
+        shown = self._diff_chars if is_whole else max(0, len(masked) - _PAST_THE_CUT)
+        return f"{masked[:shown]}\n… `turn-driver diff {attempt.name}` prints the rest"
 
     def _start_and_end(self, found: Iterator[Entry], lane: "_Lane") -> list[Entry]:
         """Counts every entry, and keeps the first and the last ones."""

@@ -7,10 +7,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from driver.paths import absolute
+from driver.record.changes import Changes, ChangesFields
 from driver.record.meta import Header, rows_of
 from driver.store import journal, lock, rows
+from driver.store.delivery import latest_delivery
 from driver.store.folder import RunFolder
 from driver.store.places import default_run_dir
 from driver.store.sink import is_running
@@ -43,6 +46,7 @@ class Attempt(Struct, kw_only=True):
     refusals: int | None = None
     tool_errors: int | None = None
     stream: str = ""
+    changes: ChangesFields | None = None  # with the patch's whole path
 
     @property
     def name(self) -> str:
@@ -50,6 +54,12 @@ class Attempt(Struct, kw_only=True):
         job = f"{self.job}/" if self.job else ""
         repair = f".r{self.repair}" if self.repair else ""
         return f"{job}{self.label}#{self.attempt}{repair}"
+
+    @property
+    def names(self) -> tuple[str | None, ...]:
+        """Each name by which a command finds it."""
+        stage_of_job = f"{self.job}/{self.label}"
+        return self.label, self.job, self.name, stage_of_job, Path(self.stream).stem
 
 
 class Ending(Struct):
@@ -61,12 +71,17 @@ class Ending(Struct):
     detail: str | None
     passed_after: list[str]
     resets_at: float | None
+    changes: ChangesFields | None = None
+    branch: str | None = None
 
     @classmethod
     def of(cls, name: str, end: "rows.EndRow | rows.JobRow | StageResult") -> "Ending":
         """From a row or a result."""
         passed_after = getattr(end, "passed_after", [])
-        return cls(name, end.outcome, end.cause, end.detail, passed_after, end.resets_at)
+        ending = cls(name, end.outcome, end.cause, end.detail, passed_after, end.resets_at)
+        ending.changes = end.changes.fields() if isinstance(end.changes, Changes) else end.changes
+        ending.branch = getattr(end, "branch", None)
+        return ending
 
 
 class Wait(Struct):
@@ -101,6 +116,8 @@ class Run(Struct):
     jobs: list[Ending] = []
     waits: list[Wait] = []
     problems: list[str] = []
+    changes: ChangesFields | None = None  # of the pipeline that last ran here, as a whole
+    branch: str | None = None
 
     def failures(self) -> dict[str, list[Attempt]]:
         """The failed attempts by cause, the commonest first."""
@@ -143,6 +160,8 @@ def find_folder(given: Path | None) -> RunFolder:
 def read_run(folder: RunFolder) -> Run:
     """What cannot be read is listed in `problems`."""
     run = Run(str(folder.run_dir), active=lock.holder(folder) is not None)
+    delivery = latest_delivery(folder)
+    run.changes, run.branch = delivery.changes, delivery.branch
     _read_folder(folder, None, run)
     results = _read_results(folder, run)
     run.jobs = [Ending.of(row.id, row) for row in results]
@@ -258,6 +277,7 @@ def _attempt(row: rows.TurnRow, folder: RunFolder, job: str | None) -> Attempt:
         refusals=refusals,
         tool_errors=sum(row.tool_calls_errored_by_name.values()),
         stream=f"{folder.run_dir}/{row.stream.file}",
+        changes=row.changes and replace(row.changes, patch=f"{folder.run_dir}/{row.changes.patch}"),
     )
 
 

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from functools import cache
 
+from driver.record.changes import Changes, ChangesFields
 from driver.views import text
 from driver.views.runs import Attempt, Ending, Run, Totals, totals_of
 from driver.views.text import Screen
@@ -46,6 +47,8 @@ def status_lines(run: Run, screen: Screen, *, failed_only: bool = False) -> Iter
     if run.stages:
         yield ""
         yield from (screen.line(ending(stage), STYLES.get(stage.outcome)) for stage in run.stages)
+    if run.stages and run.changes:
+        yield screen.line(work_line(run.changes, run.branch), "bold")
     if run.jobs:
         yield ""
         yield from _jobs(run.jobs, screen)
@@ -82,9 +85,16 @@ def ending(end: Ending) -> str:
         line += f" after {', '.join(end.passed_after)}"
     if end.cause:
         line += f" ({end.cause})"
+    if end.changes:
+        line += f" [{work_line(end.changes, end.branch)}]"
     if end.resets_at:
         return f"{line}; come back at {text.clock(end.resets_at)}"
     return f"{line}: {gist(end.detail)}" if end.detail else line
+
+
+def work_line(changes: Changes | ChangesFields, branch: str | None) -> str:
+    """How much changed, and the branch that has it."""
+    return text.changed(changes) + (f", on branch {branch}" if branch else "")
 
 
 def gist(detail: str) -> str:
@@ -108,6 +118,9 @@ def _jobs(jobs: list[Ending], screen: Screen) -> Iterator[str]:
     for title, group in job_groups(jobs).items():
         line = f"{len(group):>5}  {title}: {_examples([job.name for job in group])}"
         yield screen.line(line, STYLES.get(group[0].outcome))
+    for job in jobs:
+        if job.changes:
+            yield screen.line(f"       {job.name}: {work_line(job.changes, job.branch)}")
 
 
 def _examples(names: list[str]) -> str:
@@ -129,15 +142,28 @@ def _row(attempt: Attempt) -> tuple[str, ...]:
     )
 
 
+def _change_cell(attempt: Attempt) -> str:
+    changes = attempt.changes
+    if changes is None:
+        return "?"
+    if not changes.files:
+        return "none"
+    return f"{text.counted(len(changes.files), 'file')} +{changes.added} -{changes.removed}"
+
+
 def _table(attempts: list[Attempt], screen: Screen) -> Iterator[str]:
     rows = [_row(attempt) for attempt in attempts]
-    widths, gap = _layout([_HEADINGS, *rows], screen.width)
+    headings: tuple[str, ...] = _HEADINGS
+    if any(attempt.changes for attempt in attempts):
+        headings = (*headings, "changed")
+        rows = [(*row, _change_cell(each)) for row, each in zip(rows, attempts, strict=True)]
+    widths, gap = _layout([headings, *rows], screen.width)
     pad = cache(_pad)  # most cells repeat
 
     def padded(row: tuple[str, ...]) -> list[str]:
         return [pad(cell, widths[column], column) for column, cell in enumerate(row)]
 
-    yield screen.paint(gap.join(padded(_HEADINGS)), "dim")
+    yield screen.paint(gap.join(padded(headings)), "dim")
     for row, attempt in zip(rows, attempts, strict=True):
         cells = padded(row)
         for column in (_NAME, _OUTCOME):

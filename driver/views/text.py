@@ -5,7 +5,10 @@ import re
 import shutil
 import time
 import unicodedata
-from typing import TextIO
+from typing import TYPE_CHECKING, TextIO
+
+if TYPE_CHECKING:
+    from driver.record.changes import Changes, ChangesFields
 
 # Control characters, and the marks that make a terminal reorder a line.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -71,6 +74,15 @@ def dollars(usd: float | None) -> str:
 def counted(number: int, noun: str) -> str:
     """Such as "1 job" or "2 jobs"."""
     return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
+def changed(changes: "Changes | ChangesFields") -> str:
+    """Such as "2 files changed, +10 -3"."""
+    if not changes.files:
+        return "no file changed"
+    files = counted(len(changes.files), "file")
+    rest = " (not all are in the patch)" if changes.truncated else ""
+    return f"{files} changed, +{changes.added:,} -{changes.removed:,}{rest}"
 
 
 def clock(epoch: float) -> str:

@@ -16,7 +16,18 @@ from driver.batch.throttle import SharedThrottle, ThrottleFile
 from driver.store.folder import RunFolder
 from driver.store.journal import turns
 from driver.testing import Say, ScriptedModel, WriteFile
-from tests.helpers import cli, lines_of, rows, start, until, working_in, write_fake, write_pipeline
+from tests.helpers import (
+    cli,
+    git,
+    lines_of,
+    make_repository,
+    rows,
+    start,
+    until,
+    working_in,
+    write_fake,
+    write_pipeline,
+)
 
 ONE = {"label": "a", "message": "${id}"}
 
@@ -327,3 +338,18 @@ async def test_a_written_secret_never_goes_to_a_cluster(work):
     file = write_pipeline(work / "p.toml", ONE, env={"MY_TOKEN": "hunter22"})
     with pytest.raises(ConfigError, match="would be sent to the workers"):
         await run_batch(file, write_jobs(work, "a"), work / "out", dask="tcp://127.0.0.1:9")
+
+
+def test_dask_workers_deliver_branches(work, cluster):
+    address, start_workers = cluster
+    start_workers(2)
+    make_repository(work / "repo", {"a.txt": "one"})
+    file = write_pipeline(
+        work / "p.toml", ONE, script="write(message(), 'x'); answer()", cwd="repo"
+    )
+    flags = ("--out", work / "out", "--dask", address, "--branch", "fix/${id}", "--json")
+    jobs = json.loads(cli("batch", file, write_jobs(work, range(3)), *flags).stdout)["jobs"]
+    assert len(jobs) == 3
+    for job in jobs:
+        assert git(work / "repo", "diff", "--name-only", "HEAD", job["branch"]) == job["id"]
+        assert job["changes"]["files"][0]["path"] == job["id"]

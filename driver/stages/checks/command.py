@@ -10,8 +10,9 @@ from driver.process.capture import Captured, capture
 from driver.process.supervisor import Program
 from driver.secrets import Secrets
 from driver.stages.checks.finding import Finding
-from driver.stages.checks.overlay import COPY_PREFIX, make_copy
+from driver.stages.checks.overlay import lay_over
 from driver.stages.model import Check
+from driver.workspace.copy import COPY_PREFIX, FolderCopy
 from engines.events import FailKind
 
 MAX_OUTPUT_BYTES = 16 * 1024 * 1024
@@ -31,21 +32,30 @@ class CommandCheck:
     async def run(self, cwd: Path, overlays: dict[str, Path], timeout_s: float) -> Finding:
         """`overlays` gives the trusted copy of each target."""
         if not self._check.on_copy and not overlays:
-            return await self._run_in(cwd, None, timeout_s)
+            return await self._run(Program(self._argv, self._env, self._in(cwd)), timeout_s)
         try:
             scratch = tempfile.TemporaryDirectory(prefix=COPY_PREFIX, ignore_cleanup_errors=True)
             try:
-                copy = absolute(scratch.name) / (cwd.name or "root")
-                await finish_despite_cancellation(make_copy, cwd, copy, overlays)
-                found = await self._run_in(copy, Path(scratch.name), timeout_s)
+                copy = FolderCopy(cwd, absolute(scratch.name) / (cwd.name or "root"))
+                program = await finish_despite_cancellation(self._in_a_copy, copy, overlays)
+                found = await self._run(program, timeout_s)
             finally:
                 await finish_despite_cancellation(scratch.cleanup)
         except OSError as error:
             return Finding(self._name, "error", f"could not copy the working folder: {error}")
-        return found._replace(output=found.output.replace(str(copy), str(cwd)))
+        return found._replace(output=found.output.replace(str(copy.path), str(cwd)))
 
-    async def _run_in(self, root: Path, scratch: Path | None, timeout_s: float) -> Finding:
-        program = Program(self._argv, self._env, root / (self._check.cwd or ""), private=scratch)
+    def _in(self, root: Path) -> Path:
+        return root / (self._check.cwd or "")
+
+    def _in_a_copy(self, copy: FolderCopy, overlays: dict[str, Path]) -> Program:
+        copy.make()
+        lay_over(copy.path, overlays)
+        argv = [copy.moved(word) for word in self._argv]
+        env = copy.environment(self._env, argv[0])
+        return Program(argv, env, self._in(copy.path), private=copy.path.parent)
+
+    async def _run(self, program: Program, timeout_s: float) -> Finding:
         ended = await capture(program, timeout_s, kept_bytes=MAX_OUTPUT_BYTES)
         output = await finish_despite_cancellation(self._masked_output, ended)
         name = self._name

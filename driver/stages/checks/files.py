@@ -2,8 +2,11 @@
 
 After a pass, a file that is gone, or is back as it was before the stage, means that the work is
 gone. That is not so if a later stage did it, so each stage's turns are watched for that.
+
+A name with `*` or `?` is a pattern, which one written file satisfies.
 """
 
+import glob
 import os
 import stat
 from pathlib import Path
@@ -35,18 +38,46 @@ def states_of(names: list[str], cwd: Path) -> dict[str, FileState]:
     return states
 
 
+def present(names: list[str], cwd: Path) -> list[str]:
+    """The files that these names and patterns find now."""
+    found = [match for name in names for match in _matches(name, cwd)]
+    return [name for name in dict.fromkeys(found) if _time_and_size(cwd / name)]
+
+
+def baseline(
+    names: list[str], cwd: Path
+) -> tuple[dict[str, tuple[int, int] | None], dict[str, str]]:
+    """Each file's time and size, and its SHA-256, as a round's first row holds them."""
+    states = states_of(present(names, cwd), cwd)
+    times: dict[str, tuple[int, int] | None] = dict.fromkeys(names)
+    times |= {name: (state.mtime_ns, state.size) for name, state in states.items()}
+    return times, {name: state.sha256 for name, state in states.items() if state.sha256}
+
+
+def written(name: str, cwd: Path, state: StageState) -> list[str]:
+    """The files of this name or pattern that were written since the round began."""
+    before = state.start.files if state.start else {}
+    found = []
+    for match in _matches(name, cwd):
+        seen = _time_and_size(cwd / match)
+        is_new = name in before and match not in before
+        if seen and (is_new or not _is_from_before(match, cwd, seen, state)):
+            found.append(match)
+    return found
+
+
 def check_written(names: list[str], cwd: Path, state: StageState) -> Finding:
     """Whether each file was written since the round began."""
-    accepted = {*state.accepted.files, *state.released} if state.accepted else set()
+    passed = state.accepted
+    accepted = {*passed.files, *passed.matches, *state.released} if passed else set()
     problems = []
     for name in names:
-        if name in accepted:
+        if name in accepted or written(name, cwd, state):
             continue
-        seen = _time_and_size(cwd / name)
-        if seen is None:
-            problems.append(f"{name} was not written")
-        elif _is_from_before(name, cwd, seen, state):
+        if present([name], cwd):
             problems.append(f"{name} is unchanged from before the stage")
+        else:
+            problems.append(f"{name} was not written")
     return Finding(NAME, "fail" if problems else "pass", "; ".join(problems))
 
 
@@ -102,6 +133,14 @@ class FileWatch:
                     owner = file.journal
                     owner.write_now(ReleaseRow(label=owner.label, files=[file.name], by=label))
                     files.remove(file)
+
+
+def _matches(name: str, cwd: Path) -> list[str]:
+    if not {"*", "?"}.intersection(name) or os.path.isfile(cwd / name):
+        return [name]
+    pattern = name.replace("[", "[[]")  # as in `pages/[id]/`, brackets are part of a name
+    found = glob.glob(pattern, root_dir=cwd, recursive=True)
+    return sorted(match for match in found if "_driver/" not in match)
 
 
 def _is_from_before(name: str, cwd: Path, seen: tuple[int, int], state: StageState) -> bool:

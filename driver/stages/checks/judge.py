@@ -1,5 +1,6 @@
 """Checks that ask a model. A judge is a stage of its own, so it too waits and is paid for once."""
 
+from driver.record.changes import Changes
 from driver.stages.checks.finding import Finding
 from driver.stages.model import JUDGE_SUFFIX, Check, Stage, StageResult, inherit, request_fields
 from driver.stages.policy import End
@@ -12,7 +13,9 @@ NAME = "judge"
 _KEPT_FROM_THE_RUNG = ("engine", "model", "cwd", "add_dirs", "billing", "base_url", "env")
 
 
-def judge_stage(stage: Stage, rung: TurnRequest, check: Check, answer: str) -> Stage:
+def judge_stage(
+    stage: Stage, rung: TurnRequest, check: Check, answer: str, changes: Changes | None = None
+) -> Stage:
     """The stage that judges `answer`, which `rung` gave. Raises ConfigError."""
     of_the_rung = request_fields(rung)
     kept = {name: of_the_rung[name] for name in _KEPT_FROM_THE_RUNG}
@@ -20,7 +23,7 @@ def judge_stage(stage: Stage, rung: TurnRequest, check: Check, answer: str) -> S
     fields = {
         **inherit(kept, chosen),
         "label": stage.label + JUDGE_SUFFIX,
-        "message": judge_message(check.judge or "", rung.message, answer),
+        "message": judge_message(check.judge or "", rung.message, answer, changes),
         "access": "read",
         "project_docs": False,  # the agent under judgment can write them
         "settings": [source for source in rung.settings if source == "user"],

@@ -1,4 +1,4 @@
-"""Trusted files, and a throwaway copy of the working folder with those laid over it.
+"""Trusted files, which a check lays over its throwaway copy of the working folder.
 
 An overlay's source may lie where the agent can write. So a trusted copy is kept in the run folder,
 with a note of the source as the agent last left it. A file that differs from that note was changed
@@ -8,7 +8,6 @@ or `--fresh` lets the agent's own edits in. Everything here blocks.
 
 import os
 import shutil
-import stat
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
@@ -18,8 +17,8 @@ from msgspec import Struct
 from driver.stages.identity import digest
 from driver.stages.model import Stage
 from driver.store.folder import RunFolder, make_private_folder, sha256_of, write_private
-
-COPY_PREFIX = "turn-driver-check-"
+from driver.workspace.copy import left_out
+from driver.workspace.gitdir import remove
 
 # The SHA-256 and mode of each file, by its path in the source. A source that is a file has ".".
 Listing = dict[str, str]
@@ -44,7 +43,7 @@ class TrustedFiles:
     def take_from(self, other: Path, left: Listing | None = None) -> None:
         """Makes `other` the trusted copy."""
         make_private_folder(self.copy.parent)
-        _remove(self.copy)
+        remove(self.copy)
         _copy(other, self.copy)
         self._write_note(left)
 
@@ -61,7 +60,7 @@ class TrustedFiles:
         left = self._read_note()
         changed = [] if left is None else sorted(_differing(left, now))
         for name in changed:
-            _remove(self.copy / name)
+            remove(self.copy / name)
         for name in now.keys() & changed:
             _make_way(self.copy.parent, PurePosixPath(self.copy.name, name))
             shutil.copy2(self._source / name, self.copy / name)
@@ -149,7 +148,7 @@ class Overlays:
         of_first_release = self._folder.stage_files(self._stage.label) / "overlays" / slot
         if of_first_release.exists() and source.is_relative_to(self._cwd):
             trusted.take_from(of_first_release)
-            _remove(of_first_release)  # its name says nothing of its source
+            remove(of_first_release)  # its name says nothing of its source
             return
         for label in labels:
             former = self._kept_by(label, target, source)
@@ -158,9 +157,8 @@ class Overlays:
                 return
 
 
-def make_copy(cwd: Path, copy: Path, overlays: dict[str, Path]) -> None:
-    """Copies the working folder, and lays each trusted copy over its target."""
-    shutil.copytree(cwd, copy, symlinks=True, ignore=_left_out)
+def lay_over(copy: Path, overlays: dict[str, Path]) -> None:
+    """Lays each trusted copy over its target in a copy of the working folder."""
     for target, trusted in overlays.items():
         _make_way(copy, PurePosixPath(target))
         _copy(trusted, copy / target)
@@ -172,9 +170,9 @@ def _make_way(root: Path, target: PurePosixPath) -> None:
     for part in target.parts[:-1]:
         place /= part
         if place.is_symlink() or not place.is_dir():
-            _remove(place)
+            remove(place)
             place.mkdir()
-    _remove(root / target)
+    remove(root / target)
 
 
 def _differing(one: Listing, other: Listing) -> set[str]:
@@ -184,7 +182,7 @@ def _differing(one: Listing, other: Listing) -> set[str]:
 def _listing(source: Path) -> Listing:
     files = [source]
     for parent, folders, names in os.walk(source, followlinks=True):
-        skipped = {*_left_out(parent, folders + names), "__pycache__", ".pytest_cache"}
+        skipped = {*left_out(parent, folders + names), "__pycache__", ".pytest_cache"}
         folders[:] = [name for name in folders if name not in skipped]
         files += [Path(parent, name) for name in names if name not in skipped]
     return {
@@ -194,24 +192,8 @@ def _listing(source: Path) -> Listing:
     }
 
 
-def _left_out(folder: str, names: list[str]) -> list[str]:
-    def is_special(name: str) -> bool:
-        mode = os.lstat(os.path.join(folder, name)).st_mode
-        return not (stat.S_ISREG(mode) or stat.S_ISDIR(mode) or stat.S_ISLNK(mode))
-
-    # The copy itself is left out too, where the working folder holds it.
-    return [n for n in names if n == "_driver" or n.startswith(COPY_PREFIX) or is_special(n)]
-
-
 def _copy(source: Path, target: Path) -> None:
     if source.is_dir():
-        shutil.copytree(source, target, ignore=_left_out)
+        shutil.copytree(source, target, ignore=left_out)
     else:
         shutil.copy2(source, target)
-
-
-def _remove(path: Path) -> None:
-    if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path)
-    elif os.path.lexists(path):
-        path.unlink()

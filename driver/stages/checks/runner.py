@@ -9,6 +9,7 @@ from pathlib import Path
 from driver.config import adapter_of, row_of
 from driver.events import Checked
 from driver.process.blocking import finish_despite_cancellation
+from driver.record.changes import Changes
 from driver.record.result import TurnResult
 from driver.setup.environment import without_credentials
 from driver.stages.checks import files
@@ -83,9 +84,36 @@ class CheckRunner:
         return None
 
     def _built_in(self) -> Finding:
-        stage, result = self._stage, self._result
+        """The first of those that apply that does not pass, or else the first."""
+        stage, state = self._stage, self._journal.state
+        found = []
         if stage.files:
-            return files.check_written(stage.files, stage.cwd, self._journal.state)
+            found.append(files.check_written(stage.files, stage.cwd, state))
+        if stage.stage.expect_changes:
+            found.append(self._changed_something())
+        if not found and not stage.stage.check:
+            found.append(self._has_an_answer())
+        if stage.in_checkout:
+            writes = self._rung.access != "read"
+            problem = self._context.work.cannot_keep(state) if writes else None
+            found.append(Finding("commit", "fail" if problem else "pass", problem or ""))
+        return next((each for each in found if each.verdict != "pass"), found[0])
+
+    def _changes(self) -> Changes | None:
+        changes = self._context.work.changes(self._stage, self._journal.state)
+        return changes.record(self._context.folder.run_dir) if changes else None
+
+    def _changed_something(self) -> Finding:
+        changes = self._changes()
+        if changes is None:
+            why = "the stage's changes were not tracked; run it again with --fresh"
+            return Finding("expect_changes", "error", why)
+        if changes.files:
+            return Finding("expect_changes", "pass")
+        return Finding("expect_changes", "fail", "no file was changed")
+
+    def _has_an_answer(self) -> Finding:
+        result = self._result
         if self._rung.output_schema:  # the turn itself has held the answer to it
             return Finding("output_schema", "pass")
         if result.text.strip() or result.output is not None:
@@ -114,7 +142,11 @@ class CheckRunner:
         return await command.run(self._stage.cwd, overlays, timeout_s)
 
     async def _ask_judge(self, check: Check, number: int) -> Finding | End:
-        judge = judge_stage(self._stage.stage, self._rung, check, self._result.text)
+        def make() -> Stage:
+            answer = self._result.text
+            return judge_stage(self._stage.stage, self._rung, check, answer, self._changes())
+
+        judge = await finish_despite_cancellation(make)
         stream = self._result.stream.file.name
         earlier = Earlier(f"{stream} {self._stage.checks[number]}", legacy=f"{stream} {number}")
         return finding_of(await self._run_judge(judge, earlier))

@@ -1,0 +1,61 @@
+"""A pipeline's `[workspace]`: refusing one that cannot work, and setting it up for a run."""
+
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from driver.errors import ConfigError
+from driver.pipeline.load import Pipeline
+from driver.stages.journal import RunHistory
+from driver.stages.model import Stage, rungs_of
+from driver.stages.work.base import Work
+from driver.stages.work.in_place import InPlace
+from driver.stages.work.on_branch import OnBranch
+from driver.store.delivery import read_delivery
+from driver.store.folder import RunFolder
+from driver.workspace.branch import Branch, require_a_whole_checkout, source_of
+from driver.workspace.git import GitError
+from driver.workspace.repository import Repository
+from driver.workspace.site import Site
+
+
+def validate_workspace(
+    pipeline: Pipeline, stages: list[Stage], folder: RunFolder
+) -> Repository | None:
+    """Returns the repository that gets the branch, if one does. Raises ConfigError. It blocks."""
+    workspace = pipeline.workspace()
+    if not workspace.branch:
+        if workspace.resets:
+            _require_tracking(stages)
+        return None
+    cwds = [stage.cwd or Path() for stage in stages]
+    source = source_of(cwds[0], folder)
+    delivered = read_delivery(folder.delivery(_name_of(pipeline, stages))).commits
+    try:
+        Branch(source, workspace.branch).require_free(delivered.get(workspace.branch, []))
+        require_a_whole_checkout(source, workspace, cwds)
+    except GitError as error:
+        raise ConfigError(f"branch: {error}") from None
+    return source
+
+
+def open_workspace(
+    pipeline: Pipeline, stages: list[Stage], history: RunHistory
+) -> tuple[Pipeline, Work]:
+    """With a branch, the pipeline that it returns has its paths in the checkout. It blocks."""
+    workspace, folder, name = pipeline.workspace(), history.folder, _name_of(pipeline, stages)
+    if not workspace.branch:
+        journals = [history.journal(stage.label) for stage in stages]
+        return pipeline, InPlace(folder, name, journals, reset=workspace.resets)
+    site = Site(workspace, source_of(stages[0].cwd or Path(), folder), folder.checkout(name))
+    return replace(pipeline, site=site), OnBranch(folder, name, site)
+
+
+def _name_of(pipeline: Pipeline, stages: list[Stage]) -> str:
+    return pipeline.name_in(stages[0]) or stages[0].label
+
+
+def _require_tracking(stages: list[Stage]) -> None:
+    for stage in stages:
+        if any(rung.track_changes is False for rung in rungs_of(stage)):
+            raise ConfigError(f"stage {stage.label!r}: `reset` needs `track_changes`")

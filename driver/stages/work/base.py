@@ -1,0 +1,89 @@
+"""The moments at which a stage has to do with its files. All the methods block."""
+
+from enum import Enum, auto
+from typing import NamedTuple, Protocol
+
+from driver.record.changes import ChangesFields
+from driver.stages.checks import files
+from driver.stages.journal import StageJournal
+from driver.stages.prepared import PreparedStage
+from driver.stages.state import StageState, Step
+from driver.store.rows import Checkpoint, ResetRow, StartRow
+
+
+class Standing(Enum):
+    """How much of a passed stage's work is still there."""
+
+    THERE = auto()  # or built upon, or not known to be gone
+    PARTLY_GONE = auto()
+    GONE = auto()
+
+
+class RunWork(NamedTuple):
+    """What a whole run leaves."""
+
+    changes: ChangesFields | None
+    branch: str | None = None
+    problem: str | None = None  # why the branch was not delivered
+
+
+class Work(Protocol):
+    """Each method raises OSError if git fails where the run cannot go on without it."""
+
+    def save_cut_off_work(self, journals: list[StageJournal]) -> None:
+        """Call it first, before any stage moves the folder away from what a dead driver left."""
+
+    def standing(self, stage: PreparedStage, state: StageState) -> Standing:
+        """Looks for the work of a stage that has passed."""
+
+    def begin_round(self, stage: PreparedStage, journal: StageJournal, row: StartRow) -> None:
+        """Gets the folder ready for a new round, and fills in its row."""
+
+    def before_turn(self, stage: PreparedStage, journal: StageJournal, step: Step) -> None:
+        """Gets the folder ready for this step, which may mean a reset."""
+
+    def after_turn(self, journal: StageJournal) -> None:
+        """Takes note of what a turn has left."""
+
+    def before_checks(self, stage: PreparedStage, journal: StageJournal) -> None:
+        """Gets the folder ready for the checks of the last turn."""
+
+    def changes(self, stage: PreparedStage, state: StageState) -> ChangesFields | None:
+        """What the round has changed so far. None if that was not observed."""
+
+    def cannot_keep(self, state: StageState) -> str | None:
+        """What the agent must put right before its work can be kept."""
+
+    def keep(self, stage: PreparedStage, state: StageState, message: str) -> str | None:
+        """Call it when the stage has passed. Returns the commit that holds its work."""
+
+    def stage_ended(self, stage: PreparedStage, state: StageState) -> None:
+        """Call it for every stage that the run reached, also one that it kept."""
+
+    def is_delivered(self, state: StageState) -> bool:
+        """Whether the user has the work of this stage, which is the last and has passed."""
+
+    def finish(self, passed: bool) -> RunWork:
+        """Call it when the run ends."""
+
+
+def starts_afresh(state: StageState, step: Step) -> bool:
+    """A repair and a resume go on with the work that is there, and other steps do not."""
+    taken = [tried.step for tried in state.tries if tried.turn]
+    if not taken:
+        return False
+    return step.rung != taken[-1].rung or (step.action == "attempt" and step.session is None)
+
+
+def note_reset(
+    stage: PreparedStage,
+    journal: StageJournal,
+    saved: str | None,
+    checkpoint: Checkpoint | None = None,
+) -> None:
+    """The row has the expected files as they are now, since a reset does not write them."""
+    times, contents = files.baseline(stage.files, stage.cwd)
+    row = ResetRow(
+        label=journal.label, saved=saved, checkpoint=checkpoint, files=times, contents=contents
+    )
+    journal.write_now(row)

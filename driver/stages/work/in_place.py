@@ -1,0 +1,185 @@
+"""Work in the user's own folder.
+
+A person or another turn may work there too. So a stage's change is only what its own turns
+changed, and a reset undoes only that.
+"""
+
+import logging
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from driver.record.changes import ChangesFields, Span
+from driver.stages.journal import StageJournal
+from driver.stages.prepared import PreparedStage
+from driver.stages.state import StageState, Step
+from driver.stages.work.base import RunWork, Standing, note_reset, starts_afresh
+from driver.store.delivery import read_delivery, write_delivery
+from driver.store.folder import RunFolder
+from driver.store.rows import ResetRow, StartRow
+from driver.workspace.changes import describe, joined
+from driver.workspace.repository import Repository
+from driver.workspace.restore import restore, without
+from driver.workspace.snapshot import take_snapshot
+from driver.workspace.tracker import alone_in, tracked_folder
+from driver.workspace.trees import Edit, Trees, open_trees
+
+log = logging.getLogger("driver")
+
+
+class InPlace:
+    """A `Work`. `journals` are those of the pipeline's stages, in order."""
+
+    def __init__(
+        self, folder: RunFolder, name: str, journals: list[StageJournal], *, reset: bool
+    ) -> None:
+        self._folder, self._name, self._journals, self._reset = folder, name, journals, reset
+        self._repositories: dict[Path, Repository] = {}
+        self._ended: list[tuple[PreparedStage, StageState]] = []
+        self._trees_now: dict[Path, str] = {}  # by root, until something runs
+        self._edits: dict[tuple[str, str], list[Edit]] = {}
+
+    def save_cut_off_work(self, journals: list[StageJournal]) -> None:
+        pass
+
+    def standing(self, stage: PreparedStage, state: StageState) -> Standing:
+        spans = _observed(state)
+        if not spans or all(span.before == span.after for span in spans):
+            return Standing.THERE
+        try:
+            with open_trees(self._repository(stage), self._folder) as trees:
+                return self._standing(trees, stage, state, joined(trees, spans))
+        except OSError as error:  # in a new clone, the expected files and the checks decide
+            log.debug("%s: its work cannot be looked for: %s", stage.stage.label, error)
+            return Standing.THERE
+
+    def begin_round(self, stage: PreparedStage, journal: StageJournal, row: StartRow) -> None:
+        if self._reset and journal in self._journals:
+            # The stages after it will be redone too, and what they did lies on top.
+            redone = self._journals[self._journals.index(journal) :]
+            self._undo(stage, redone, only_as_left=True)
+
+    def before_turn(self, stage: PreparedStage, journal: StageJournal, step: Step) -> None:
+        self._trees_now.clear()
+        if not self._reset or not starts_afresh(journal.state, step):
+            return
+        days_later = any(tried.earlier_run for tried in journal.state.tries)
+        self._undo(stage, [journal], only_as_left=days_later)
+
+    def after_turn(self, journal: StageJournal) -> None:
+        pass
+
+    def before_checks(self, stage: PreparedStage, journal: StageJournal) -> None:
+        self._trees_now.clear()
+
+    def changes(self, stage: PreparedStage, state: StageState) -> ChangesFields | None:
+        return self._describe(stage, _observed(state))
+
+    def cannot_keep(self, state: StageState) -> str | None:
+        return None
+
+    def keep(self, stage: PreparedStage, state: StageState, message: str) -> str | None:
+        return None
+
+    def stage_ended(self, stage: PreparedStage, state: StageState) -> None:
+        if state.spans and any(rung.access != "read" for rung in stage.rungs):
+            self._ended.append((stage, state))
+
+    def is_delivered(self, state: StageState) -> bool:
+        return True
+
+    def finish(self, passed: bool) -> RunWork:
+        changes = None
+        spans = [span for _, state in self._ended for span in _observed(state)]
+        with suppress(OSError):
+            if spans and all(_observed(state) for _, state in self._ended):
+                roots = {self._repository(stage).root for stage, _ in self._ended}
+                changes = self._describe(self._ended[0][0], spans) if len(roots) == 1 else None
+            file = self._folder.delivery(self._name)
+            delivery = read_delivery(file)
+            delivery.changes, delivery.branch = changes, None
+            write_delivery(file, delivery)
+        return RunWork(changes)
+
+    def _describe(self, stage: PreparedStage, spans: list[Span]) -> ChangesFields | None:
+        if not spans:
+            return None
+        try:
+            with open_trees(self._repository(stage), self._folder) as trees:
+                return describe(trees, joined(trees, spans))
+        except OSError as error:
+            log.warning("%s: its changes could not be read: %s", stage.stage.label, error)
+            return None
+
+    def _standing(
+        self, trees: Trees, stage: PreparedStage, state: StageState, span: Span
+    ) -> Standing:
+        """Work is gone where a file is as it was before, unless a later stage put it so."""
+        root = trees.repository.root
+        if root not in self._trees_now:
+            self._trees_now[root] = take_snapshot(trees).tree
+        own = {edit.path: edit.before for edit in trees.edits(span.before, span.after)}
+        not_as_before = {edit.path for edit in trees.edits(span.before, self._trees_now[root])}
+        if own.keys() <= not_as_before:
+            return Standing.THERE
+        for name in state.released:
+            own.pop(os.fsencode(os.path.relpath(stage.cwd / name, root)), None)
+        for edit in self._edits_after(trees, stage.stage.label):
+            if edit.path in own and edit.after == own[edit.path]:
+                del own[edit.path]
+        if own.keys() <= not_as_before:
+            return Standing.THERE
+        return Standing.GONE if not_as_before.isdisjoint(own) else Standing.PARTLY_GONE
+
+    def _edits_after(self, trees: Trees, label: str) -> list[Edit]:
+        labels = [journal.label for journal in self._journals]
+        later = self._journals[labels.index(label) + 1 :] if label in labels else []
+        edits = []
+        for span in (span for journal in later for span in journal.state.spans if span):
+            key = span.before, span.after
+            if key not in self._edits:
+                with suppress(OSError):  # it worked in another repository
+                    self._edits[key] = trees.edits(*key)
+            edits += self._edits.get(key, [])
+        return edits
+
+    def _undo(
+        self, stage: PreparedStage, journals: Sequence[StageJournal], *, only_as_left: bool
+    ) -> None:
+        here = [each for each in journals if any(each.state.spans) and self._worked_in(each, stage)]
+        if not here:
+            return
+        spans = [span for journal in here for span in journal.state.spans if span]
+        repository = self._repository(stage)
+        with alone_in(repository.root) as alone, open_trees(repository, self._folder) as trees:
+            if not alone:
+                log.warning("%s is not reset: another turn is running there", repository.root)
+                return
+            now = take_snapshot(trees)
+            saved = restore(trees, now, without(trees, now, spans, only_as_left=only_as_left))
+        self._trees_now.clear()
+        for journal in here:
+            if journal is journals[0]:
+                note_reset(stage, journal, saved)
+            else:
+                journal.write_now(ResetRow(label=journal.label, saved=saved))
+
+    def _worked_in(self, journal: StageJournal, stage: PreparedStage) -> bool:
+        """Whether that stage's folder is, or lies in, the one that this stage tracks."""
+        if journal.state.identity is None:
+            return False
+        place, root = journal.state.identity.place, self._repository(stage).root
+        return place.cwd_id == stage.identity.place.cwd_id or Path(place.cwd).is_relative_to(root)
+
+    def _repository(self, stage: PreparedStage) -> Repository:
+        if stage.cwd not in self._repositories:
+            found = tracked_folder(stage.cwd, self._folder, also_outside_git=False)
+            self._repositories[stage.cwd] = found or Repository(root=stage.cwd)
+        return self._repositories[stage.cwd]
+
+
+def _observed(state: StageState) -> list[Span]:
+    """The round's spans, or none if one of its turns was not tracked."""
+    spans = [span for span in state.spans if span]
+    return spans if len(spans) == len(state.spans) else []

@@ -1,0 +1,41 @@
+"""What a pipeline's last run changed as a whole, and which commits it has put on which branches."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from driver.record.changes import ChangesFields
+from driver.store.folder import RunFolder, write_private
+
+
+class Delivery(Struct, kw_only=True):
+    """One pipeline's file under `_driver/work/runs`."""
+
+    format: int = 1
+    changes: ChangesFields | None = None
+    branch: str | None = None  # that the last run delivered
+    # A commit is listed before its branch is moved, so that a rerun knows the branch as its own.
+    commits: dict[str, list[str]] = {}
+
+
+def read_delivery(file: Path) -> Delivery:
+    """An empty one if the file is missing or damaged."""
+    with suppress(OSError, ValueError):
+        return msgspec.json.decode(file.read_bytes(), type=Delivery)
+    return Delivery()
+
+
+def write_delivery(file: Path, delivery: Delivery) -> None:
+    """Replaces the file, unless it says the same."""
+    if delivery != read_delivery(file):
+        write_private(file, msgspec.json.encode(delivery))
+
+
+def latest_delivery(folder: RunFolder) -> Delivery:
+    """That of the pipeline whose work changed last in this folder."""
+    with suppress(OSError, ValueError):
+        files = folder.delivery("any").parent.glob("*.json")
+        return read_delivery(max(files, key=lambda file: file.stat().st_mtime_ns))
+    return Delivery()

@@ -1,0 +1,171 @@
+"""The branch: refusing one that cannot be delivered, making its commits, and handing it over.
+
+Delivery adds objects and sets one ref. It takes no lock that another job needs, runs no hook, and
+leaves the user's files, index and other branches alone.
+"""
+
+import os
+from collections.abc import Collection
+from pathlib import Path
+
+from driver.errors import ConfigError
+from driver.store.folder import RunFolder
+from driver.store.rows import Checkpoint
+from driver.workspace.git import GitError, split, users_git
+from driver.workspace.gitdir import identity_of
+from driver.workspace.model import Workspace
+from driver.workspace.repository import Repository
+from driver.workspace.tracker import tracked_folder
+from driver.workspace.trees import Trees
+
+
+def source_of(cwd: Path, folder: RunFolder) -> Repository:
+    """The repository to check out. Raises ConfigError."""
+    if not os.path.isdir(cwd) and cwd != folder.own_work_folder:
+        raise ConfigError(f"cwd: {cwd} is not a folder")
+    try:
+        found = os.path.isdir(cwd) and tracked_folder(cwd, folder, also_outside_git=False)
+    except GitError as error:
+        raise ConfigError(f"branch: {error}") from None
+    if not found:
+        raise ConfigError(f"branch: {cwd} is in no git repository; give `cwd` one")
+    return found
+
+
+def base_commit(source: Repository, workspace: Workspace) -> str:
+    """The commit that `base` names now. Raises ConfigError."""
+    name = workspace.base or "HEAD"
+    asked = ("--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}")
+    commit = users_git(source.root).text("rev-parse", *asked, may_say_no=True)
+    if commit:
+        return commit
+    if workspace.base:
+        raise ConfigError(f"base: {source.root} has no commit or branch {name!r}")
+    raise ConfigError(f"branch: {source.root} has no commit yet; make one to start from")
+
+
+def require_a_whole_checkout(source: Repository, workspace: Workspace, cwds: list[Path]) -> None:
+    """Raises ConfigError if the checkout would lack something that the work needs."""
+    git, base = users_git(source.root), base_commit(source, workspace)
+
+    def modes(path: Path) -> list[bytes]:
+        listed = git.using(GIT_LITERAL_PATHSPECS="1").run("ls-tree", "-z", base, "--", path)
+        return [item.split()[0] for item in split(listed)]
+
+    if modes(Path(".gitmodules")) and git.run("cat-file", "blob", f"{base}:.gitmodules").strip():
+        raise ConfigError(
+            f"branch: {source.root} has submodules, which a private checkout would lack. "
+            "Work in place"
+        )
+    for cwd in set(cwds) - {source.root}:
+        if not cwd.is_relative_to(source.root):
+            raise ConfigError(f"branch: every stage must work in {source.root}, and not in {cwd}")
+        if not modes(cwd.relative_to(source.root)):
+            raise ConfigError(f"branch: {cwd} is not committed, so a checkout would lack it")
+    for name in workspace.copy:
+        if not os.path.exists(source.root / name):
+            raise ConfigError(f"copy: {source.root / name} does not exist")
+        if modes(name):
+            raise ConfigError(f"copy: {name} is tracked, so the checkout has it already")
+
+
+class Branch:
+    """One branch of the user's repository."""
+
+    def __init__(self, source: Repository, name: str) -> None:
+        self.name, self._root = name, source.root
+        self._ref = f"refs/heads/{name}"
+        self._git = users_git(source.root)
+
+    def tip(self) -> str | None:
+        """None if there is no such branch."""
+        return self._others().get(self.name)
+
+    def has(self, commit: str) -> bool:
+        """Whether it exists, and is this commit or builds on it."""
+        tip = self.tip()
+        return tip is not None and self._holds(tip, commit)
+
+    def require_free(self, own: Collection[str]) -> None:
+        """Raises ConfigError unless it is new, or holds one of the commits that we delivered."""
+        checked = self._git.text("check-ref-format", "--normalize", self._ref, may_say_no=True)
+        if checked != self._ref or self.name.startswith("-") or self.name == "HEAD":
+            raise ConfigError(f"branch: git does not allow the name {self.name!r}")
+        for other in self._others():
+            if _clash(self.name, other):
+                raise self._refusal(f"cannot stand beside the branch {other}")
+        tip = self.tip()
+        if tip and not any(self._holds(tip, commit) for commit in own):
+            raise self._refusal("exists, and is not this run's")
+
+    def require_movable(self, own: Collection[str]) -> None:
+        """Raises ConfigError if new commits could not be delivered without harm."""
+        self.require_free(own)
+        tip = self.tip()
+        if tip and tip not in own:
+            raise self._refusal("has had commits since this run delivered it")
+        checked_out = os.fsencode(f"branch {self._ref}")
+        if checked_out in self._git.run("worktree", "list", "--porcelain").splitlines():
+            raise self._refusal("is checked out, so it cannot be moved")
+
+    def deliver(self, trees: Trees, base: str, commit: str, own: Collection[str]) -> None:
+        """Points it at the commit. Raises ConfigError if that would lose someone else's work."""
+        tip = self.tip()
+        if tip == commit or (tip and tip not in own and self._holds(tip, commit)):
+            return
+        self.require_movable(own)
+        with (trees.scratch / "pack").open("w+b") as pack:
+            wanted = f"{commit}\n^{base}\n".encode()
+            trees.git.run("pack-objects", "--revs", "--stdout", "-q", stdin=wanted, stdout=pack)
+            pack.seek(0)
+            self._git.run("unpack-objects", "-q", stdin=pack)
+        reason = ("--create-reflog", "-m", "turn-driver: delivered")
+        self._git.run("update-ref", "--no-deref", *reason, self._ref, commit, tip or "")
+
+    def _others(self) -> dict[str, str]:
+        """The branches whose names begin as this one's does, with their commits."""
+        first_part = f"refs/heads/{self.name.split('/')[0]}"
+        listed = self._git.text("for-each-ref", "--format=%(objectname) %(refname)", first_part)
+        pairs = [line.split(" ", 1) for line in listed.split("\n") if line]
+        return {ref.removeprefix("refs/heads/"): commit for commit, ref in pairs}
+
+    def _holds(self, tip: str, commit: str) -> bool:
+        try:
+            return tip == commit or self._git.text("merge-base", tip, commit) == commit
+        except GitError:  # they have nothing in common, or the commit is not there
+            return False
+
+    def _refusal(self, why: str) -> ConfigError:
+        return ConfigError(f"branch: {self.name} in {self._root} {why}; choose another name")
+
+
+def _clash(one: str, other: str) -> bool:
+    """Git keeps `fix/1` in a folder `fix`, which then cannot be a branch."""
+    return one.startswith(f"{other}/") or other.startswith(f"{one}/")
+
+
+def commit_work(trees: Trees, checkpoint: Checkpoint, message: str) -> str:
+    """A commit of whatever the agent has not committed itself. If that is nothing, the agent's."""
+    if trees.tree_of(checkpoint.head) == checkpoint.tree:
+        return checkpoint.head
+    name, email = identity_of(trees.repository).values()
+    git = trees.git.using(
+        GIT_AUTHOR_NAME=name,
+        GIT_AUTHOR_EMAIL=email,
+        GIT_COMMITTER_NAME=name,
+        GIT_COMMITTER_EMAIL=email,
+    )
+    return git.text("commit-tree", checkpoint.tree, "-p", checkpoint.head, stdin=message.encode())
+
+
+def committed_anyway(
+    trees: Trees, start: str, checkpoint: Checkpoint, copied: list[Path]
+) -> list[str]:
+    """Those of the copied files that the agent has added or committed by force."""
+    git = trees.git.using(GIT_LITERAL_PATHSPECS="1")
+    history = ("rev-list", "--full-history", "-n1", checkpoint.head, f"^{start}", "--")
+    return [
+        str(name)
+        for name in copied
+        if git.run("ls-tree", checkpoint.tree, "--", name) or git.run(*history, name)
+    ]

@@ -1,0 +1,100 @@
+"""From two snapshots to a span, from several spans to one, and from a span to its record."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from pathlib import Path
+
+from driver.record.changes import ChangesFields, FileFields, Span, Status
+from driver.workspace import limits
+from driver.workspace.git import split
+from driver.workspace.snapshot import Snapshot
+from driver.workspace.trees import Edit, Entry, Trees, shown
+
+MAX_UNSAVED_NAMED = 1000
+
+
+def span_between(trees: Trees, before: Snapshot, after: Snapshot) -> Span:
+    """A file that either snapshot left out, or that is too large for a patch, is only named."""
+    edits = trees.edits(before.tree, after.tree)
+    sizes = trees.sizes(entry.blob for edit in edits for entry in _entries_of(edit))
+    left_out = before.left_out.keys() | after.left_out.keys()
+    dropped = [edit for edit in edits if edit.path in left_out or _is_too_large(edit, sizes)]
+    unsaved = {edit.path: _status_of(edit) for edit in dropped}
+    differing = [path for path in left_out if before.left_out.get(path) != after.left_out.get(path)]
+    if differing:
+        old_files, new_files = trees.entries(before.tree), trees.entries(after.tree)
+        for path in differing:
+            was, now = _is_there(path, before, old_files), _is_there(path, after, new_files)
+            if was or now:
+                unsaved[path] = "modified" if was and now else "added" if now else "deleted"
+    named = sorted(unsaved)[:MAX_UNSAVED_NAMED]
+    saved = trees.with_entries(after.tree, {edit.path: edit.before for edit in dropped})
+    return Span(before.tree, saved, {shown(path): unsaved[path] for path in named})
+
+
+def joined(trees: Trees, spans: Sequence[Span]) -> Span:
+    """What they changed together, less whatever happened in the folder between them."""
+    first = spans[0].before
+    unsaved = {path: status for span in spans for path, status in span.unsaved.items()}
+    if all(one.after == other.before for one, other in pairwise(spans)):
+        return Span(first, spans[-1].after, unsaved)
+    old: dict[bytes, Entry | None] = {}
+    new: dict[bytes, Entry | None] = {}
+    for span in spans:
+        for edit in trees.edits(span.before, span.after):
+            old.setdefault(edit.path, edit.before)
+            new[edit.path] = edit.after
+    return Span(trees.with_entries(first, old), trees.with_entries(first, new), unsaved)
+
+
+def describe(trees: Trees, span: Span, patch: Path | None = None) -> ChangesFields:
+    """Counts the lines, and writes the patch. By default that is named after the span."""
+    patch = patch or trees.folder.work / "patches" / f"{span.before[:12]}-{span.after[:12]}.patch"
+    if not patch.exists():
+        trees.write_patch(span.before, span.after, patch)
+    counts = _line_counts(trees, span)
+    files = [
+        FileFields(shown(edit.path), _status_of(edit), *counts.get(edit.path, (None, None)))
+        for edit in trees.edits(span.before, span.after)
+    ]
+    saved = {file.path for file in files}
+    files += [FileFields(path, how) for path, how in span.unsaved.items() if path not in saved]
+    return ChangesFields(
+        files=sorted(files, key=lambda file: file.path),
+        added=sum(file.added or 0 for file in files),
+        removed=sum(file.removed or 0 for file in files),
+        truncated=bool(span.unsaved),
+        patch=trees.folder.relative(patch),
+    )
+
+
+def _line_counts(trees: Trees, span: Span) -> dict[bytes, tuple[int, int]]:
+    """A binary file has none."""
+    if span.before == span.after:
+        return {}
+    options = ("-r", "-z", "--numstat", "--no-renames")
+    counts = {}
+    for item in split(trees.git.run("diff-tree", *options, span.before, span.after)):
+        added, removed, path = item.split(b"\t", 2)
+        if added != b"-":
+            counts[path] = int(added), int(removed)
+    return counts
+
+
+def _entries_of(edit: Edit) -> list[Entry]:
+    return [entry for entry in (edit.before, edit.after) if entry]
+
+
+def _is_too_large(edit: Edit, sizes: dict[bytes, int]) -> bool:
+    return any(sizes.get(entry.blob, 0) > limits.MAX_FILE_BYTES for entry in _entries_of(edit))
+
+
+def _status_of(edit: Edit) -> Status:
+    if edit.before is None:
+        return "added"
+    return "modified" if edit.after else "deleted"
+
+
+def _is_there(path: bytes, snapshot: Snapshot, files: dict[bytes, Entry]) -> bool:
+    stamp = snapshot.left_out.get(path)
+    return path in files if stamp is None else stamp != limits.GONE

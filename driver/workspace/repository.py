@@ -1,0 +1,102 @@
+"""What the user's git knows of a folder: where its objects are, and the rules for its files."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec import Struct
+
+from driver.setup.repository import root_of
+from driver.workspace.git import GitError, split, users_git
+
+# These decide what counts as a change to a file, and run nothing.
+_FILE_SETTINGS = (
+    *("core.autocrlf", "core.eol", "core.filemode", "core.symlinks"),
+    *("core.ignorecase", "core.precomposeunicode"),
+)
+
+
+class Repository(Struct, frozen=True, kw_only=True):
+    """A folder whose files are tracked. Outside git it has only a root."""
+
+    root: Path
+    git_dir: Path | None = None  # which holds the index
+    common_dir: Path | None = None  # which holds the objects and the refs
+    object_format: str = "sha1"
+    config: list[tuple[str, str]] = []
+    excludes: bytes = b""  # the rules that are in no `.gitignore`
+    attributes: bytes = b""  # and those in no `.gitattributes`
+    more_objects: tuple[Path, ...] = ()
+
+    @property
+    def objects(self) -> list[Path]:
+        """The folders in which its objects are."""
+        own = [self.common_dir / "objects"] if self.common_dir else []
+        return [*own, *self.more_objects]
+
+    @property
+    def file_settings(self) -> list[tuple[str, str]]:
+        """The config that any git folder for these files needs."""
+        settings = [(key, value) for key, value in self.config if key in _FILE_SETTINGS]
+        if self.object_format == "sha1":
+            return [("core.repositoryformatversion", "0"), *settings]
+        version = ("core.repositoryformatversion", "1")
+        return [version, ("extensions.objectformat", self.object_format), *settings]
+
+    @property
+    def filters(self) -> set[bytes]:
+        """The names of the filters, such as `lfs`, that the user's git would run."""
+        keys = [key.removeprefix("filter.") for key, _ in self.config if key.startswith("filter.")]
+        return {os.fsencode(key.rpartition(".")[0]) for key in keys}
+
+    def setting(self, key: str) -> str | None:
+        """The value that holds for a key in lower case."""
+        return dict(self.config).get(key)
+
+    def shallow(self) -> bytes:
+        """The commits at which a shallow clone's history ends."""
+        return _read(self.common_dir / "shallow") if self.common_dir else b""
+
+
+def find_repository(folder: Path) -> Repository | None:
+    """None outside git, and in a folder that the repository ignores."""
+    root = root_of(folder)
+    if root is None:
+        return None
+    git = users_git(root)
+    if folder != root and users_git(folder).run("check-ignore", ".", may_say_no=True):
+        return None
+    asked = ("--absolute-git-dir", "--git-common-dir", "--show-object-format")
+    answers = git.text("rev-parse", *asked).split("\n")
+    if len(answers) != len(asked):
+        raise GitError(f"the path of the git folder of {root} holds a line break")
+    git_dir, common_dir, object_format = Path(answers[0]), root / answers[1], answers[2]
+    config = [_key_and_value(item) for item in split(git.run("config", "--list", "-z"))]
+    excludes = _users_file(dict(config).get("core.excludesfile"), "ignore", root)
+    attributes = _users_file(dict(config).get("core.attributesfile"), "attributes", root)
+    return Repository(
+        root=root,
+        git_dir=git_dir,
+        common_dir=Path(os.path.realpath(common_dir)),
+        object_format=object_format,
+        config=config,
+        excludes=b"\n".join([excludes, _read(common_dir / "info/exclude")]),
+        attributes=b"\n".join([attributes, _read(common_dir / "info/attributes")]),
+    )
+
+
+def _key_and_value(item: bytes) -> tuple[str, str]:
+    key, has_value, value = os.fsdecode(item).partition("\n")
+    return key, value if has_value else "true"
+
+
+def _users_file(configured: str | None, name: str, root: Path) -> bytes:
+    default = Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config", "git", name)
+    return _read(root / os.path.expanduser(configured or default))
+
+
+def _read(file: Path) -> bytes:
+    with suppress(OSError):
+        if file.is_file():  # a pipe would never end
+            return file.read_bytes()
+    return b""

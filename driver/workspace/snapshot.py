@@ -1,0 +1,182 @@
+"""Taking the state of a folder's files as a tree, without reading those that have not changed.
+
+A git index remembers each file's size and times. The driver starts from a copy of the user's index
+and keeps its own from then on, until the user's changes. Ignored files are no part of a snapshot.
+"""
+
+import os
+import re
+import shutil
+import stat
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec import Struct
+
+from driver.store.places import folder_id
+from driver.workspace import limits
+from driver.workspace.git import join, split
+from driver.workspace.trees import Trees
+
+_NEW = re.compile(rb"(?:^|\0)\? ([^\0]+)")
+# How `ls-files -v` marks the files that git has been told not to look at.
+_NOT_LOOKED_AT = re.compile(rb"(?:^|\0)[hSs] ([^\0]+)")
+
+
+class Snapshot(Struct, frozen=True):
+    """A folder at one moment."""
+
+    tree: str
+    left_out: dict[bytes, str]  # the stamp of each file that the tree is not true of
+    index: str  # the name of the index that it was taken with
+
+
+def take_snapshot(
+    trees: Trees, since: Snapshot | None = None, unseen: tuple[Path, ...] = ()
+) -> Snapshot:
+    """Takes the folder's state now.
+
+    Args:
+        trees: Where it is kept.
+        since: The snapshot that this one will be compared with. The same files are then tracked,
+            whatever has been done to the user's index.
+        unseen: Paths to take no notice of.
+    """
+    taking = _Taking(trees, (trees.folder.root, *unseen))
+    name = since.index if since else _index_name(trees)
+    changed, new = taking.find_candidates(trees.folder.work / name)
+    left_out = taking.leave_out(changed, new, since.left_out if since else {})
+    tree = taking.write_tree([path for path in changed + new if path not in left_out])
+    taking.keep_index(name)
+    return Snapshot(tree, left_out, name)
+
+
+class _Taking:
+    def __init__(self, trees: Trees, unseen: tuple[Path, ...]) -> None:
+        self._trees = trees
+        self._index = trees.new_index()
+        self._git = trees.git.using(GIT_INDEX_FILE=self._index)
+        root = trees.repository.root
+        self._root = os.fsencode(root)
+        inside = [path.relative_to(root) for path in unseen if path.is_relative_to(root)]
+        self._unseen = tuple(os.fsencode(path) + b"/" for path in inside)
+
+    def find_candidates(self, kept_index: Path) -> tuple[list[bytes], list[bytes]]:
+        """The tracked files whose size or times have changed, and the files that are new."""
+        try:
+            shutil.copy2(kept_index, self._index)  # git needs an index's own time too
+            also_tracked = []
+        except FileNotFoundError:
+            self._copy_users_index()
+            also_tracked = ["--cached"]
+        with ThreadPoolExecutor(1) as pool:
+            changing = pool.submit(self._changed)
+            options = ("-z", "-v", "--others", "--exclude-standard", *also_tracked)
+            listed = self._git.run("ls-files", *options)
+            changed = changing.result()
+        hidden = _NOT_LOOKED_AT.findall(listed)
+        if hidden:
+            for flag in ("--no-assume-unchanged", "--no-skip-worktree"):
+                self._git.run("update-index", "-z", flag, "--stdin", stdin=join(hidden))
+            changed = self._changed()
+        return self._seen(changed), self._seen(_NEW.findall(listed))
+
+    def leave_out(
+        self, changed: list[bytes], new: list[bytes], before: dict[bytes, str]
+    ) -> dict[bytes, str]:
+        """The stamps of the candidates that are not to be read, and of inner repositories."""
+        found = {path: limits.look_at(self._root, path) for path in changed + new}
+        paths = limits.in_crowded_folders(new) | self._filtered(list(found))
+        sizes = {}
+        for path, seen in found.items():
+            if seen is None or path in paths or stat.S_ISDIR(seen.st_mode):
+                continue
+            if before.get(path) == limits.stamp_of(seen) or not self._can_read(path, seen):
+                paths.add(path)
+            else:
+                sizes[path] = seen.st_size
+        left_out = {path: limits.stamp_of(found[path]) for path in paths | limits.too_large(sizes)}
+        for inner in self._inner_repositories(new):
+            left_out[inner] = limits.stamp_of_folder(os.path.join(self._root, inner))
+        return left_out
+
+    def write_tree(self, paths: list[bytes]) -> str:
+        """Reads these files into the index, and gives its tree."""
+        present = [path for path in paths if self._is_a_file(path)]
+        gone = sorted(set(paths).difference(present))
+        if gone:
+            self._git.run("update-index", "-z", "--force-remove", "--stdin", stdin=join(gone))
+        if present:
+            options = ("-z", "--add", "--remove", "--replace", "--stdin")
+            self._git.run("update-index", *options, stdin=join(present))
+        return self._git.text("write-tree")
+
+    def keep_index(self, name: str) -> None:
+        """For the next snapshot. Those that began from older ones of the user's go."""
+        work = self._trees.folder.work
+        for older in work.glob(f"{name.rpartition('.')[0]}.*"):
+            if older.name != name:
+                older.unlink(missing_ok=True)
+        with suppress(FileNotFoundError):  # with no file at all, git writes no index
+            self._index.replace(work / name)
+
+    def _copy_users_index(self) -> None:
+        git_dir = self._trees.repository.git_dir
+        if git_dir is None or not os.path.isfile(git_dir / "index"):
+            return
+        shutil.copy2(git_dir / "index", self._index)
+        self._index.chmod(0o600)
+        halves = list(git_dir.glob("sharedindex.*"))
+        for half in halves:
+            shutil.copy2(half, self._trees.scratch)
+        if halves:
+            self._git.run("update-index", "--no-split-index")
+
+    def _changed(self) -> list[bytes]:
+        listed = self._git.run("diff-files", "-z", "--name-only", "--ignore-submodules=all")
+        return list(dict.fromkeys(split(listed)))  # a file with a conflict is listed twice
+
+    def _seen(self, paths: list[bytes]) -> list[bytes]:
+        return [path for path in paths if not (path + b"/").startswith(self._unseen)]
+
+    def _filtered(self, paths: list[bytes]) -> set[bytes]:
+        """What git holds of these is a filter's output, and the driver runs no filter."""
+        filters = self._trees.repository.filters
+        if not filters or not paths:
+            return set()
+        words = split(self._git.run("check-attr", "-z", "--stdin", "filter", stdin=join(paths)))
+        pairs = zip(words[::3], words[2::3], strict=True)
+        return {path for path, name in pairs if name in filters}
+
+    def _inner_repositories(self, new: list[bytes]) -> list[bytes]:
+        inner = [path for path in new if path.endswith(b"/")]
+        if os.path.isfile(os.path.join(self._root, b".gitmodules")):
+            asked = ("-z", "--file", ".gitmodules", "--no-includes", "--get-regexp", r"\.path$")
+            items = split(self._git.run("config", *asked, may_say_no=True))
+            paths = [os.path.normpath(item.partition(b"\n")[2]) for item in items]
+            inner += [path + b"/" for path in paths if not path.startswith((b"/", b".."))]
+        return inner
+
+    def _can_read(self, path: bytes, seen: os.stat_result) -> bool:
+        if stat.S_ISLNK(seen.st_mode):
+            return True
+        return limits.is_storable(seen) and os.access(os.path.join(self._root, path), os.R_OK)
+
+    def _is_a_file(self, path: bytes) -> bool:
+        """One that is reached through a link to a folder is no longer in the tree."""
+        seen = limits.look_at(self._root, path)
+        if seen is None or not limits.is_storable(seen):
+            return False
+        parent = os.path.dirname(os.path.join(self._root, path))
+        return os.path.realpath(parent) == parent
+
+
+def _index_name(trees: Trees) -> str:
+    repository = trees.repository
+    version = "none"
+    with suppress(OSError):
+        if repository.git_dir:
+            seen = os.stat(repository.git_dir / "index")
+            version = f"{seen.st_ino}-{seen.st_mtime_ns}-{seen.st_size}"
+    return f"index-{folder_id(repository.root)}.{version}"

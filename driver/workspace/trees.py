@@ -1,0 +1,146 @@
+"""States of a folder, kept as git trees under `_driver/work`.
+
+The repository's own objects are read and never copied, so only what differs from them takes room.
+"""
+
+import os
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from driver.store.folder import RunFolder, make_private_folder, private
+from driver.workspace.git import config_text, join, private_git, quoted, split
+from driver.workspace.repository import Repository
+
+SUBMODULE = b"160000"
+_ABSENT = b"000000"
+_OWN_SETTINGS = [
+    ("core.splitindex", "false"),
+    ("core.untrackedcache", "false"),
+    ("core.safecrlf", "false"),
+    ("core.attributesfile", os.devnull),
+    ("core.excludesfile", os.devnull),
+    ("index.skiphash", "true"),
+]
+
+
+class Entry(NamedTuple):
+    """A file in a tree."""
+
+    mode: bytes
+    blob: bytes
+
+
+class Edit(NamedTuple):
+    """How one path differs between two trees. None is no file."""
+
+    path: bytes
+    before: Entry | None
+    after: Entry | None
+
+
+Entries = Mapping[bytes, Entry | None]
+
+
+class Trees:
+    """Reads and makes trees of one repository. Get one from `open_trees`."""
+
+    def __init__(self, repository: Repository, folder: RunFolder, scratch: Path) -> None:
+        self.repository, self.folder, self.scratch = repository, folder, scratch
+        alternates = ":".join(map(quoted, filter(os.path.isdir, repository.objects)))
+        self.git = private_git(scratch, repository.root).using(
+            GIT_OBJECT_DIRECTORY=folder.objects, GIT_ALTERNATE_OBJECT_DIRECTORIES=alternates
+        )
+
+    def new_index(self) -> Path:
+        """The name for an index that is thrown away with the rest of the scratch folder."""
+        return self.scratch / f"index-{os.urandom(4).hex()}"
+
+    def tree_of(self, commit: str) -> str:
+        """The tree of a commit."""
+        return self.git.text("rev-parse", "--verify", f"{commit}^{{tree}}")
+
+    def edits(self, before: str, after: str) -> list[Edit]:
+        """What differs, in the order of the paths. A rename is a deletion and an addition."""
+        if before == after:
+            return []
+        items = split(self.git.run("diff-tree", "-r", "-z", "--no-renames", before, after))
+        edits = []
+        for about, path in zip(items[::2], items[1::2], strict=True):
+            old_mode, new_mode, old_blob, new_blob, _ = about.removeprefix(b":").split()
+            edits.append(Edit(path, _entry(old_mode, old_blob), _entry(new_mode, new_blob)))
+        return edits
+
+    def entries(self, tree: str) -> dict[bytes, Entry]:
+        """Every file of a tree."""
+        entries = {}
+        for item in split(self.git.run("ls-tree", "-r", "-z", tree)):
+            about, _, path = item.partition(b"\t")
+            mode, _, blob = about.split()
+            entries[path] = Entry(mode, blob)
+        return entries
+
+    def with_entries(self, tree: str, entries: Entries) -> str:
+        """The tree with these paths set or removed."""
+        if not entries:
+            return tree
+        git = self.git.using(GIT_INDEX_FILE=self.new_index())
+        git.run("read-tree", tree)
+        git.run("update-index", "-z", "--index-info", stdin=index_info(entries, len(tree)))
+        return git.text("write-tree")
+
+    def sizes(self, blobs: Iterable[bytes]) -> dict[bytes, int]:
+        """The size of each, found without reading it."""
+        asked = b"".join(blob + b"\n" for blob in set(blobs))
+        if not asked:
+            return {}
+        lines = self.git.run("cat-file", "--batch-check", stdin=asked).splitlines()
+        found = [line.split() for line in lines]
+        return {words[0]: int(words[2]) for words in found if words[1] == b"blob"}
+
+    def write_patch(self, before: str, after: str, file: Path) -> None:
+        """One that `git apply` takes, binary files included. It is whole or not there."""
+        partial = self.scratch / "patch"
+        with open(partial, "wb", opener=private) as opened:
+            if before != after:
+                options = ("-r", "-p", "--binary", "--no-renames")
+                self.git.run("diff-tree", *options, before, after, stdout=opened)
+        make_private_folder(file.parent)
+        partial.replace(file)
+
+
+@contextmanager
+def open_trees(repository: Repository, folder: RunFolder) -> Iterator[Trees]:
+    """Each use has a git folder of its own, so that turns which run at once share no lock."""
+    make_private_folder(folder.objects)
+    with tempfile.TemporaryDirectory(prefix="git-", dir=folder.work) as name:
+        scratch = Path(name)
+        for needed in ("refs", "info"):
+            (scratch / needed).mkdir()
+        (scratch / "HEAD").write_text("ref: refs/heads/none\n")
+        (scratch / "config").write_bytes(config_text(repository.file_settings + _OWN_SETTINGS))
+        (scratch / "info/exclude").write_bytes(repository.excludes)
+        (scratch / "info/attributes").write_bytes(repository.attributes)
+        shallow = repository.shallow()
+        if shallow:
+            (scratch / "shallow").write_bytes(shallow)
+        yield Trees(repository, folder, scratch)
+
+
+def index_info(entries: Entries, name_length: int) -> bytes:
+    """The input of `update-index --index-info`. Removals come first, to make room."""
+    nothing = b"0" * name_length
+    removed = [b"0 %s\t%s" % (nothing, path) for path, entry in entries.items() if entry is None]
+    added = [b"%s %s\t%s" % (*entry, path) for path, entry in entries.items() if entry]
+    return join(removed + added)
+
+
+def shown(path: bytes) -> str:
+    """A path as records hold it. A byte that is not UTF-8 is written as an escape."""
+    return path.decode(errors="backslashreplace")
+
+
+def _entry(mode: bytes, blob: bytes) -> Entry | None:
+    return None if mode == _ABSENT else Entry(mode, blob)
