@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import faults, in_process, streams
+from benchmarks import faults, in_process, streams, work
 from benchmarks.rig import HERE, PEER_PYTHON, command, side_by_side
 from tests.helpers import REAL
 
@@ -22,9 +22,9 @@ STREAMS = (  # title, engine, shape, how many times less than the peer
 PEERS = {"claude": "claude-agent-sdk", "codex": "@openai/codex-sdk"}
 
 
-def row(work, ours, other, target, met):
-    print(work, ours, other, met, sep=" | ", flush=True)
-    return work, ours, other, target, "yes" if met else "**no**"
+def row(title, ours, other, target, met):
+    print(title, ours, other, met, sep=" | ", flush=True)
+    return title, ours, other, target, "yes" if met else "**no**"
 
 
 def stream_rows(folder):
@@ -115,6 +115,7 @@ def main():
     publish(
         "speed", f"Measured on {machine}, Python {platform.python_version()}.\n\n{markdown(rows)}"
     )
+    publish("work", markdown(work.table()))
     publish("faults", markdown(faults.table()))
 
 

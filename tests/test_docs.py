@@ -9,7 +9,7 @@ import sys
 import pytest
 
 import driver
-from tests.helpers import REAL, ROOT, cli, real_path
+from tests.helpers import REAL, ROOT, cli, make_repository, real_path
 from tests.manual_tables import PAGES, TABLE, with_current_tables
 
 BLOCK = re.compile(r"^```(\w+) ?(\S*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -44,6 +44,8 @@ def test_examples(page, work, home, monkeypatch):
         if name:
             (work / name).write_text(text)
             (work / name).chmod(0o755)
+    if page.name == "work.md":
+        make_repository(work, {})
     for language, name, text in blocks:
         if language == "python" and not name:
             subprocess.run([sys.executable, "-c", text], cwd=work, check=True)

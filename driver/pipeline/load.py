@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from pydantic import Field
 
 from driver.paths import absolute
-from driver.pipeline.templates import as_written, fill, refuse_shell_templates, value_name
+from driver.pipeline.templates import as_written, fill, names_in, refuse_shell_templates, value_name
 from driver.stages.model import JUDGE_SUFFIX, Budget, Stage, StageResult, inherit, overlay_table
 from driver.stages.prompts import patch_text
 from driver.userfiles import build, nearest, read_text, read_toml
@@ -53,6 +53,7 @@ class Pipeline(Struct, kw_only=True):
     literal: bool = False  # `${` is plain text
     env_known: bool = True  # false where another machine will run it
     name: str | None = None  # where the run folder is this pipeline's alone
+    names_used: set[str] | None = None  # in `${...}`, once they have been looked for
 
     def name_in(self, first: Stage) -> str | None:
         """What its journal rows call it, so that its budget still counts a stage that it dropped.
@@ -113,10 +114,17 @@ class Pipeline(Struct, kw_only=True):
             fields = inherit(self._filled(self.defaults, answers), self._filled(written, answers))
             fields = _overridden(fields, self.overrides)
             self._anchor(fields)
+            if f"{written.get('label')}.diff" in self._names_used():
+                fields.setdefault("track_changes", True)
         except ConfigError as error:
             raise ConfigError(f"{where}: {error}") from None
         stage = build(Stage, fields, where)
         return _in_checkout(stage, self.site) if self.site else stage
+
+    def _names_used(self) -> set[str]:
+        if self.names_used is None:
+            self.names_used = set() if self.literal else names_in(self.written)
+        return self.names_used
 
     def _filled(self, fields: Json, answers: Mapping[str, StageResult | None]) -> Json:
         if self.literal:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from itertools import dropwhile
 from pathlib import Path
 from typing import Any
@@ -32,6 +33,19 @@ def fill(value: Any, look_up: Callable[[str], str]) -> Any:
     if isinstance(value, list):
         return [fill(item, look_up) for item in value]
     return value
+
+
+def names_in(value: Any) -> set[str]:
+    """The names that its references use."""
+    names: set[str] = set()
+
+    def note(name: str) -> str:
+        names.add(name)
+        return name
+
+    with suppress(ConfigError):  # it is raised again where the stage can be named
+        fill(value, note)
+    return names
 
 
 def as_written(value: Any) -> Any:

@@ -59,6 +59,7 @@ class FolderCopy:
         env = {name: self.moved(value) for name, value in env.items()}
         found = [shutil.which(name, path=env.get("PATH")) for name in (program, "python3")]
         prefixes = {Path(file).parent.parent for file in found if file}
+        prefixes.add(Path(env.get("HOME", "/"), ".local"))
         imports = [path for prefix in sorted(prefixes) for path in self._editable_paths(prefix)]
         if imports:
             env["PYTHONPATH"] = os.pathsep.join(filter(None, [env.get("PYTHONPATH"), *imports]))

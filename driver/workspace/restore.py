@@ -69,13 +69,12 @@ def _ignored(trees: Trees, paths: list[bytes]) -> set[bytes]:
 def _carry_out(trees: Trees, edits: list[Edit]) -> None:
     root = trees.repository.root
     for edit in edits:
-        if edit.before:
+        if edit.after is None:
             file = root / os.fsdecode(edit.path)
             file.unlink(missing_ok=True)
-            if edit.after is None:
-                _remove_empty_parents(file, root)
-    wanted = {edit.path: edit.after for edit in edits if edit.after}
-    _write(trees, {path: entry for path, entry in wanted.items() if _has_room(root, path)})
+            _remove_empty_parents(file, root)
+    wanted = [edit for edit in edits if edit.after and (edit.before or _has_room(root, edit.path))]
+    _write(trees, {edit.path: edit.after for edit in wanted})
 
 
 def _remove_empty_parents(file: Path, root: Path) -> None:
@@ -102,4 +101,4 @@ def _write(trees: Trees, entries: Entries) -> None:
     if entries:
         git = trees.git.using(GIT_INDEX_FILE=trees.new_index())
         git.run("update-index", "-z", "--index-info", stdin=index_info(entries, 0))
-        git.run("checkout-index", "--all")
+        git.run("checkout-index", "--all", "--force")

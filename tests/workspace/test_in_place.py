@@ -1,6 +1,9 @@
 """Stages in the user's own folder: what they changed, resets, and work that has gone."""
 
 import json
+import os
+import signal
+import subprocess
 import sys
 import venv
 
@@ -9,7 +12,17 @@ from pydantic import ValidationError
 
 from driver import Stage
 from driver.workspace import limits
-from tests.helpers import contents_of, git, listed, rows, start, until, write_files
+from tests.helpers import (
+    contents_of,
+    git,
+    hear_ctrl_c,
+    listed,
+    rows,
+    start,
+    until,
+    write_files,
+    write_pipeline,
+)
 
 GOOD = {"command": ["test", "-e", "good"]}
 
@@ -170,3 +183,29 @@ async def test_an_editable_install_imports_the_copy(agent, repo, work, place):
     write_files(work, files | {"trusted.py": "ok = True"})
     command = [str(work / place / "bin/python"), "-c", "import thing; assert thing.ok"]
     await on_copy(agent, "", command=command, overlay={"src/thing.py": work / "trusted.py"})
+
+
+async def test_a_diff_that_a_later_stage_uses_is_tracked_outside_git(agent, work):
+    (work / "plain").mkdir()
+    agent.repo = work / "plain"
+    await agent.run(
+        agent.stage("echo x > new"), agent.stage("true", label="b", message="${fix.diff}")
+    )
+    assert "+++ b/new" in agent.messages[1]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_a_copy_that_is_cut_short_leaves_no_litter(repo, work, number):
+    stage = {"label": "a", "message": "Go.", "check": [{"command": ["true"], "on_copy": True}]}
+    file = write_pipeline(work / "p.toml", stage, cwd="repo")
+    (work / "tmp").mkdir()
+    program = (
+        "import os, time; from driver.cli.app import main\n"
+        "from driver.workspace.copy import FolderCopy\n"
+        f"def make(self): self.path.mkdir(); os.kill(os.getpid(), {int(number)}); time.sleep(0.3)\n"
+        "FolderCopy.make = make; main()"
+    )
+    env = os.environ | {"TMPDIR": str(work / "tmp")}
+    argv = [sys.executable, "-c", program, "stages", file]
+    assert subprocess.run(argv, env=env, preexec_fn=hear_ctrl_c).returncode in (130, -9)
+    until(lambda: not os.listdir(work / "tmp"), 20)

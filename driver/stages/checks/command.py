@@ -2,17 +2,21 @@
 
 import shlex
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
+from driver.errors import ConfigError
 from driver.paths import absolute
+from driver.process import table
 from driver.process.blocking import finish_despite_cancellation
 from driver.process.capture import Captured, capture
-from driver.process.supervisor import Program
+from driver.process.supervisor import Program, guarded
 from driver.secrets import Secrets
 from driver.stages.checks.finding import Finding
 from driver.stages.checks.overlay import lay_over
 from driver.stages.model import Check
 from driver.workspace.copy import COPY_PREFIX, FolderCopy
+from driver.workspace.gitdir import remove
 from engines.events import FailKind
 
 MAX_OUTPUT_BYTES = 16 * 1024 * 1024
@@ -34,14 +38,16 @@ class CommandCheck:
         if not self._check.on_copy and not overlays:
             return await self._run(Program(self._argv, self._env, self._in(cwd)), timeout_s)
         try:
-            scratch = tempfile.TemporaryDirectory(prefix=COPY_PREFIX, ignore_cleanup_errors=True)
-            try:
-                copy = FolderCopy(cwd, absolute(scratch.name) / (cwd.name or "root"))
-                program = await finish_despite_cancellation(self._in_a_copy, copy, overlays)
-                found = await self._run(program, timeout_s)
-            finally:
-                await finish_despite_cancellation(scratch.cleanup)
-        except OSError as error:
+            scratch = absolute(tempfile.mkdtemp(prefix=COPY_PREFIX))
+            copy = FolderCopy(cwd, scratch / (cwd.name or "root"))
+            with guarded(table.new_marker(), scratch):  # so that it goes even if the driver dies
+                try:
+                    program = await finish_despite_cancellation(self._in_a_copy, copy, overlays)
+                    found = await self._run(program, timeout_s)
+                finally:
+                    with suppress(OSError):
+                        await finish_despite_cancellation(remove, scratch)
+        except (OSError, ConfigError) as error:
             return Finding(self._name, "error", f"could not copy the working folder: {error}")
         return found._replace(output=found.output.replace(str(copy.path), str(cwd)))
 
@@ -53,7 +59,7 @@ class CommandCheck:
         lay_over(copy.path, overlays)
         argv = [copy.moved(word) for word in self._argv]
         env = copy.environment(self._env, argv[0])
-        return Program(argv, env, self._in(copy.path), private=copy.path.parent)
+        return Program(argv, env, self._in(copy.path))
 
     async def _run(self, program: Program, timeout_s: float) -> Finding:
         ended = await capture(program, timeout_s, kept_bytes=MAX_OUTPUT_BYTES)

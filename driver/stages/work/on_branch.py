@@ -41,6 +41,7 @@ class OnBranch:
         self._tip: str | None = None  # the commit of the last stage that passed
         self._latest_tree: str | None = None  # with the work of one that did not
         self._may_deliver = False
+        self._has_checked = False
 
     def save_cut_off_work(self, journals: list[StageJournal]) -> None:
         waiting = [each for each in journals if _needs_checkpoint(each.state)]
@@ -81,6 +82,7 @@ class OnBranch:
     def before_checks(self, stage: PreparedStage, journal: StageJournal) -> None:
         state = journal.state
         assert state.checkpoint
+        self._has_checked = True
         if _needs_checkpoint(state):  # the checkout was removed, but the turn's files were tracked
             span = state.spans[-1] if state.spans else None
             tree = span.after if span else state.checkpoint.tree
@@ -150,12 +152,18 @@ class OnBranch:
             problem = str(error)
         if delivery.branch:
             with suppress(OSError):  # it only takes room, and the next run tries again
-                self._checkout.free()
+                self._free()
         return RunWork(delivery.changes, delivery.branch, problem)
 
     def is_delivered(self, state: StageState) -> bool:
         commit = state.accepted.commit if state.accepted else None
         return commit is not None and self._branch.has(commit)
+
+    def _free(self) -> None:
+        if self._tip and self._checkout.exists() and not self._has_checked:
+            # It is from an earlier run, and a person may have edited it since.
+            self._checkout.put_at(self._checkpoint_of(self._tip), clean_git=False)
+        self._checkout.free()
 
     def _save_checkpoint(self, journal: StageJournal) -> None:
         state = journal.state
