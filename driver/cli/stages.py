@@ -77,6 +77,8 @@ def stages(
         print_json(result.model_dump(mode="json"))
     else:
         _print_result(result)
+    if result.checkout:
+        note(f"the checkout is kept in {result.checkout}", "dim")
     note(f"run folder: {result.run_dir}", "dim")
     raise typer.Exit(EXIT_CODES[result.outcome])
 

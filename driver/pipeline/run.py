@@ -50,6 +50,8 @@ class PipelineResult(Record):
     """What its stages changed together. `null` if that was not tracked."""
     branch: str | None = None
     """The branch that was delivered, or `null`."""
+    checkout: Path | None = None
+    """The private checkout, where one was kept because its branch was not delivered."""
     run_dir: Path
     """The folder that holds `_driver/`."""
     usage: Usage | None
@@ -196,6 +198,7 @@ class _PipelineRun:
             detail=undelivered,
             changes=left.changes.record(self._folder.run_dir) if left.changes else None,
             branch=left.branch,
+            checkout=left.checkout,
             stages=list(self._results.values()),
             run_dir=self._folder.run_dir,
             usage=context.ledger.spent.usage,
@@ -205,12 +208,13 @@ class _PipelineRun:
     def _open_folder(self, fresh: bool) -> tuple[RunContext, list[TurnRow]]:
         """Reads the journals, once. Also gives the stages' turns that a dead driver left."""
         history = RunHistory(self._folder)
+        self._pipeline, work = open_workspace(self._pipeline, self._stages, history)
+        work.follow_a_move()
         recovered = []
         for turn in recover(self._folder, history.turns()):
             if history.journal(turn.label).take(turn) is not NOTHING:
                 recovered.append(turn)
         journals = history.of_pipeline(self._name, self.labels)
-        self._pipeline, work = open_workspace(self._pipeline, self._stages, history)
         work.save_cut_off_work(journals)
         if fresh:
             start_fresh(journals)

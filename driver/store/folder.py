@@ -74,7 +74,8 @@ class RunFolder:
 
     def checkout(self, pipeline: str) -> Path:
         """A pipeline's private checkout. It is outside `_driver/`, which no agent may write."""
-        return self.run_dir / "_checkouts" / safe_name(pipeline)
+        name = re.sub("[.~]", "-", safe_name(pipeline))  # build tools name projects after folders
+        return self.run_dir / "_checkouts" / name
 
     def delivery(self, pipeline: str) -> Path:
         """What a pipeline last changed and delivered."""

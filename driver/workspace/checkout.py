@@ -49,6 +49,12 @@ class Checkout:
         """Whether it has been made, and not yet freed."""
         return self.path.is_dir()
 
+    def find_objects_again(self) -> None:
+        """Tells its git where the objects that it borrows are now."""
+        info = self._git_dir / "objects/info"
+        if info.is_dir() and Path(os.path.realpath(info)) == info:  # no link leads out of it
+            borrow_objects(self._git_dir, self._source.objects)
+
     def look(self, start: str) -> tuple[Checkpoint, Snapshot]:
         """Its state now. Commits that do not build on `start` count only for their files."""
         self._keep_objects()
@@ -109,8 +115,6 @@ class Checkout:
                 self._write_git_dir(self._git_dir, checkpoint.head)
                 git = trees.git.using(GIT_INDEX_FILE=self._git_dir / "index")
                 git.run("read-tree", "--reset", checkpoint.head)
-            else:
-                borrow_objects(self._git_dir, self._source.objects)  # they may have been moved
             for _ in range(_MOST_RESTORES if saved else 0):
                 if restore(trees, self._snapshot(trees), checkpoint.tree) in (None, saved):
                     break

@@ -17,6 +17,7 @@ from tests.helpers import (
     lines_of,
     listed,
     rows,
+    start,
     until,
     working_in,
     write_files,
@@ -84,7 +85,7 @@ async def test_a_failure_keeps_its_checkout_and_a_fallback_starts_clean(agent, r
         "",
     )
     assert listed(failed.changes) == {"worse": "added"}
-    assert (agent.run_dir / "_checkouts/fix/worse").exists()
+    assert (failed.checkout / "worse").exists()
     assert "b/bad" in cli("diff", "fix#1", "--run-dir", agent.run_dir).stdout
     await agent.run(stage, branch="fix/it")
     assert on_the_branch(repo) == ["good"] and git(repo, "rev-list", "--count", "fix/it") == "2"
@@ -211,6 +212,22 @@ async def test_a_checkout_that_was_removed_or_wrecked_is_made_again(agent, repo)
     await agent.run(first, second, branch="fix/it")
     await agent.run(first, second, branch="fix/it")
     assert (on_the_branch(repo), len(agent.messages)) == (["good", "one"], 4)
+
+
+def test_a_cut_off_turn_keeps_its_work_through_a_move(repo, work):
+    script = "if RESUMED: answer()\nelse: out(INIT); write('half', 'x'); sleep(300)"
+    stage = {"label": "a", "message": "Go."}
+    write_pipeline(repo / "p.toml", stage, script=script)
+    args = ("stages", "p.toml", "--run-dir", "run", "--branch", "fix/it")
+    with start(*args, cwd=repo) as driver:
+        until(lambda: list(repo.glob("run/_checkouts/*/half")))
+        until((repo / "run/_driver/streams/a.attempt1.jsonl").read_bytes)
+        driver.kill()
+    until(lambda: not working_in(work))
+    moved = repo.rename(work / "moved")
+    cli(*args, cwd=moved)
+    assert on_the_branch(moved) == ["half"]
+    assert "b/half" in cli("diff", "a#1", "--run-dir", moved / "run").stdout
 
 
 def write_jobs(work, repo, ids):

@@ -1,6 +1,7 @@
 """The moments at which a stage has to do with its files. All the methods block."""
 
 from enum import Enum, auto
+from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from driver.record.changes import ChangesFields
@@ -25,13 +26,17 @@ class RunWork(NamedTuple):
     changes: ChangesFields | None
     branch: str | None = None
     problem: str | None = None  # why the branch was not delivered
+    checkout: Path | None = None  # if it was kept
 
 
 class Work(Protocol):
     """Each method raises OSError if git fails where the run cannot go on without it."""
 
+    def follow_a_move(self) -> None:
+        """Call it before anything else, as the repository or the run folder may have moved."""
+
     def save_cut_off_work(self, journals: list[StageJournal]) -> None:
-        """Call it first, before any stage moves the folder away from what a dead driver left."""
+        """Call it before any stage moves the folder away from what a dead driver left."""
 
     def standing(self, stage: PreparedStage, state: StageState) -> Standing:
         """Looks for the work of a stage that has passed."""

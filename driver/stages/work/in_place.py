@@ -40,6 +40,9 @@ class InPlace:
         self._trees_now: dict[Path, str] = {}  # by root, until something runs
         self._edits: dict[tuple[str, str], list[Edit]] = {}
 
+    def follow_a_move(self) -> None:
+        pass
+
     def save_cut_off_work(self, journals: list[StageJournal]) -> None:
         pass
 

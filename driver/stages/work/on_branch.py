@@ -43,6 +43,9 @@ class OnBranch:
         self._may_deliver = False
         self._has_checked = False
 
+    def follow_a_move(self) -> None:
+        self._checkout.find_objects_again()
+
     def save_cut_off_work(self, journals: list[StageJournal]) -> None:
         waiting = [each for each in journals if _needs_checkpoint(each.state)]
         if waiting and self._checkout.exists():
@@ -153,7 +156,8 @@ class OnBranch:
         if delivery.branch:
             with suppress(OSError):  # it only takes room, and the next run tries again
                 self._free()
-        return RunWork(delivery.changes, delivery.branch, problem)
+        kept = self._checkout.path if self._checkout.exists() else None
+        return RunWork(delivery.changes, delivery.branch, problem, kept)
 
     def is_delivered(self, state: StageState) -> bool:
         commit = state.accepted.commit if state.accepted else None
