@@ -26,6 +26,7 @@ from driver.stages.answers import Answer, stored_answer
 from driver.stages.checks import files
 from driver.stages.identity import EARLIER_STAGE, changed_fields
 from driver.stages.journal import StageJournal
+from driver.stages.model import JUDGE_SUFFIX
 from driver.stages.prepared import PreparedStage
 from driver.stages.state import StageState
 from driver.stages.work.base import Standing, Work
@@ -98,6 +99,8 @@ def what_changed(stage: PreparedStage, state: StageState, folder: RunFolder) -> 
     if state.identity is None:
         return None if _is_same_as_legacy(stage, state, folder) else "the stage changed"
     fields = changed_fields(state.identity.task, stage.identity.task)
+    if fields and stage.stage.label.endswith(JUDGE_SUFFIX):
+        return "there is new work or a new question to judge"
     if EARLIER_STAGE in fields:
         return f"{EARLIER_STAGE} was redone"
     if fields:

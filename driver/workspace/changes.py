@@ -6,11 +6,13 @@ from pathlib import Path
 
 from driver.record.changes import ChangesFields, FileFields, Span, Status
 from driver.workspace import limits
-from driver.workspace.git import split
+from driver.workspace.git import split, users_git
 from driver.workspace.snapshot import Snapshot
 from driver.workspace.trees import Edit, Entry, Trees, shown
 
 MAX_UNSAVED_NAMED = 1000
+_COMMITS_SEARCHED = 500
+_FILES_COMPARED = 20
 
 
 def span_between(trees: Trees, before: Snapshot, after: Snapshot) -> Span:
@@ -66,6 +68,29 @@ def describe(trees: Trees, span: Span, patch: Path | None = None) -> ChangesFiel
         truncated=bool(span.unsaved),
         patch=trees.folder.relative(patch),
     )
+
+
+def was_committed(trees: Trees, span: Span, later: list[Edit], since: float) -> bool:
+    """Whether a commit since then, on any branch, has this change or what `later` made of it."""
+    edits = [edit for edit in trees.edits(span.before, span.after) if b"\n" not in edit.path]
+    edits = edits[:_FILES_COMPARED]
+    if trees.repository.git_dir is None or not edits:
+        return False
+    git = users_git(trees.repository.root)
+    recent = (f"--max-age={int(since) - 1}", f"--max-count={_COMMITS_SEARCHED}")
+    commits = git.run("rev-list", "--branches", "--remotes", *recent).split()
+    asked = b"".join(b"%s:%s\n" % (commit, edit.path) for commit in commits for edit in edits)
+    answers = trees.git.run("cat-file", "--batch-check=%(objectname)", stdin=asked).split(b"\n")
+    blobs = [None if answer.endswith(b" missing") else answer for answer in answers[:-1]]
+    versions: dict[bytes, set[bytes | None]] = {edit.path: set() for edit in edits}
+    for edit in (*edits, *later):
+        if edit.path in versions:
+            versions[edit.path].add(edit.after.blob if edit.after else None)
+    for start in range(0, len(blobs), len(edits)):
+        in_one_commit = zip(edits, blobs[start : start + len(edits)], strict=True)
+        if all(blob in versions[edit.path] for edit, blob in in_one_commit):
+            return True
+    return False
 
 
 def _line_counts(trees: Trees, span: Span) -> dict[bytes, tuple[int, int]]:

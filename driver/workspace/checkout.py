@@ -19,7 +19,7 @@ from driver.workspace.git import GitError, users_git
 from driver.workspace.gitdir import Head, borrow_objects, refs_of, remove, write_git_dir
 from driver.workspace.restore import restore
 from driver.workspace.site import Site
-from driver.workspace.snapshot import Snapshot, take_snapshot
+from driver.workspace.snapshot import Snapshot, filtered, forget_indexes, take_snapshot
 from driver.workspace.trees import Trees, open_trees
 
 _OBJECT = re.compile(r"[0-9a-f]{2}/[0-9a-f]{38,62}|pack/pack-[0-9a-f]+\.(pack|idx)")
@@ -55,15 +55,21 @@ class Checkout:
         if info.is_dir() and Path(os.path.realpath(info)) == info:  # no link leads out of it
             borrow_objects(self._git_dir, self._source.objects)
 
-    def look(self, start: str) -> tuple[Checkpoint, Snapshot]:
-        """Its state now. Commits that do not build on `start` count only for their files."""
+    def look(self, start: str) -> tuple[Checkpoint, list[bytes]]:
+        """Its state now, and the paths that no commit can hold.
+
+        Commits that do not build on `start` count only for their files.
+        """
         self._keep_objects()
         with open_trees(self._repository, self._folder) as trees:
             snapshot = self._snapshot(trees)
             head = self._head()
             if head is None or not _builds_on(trees, head, start):
                 head = start
-            return Checkpoint(snapshot.tree, head), snapshot
+            # If the agent committed an LFS file, its contents would stay behind in the checkout.
+            written = [edit.path for edit in trees.edits(start, snapshot.tree) if edit.after]
+            left_out = snapshot.left_out.keys() | filtered(trees, written)
+            return Checkpoint(snapshot.tree, head), sorted(left_out)
 
     def put_at(self, checkpoint: Checkpoint, *, clean_git: bool) -> str | None:
         """Makes it, or brings it to this state. Returns the patch of what that replaced.
@@ -86,6 +92,7 @@ class Checkout:
         """Removes it, together with its ignored files."""
         if self.exists():
             self._keep_objects()
+            forget_indexes(self._folder, self.path)
             self.path.rename(self._unfinished())  # so that half of one is never taken for whole
         self._remove_unfinished()
         if self.path.parent.is_dir() and os.listdir(self.path.parent) == [".gitignore"]:

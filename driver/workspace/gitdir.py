@@ -12,8 +12,6 @@ from msgspec import Struct
 from driver.workspace.git import config_text, quoted, users_git
 from driver.workspace.repository import Repository
 
-# Who commits where the user has not said. Git refuses to guess on most servers.
-STAND_IN_IDENTITY = {"user.name": "turn-driver", "user.email": "turn-driver@localhost"}
 _REMOTE_KEYS = (".url", ".pushurl", ".fetch")
 _OWN_SETTINGS = [
     ("core.bare", "false"),
@@ -33,7 +31,10 @@ class Head(Struct, frozen=True):
 
 def identity_of(source: Repository) -> dict[str, str]:
     """The name and the address of the commits."""
-    return {key: source.setting(key) or value for key, value in STAND_IN_IDENTITY.items()}
+    name = os.environ.get("GIT_AUTHOR_NAME") or source.setting("user.name")
+    email = os.environ.get("GIT_AUTHOR_EMAIL") or source.setting("user.email")
+    # Where the user has not said, git refuses to guess on most servers.
+    return {"user.name": name or "turn-driver", "user.email": email or "turn-driver@localhost"}
 
 
 def refs_of(source: Repository, *kinds: str) -> bytes:

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from driver.store.folder import RunFolder
 from driver.store.places import folder_id
 from driver.workspace import limits
 from driver.workspace.git import join, split
@@ -52,6 +53,23 @@ def take_snapshot(
     return Snapshot(tree, left_out, name)
 
 
+def filtered(trees: Trees, paths: list[bytes]) -> set[bytes]:
+    """Those of which git holds a filter's output. The driver runs no filter."""
+    filters = trees.repository.filters
+    if not filters or not paths:
+        return set()
+    words = split(trees.git.run("check-attr", "-z", "--stdin", "filter", stdin=join(paths)))
+    pairs = zip(words[::3], words[2::3], strict=True)
+    return {path for path, name in pairs if name in filters}
+
+
+def forget_indexes(folder: RunFolder, root: Path, but: str | None = None) -> None:
+    """Removes what is remembered of this folder's files."""
+    for index in folder.work.glob(f"index-{folder_id(root)}.*"):
+        if index.name != but:
+            index.unlink(missing_ok=True)
+
+
 class _Taking:
     def __init__(self, trees: Trees, unseen: tuple[Path, ...]) -> None:
         self._trees = trees
@@ -87,7 +105,7 @@ class _Taking:
     ) -> dict[bytes, str]:
         """The stamps of the candidates that are not to be read, and of inner repositories."""
         found = {path: limits.look_at(self._root, path) for path in changed + new}
-        paths = limits.in_crowded_folders(new) | self._filtered(list(found))
+        paths = limits.in_crowded_folders(new) | filtered(self._trees, list(found))
         sizes = {}
         for path, seen in found.items():
             if seen is None or path in paths or stat.S_ISDIR(seen.st_mode):
@@ -114,12 +132,9 @@ class _Taking:
 
     def keep_index(self, name: str) -> None:
         """For the next snapshot. Those that began from older ones of the user's go."""
-        work = self._trees.folder.work
-        for older in work.glob(f"{name.rpartition('.')[0]}.*"):
-            if older.name != name:
-                older.unlink(missing_ok=True)
+        forget_indexes(self._trees.folder, self._trees.repository.root, but=name)
         with suppress(FileNotFoundError):  # with no file at all, git writes no index
-            self._index.replace(work / name)
+            self._index.replace(self._trees.folder.work / name)
 
     def _copy_users_index(self) -> None:
         git_dir = self._trees.repository.git_dir
@@ -139,15 +154,6 @@ class _Taking:
 
     def _seen(self, paths: list[bytes]) -> list[bytes]:
         return [path for path in paths if not (path + b"/").startswith(self._unseen)]
-
-    def _filtered(self, paths: list[bytes]) -> set[bytes]:
-        """What git holds of these is a filter's output, and the driver runs no filter."""
-        filters = self._trees.repository.filters
-        if not filters or not paths:
-            return set()
-        words = split(self._git.run("check-attr", "-z", "--stdin", "filter", stdin=join(paths)))
-        pairs = zip(words[::3], words[2::3], strict=True)
-        return {path for path, name in pairs if name in filters}
 
     def _inner_repositories(self, new: list[bytes]) -> list[bytes]:
         inner = [path for path in new if path.endswith(b"/")]

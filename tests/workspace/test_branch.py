@@ -197,6 +197,16 @@ async def test_what_no_commit_can_hold_goes_back_to_the_agent(agent, repo, monke
     assert git(repo, "rev-parse", "fix/it") == git(repo, "rev-parse", "HEAD")
 
 
+async def test_a_file_that_needs_a_filter_is_never_delivered_without_its_contents(agent, repo):
+    git(repo, "config", "--global", "filter.store.clean", "wc -c")
+    write_files(repo, {".gitattributes": "*.bin filter=store\n", "old.bin": "contents"})
+    git(repo, "add", "-A")
+    git(repo, "commit", "-qm", "Store")
+    stage = agent.stage("echo x > new.bin; git add new.bin; git commit -qm Mine", attempts=1)
+    result = await agent.run(stage, branch="fix/it")
+    assert result.outcome == "failed" and result.stages[0].detail.endswith(": new.bin")
+
+
 async def test_an_expected_file_that_git_ignores_outlives_the_checkout(agent):
     stage = agent.stage("mkdir build; echo x > build/out", expect_files=["build/out"])
     await agent.run(stage, branch="fix/it")

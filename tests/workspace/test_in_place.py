@@ -115,6 +115,11 @@ async def test_an_expected_file_can_be_a_pattern(agent, repo):
         ([["clean", "-qf", "good"]], False),
         ([["clean", "-qf", "scratch"]], True),
         ([["add", "-A"], ["commit", "-qm", "Taken"]], True),
+        (
+            [["switch", "-qc", "x"], ["add", "-A"], ["commit", "-qm", "x"], ["switch", "-q", "-"]],
+            True,
+        ),
+        ([["add", "-A"], ["commit", "-qm", "x"], ["reset", "-q", "--hard", "HEAD~"]], False),
         ([["mv", "a.txt", "moved.txt"]], True),
     ],
 )

@@ -18,7 +18,7 @@ from driver.stages.work.base import RunWork, Standing, note_reset, starts_afresh
 from driver.store.delivery import read_delivery, write_delivery
 from driver.store.folder import RunFolder
 from driver.store.rows import ResetRow, StartRow
-from driver.workspace.changes import describe, joined
+from driver.workspace.changes import describe, joined, was_committed
 from driver.workspace.repository import Repository
 from driver.workspace.restore import restore, without
 from driver.workspace.snapshot import take_snapshot
@@ -128,11 +128,14 @@ class InPlace:
             return Standing.THERE
         for name in state.released:
             own.pop(os.fsencode(os.path.relpath(stage.cwd / name, root)), None)
-        for edit in self._edits_after(trees, stage.stage.label):
+        later = self._edits_after(trees, stage.stage.label)
+        for edit in later:
             if edit.path in own and edit.after == own[edit.path]:
                 del own[edit.path]
         if own.keys() <= not_as_before:
             return Standing.THERE
+        if state.start and was_committed(trees, span, later, state.start.at):
+            return Standing.THERE  # on a branch that is not checked out
         return Standing.GONE if not_as_before.isdisjoint(own) else Standing.PARTLY_GONE
 
     def _edits_after(self, trees: Trees, label: str) -> list[Edit]:

@@ -171,8 +171,8 @@ class OnBranch:
 
     def _save_checkpoint(self, journal: StageJournal) -> None:
         state = journal.state
-        checkpoint, snapshot = self._checkout.look(_base_of(state))
-        left_out = sorted(map(shown, snapshot.left_out))
+        checkpoint, paths = self._checkout.look(_base_of(state))
+        left_out = list(map(shown, paths))
         if all(state.spans):  # what a check left there is not the agent's
             own = {path for span in state.spans if span for path in span.unsaved}
             left_out = [path for path in left_out if path in own]
