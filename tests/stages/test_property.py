@@ -12,7 +12,7 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
@@ -68,9 +68,9 @@ class Story(RuleBasedStateMachine):
         self.versions[name] = (self.versions[name] + 1) % 10
         self.good.pop(name, None)
 
-    @rule(name=NAMES, marks=st.integers(1, 2))
-    def change_a_check(self, name, marks):
-        self.marks_needed[name] = marks
+    @rule(name=NAMES)
+    def change_a_check(self, name):
+        self.marks_needed[name] = 2 if self.marks_needed[name] == 1 else 1
         if not self.holds(name):
             self.good.pop(name, None)
 
@@ -106,6 +106,13 @@ class Story(RuleBasedStateMachine):
 
     @rule()
     def run_again(self):
+        self.run()
+
+    # Chance alone seldom puts one edit between two runs, which is where a stale pass would show.
+    @rule(edit=st.sampled_from([change_a_check, delete_a_file, reword]), name=NAMES)
+    def edit_between_two_runs(self, edit, name):
+        self.run()
+        edit(self, name)
         self.run()
 
     def run(self, rows_before_crash=None, fresh=False):
@@ -185,7 +192,10 @@ def states_of(history):
 def test_stories(stories):
     Story.seen.clear()
     limits = settings(
-        max_examples=stories, stateful_step_count=25, suppress_health_check=list(HealthCheck)
+        max_examples=stories,
+        stateful_step_count=20,
+        suppress_health_check=list(HealthCheck),
+        phases=[Phase.generate],  # shrinking a story of real runs takes many minutes
     )
     run_state_machine_as_test(Story, settings=limits)
     print(f"\n{dict(Story.seen)}")
