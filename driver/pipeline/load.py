@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from pydantic import Field
 
 from driver.paths import absolute
+from driver.pipeline.checkout_paths import PATH_LISTS, moved_to_checkout
 from driver.pipeline.templates import as_written, fill, names_in, refuse_shell_templates, value_name
 from driver.stages.model import JUDGE_SUFFIX, Budget, Stage, StageResult, inherit, overlay_table
 from driver.stages.prompts import patch_text
@@ -24,7 +25,6 @@ from engines.request import ConfigError
 
 # An answer may shape what is said and checked, never where or with what rights a stage runs.
 _MAY_USE_ANSWERS = {"message", "system_prompt", "check", "expect_files", "resume"}
-_PATH_LISTS = ("add_dirs", "protect")
 _IN_CODE = "pipeline"
 _PARTS = ("text", "output", "session_ref", "diff")
 
@@ -119,7 +119,7 @@ class Pipeline(Struct, kw_only=True):
         except ConfigError as error:
             raise ConfigError(f"{where}: {error}") from None
         stage = build(Stage, fields, where)
-        return _in_checkout(stage, self.site) if self.site else stage
+        return moved_to_checkout(stage, self.site) if self.site else stage
 
     def _names_used(self) -> set[str]:
         if self.names_used is None:
@@ -168,7 +168,7 @@ class Pipeline(Struct, kw_only=True):
         fields["cwd"] = anchored(fields.get("cwd") or self.cwd or self.base)
         fields["run_dir"] = anchored(fields.get("run_dir"))
         # In code these are relative to `cwd`, as in any request.
-        path_lists = () if self.source == _IN_CODE else _PATH_LISTS
+        path_lists = () if self.source == _IN_CODE else PATH_LISTS
         for holder in (fields, *mappings(fields.get("fallback"))):
             for key in path_lists:
                 if isinstance(holder.get(key), list):
@@ -267,33 +267,6 @@ def _diff_of(result: StageResult, name: str) -> str:
         return patch_text(result.changes)
     except OSError as error:
         raise ConfigError(f"${{{name}}}: cannot read {error.filename}: {error.strerror}") from None
-
-
-def _in_checkout(stage: Stage, site: Site) -> Stage:
-    """Every path into the repository leads into the checkout, but those of trusted files."""
-    cwd = stage.cwd or Path()
-
-    def moved(path: Path | str) -> Path:
-        return site.in_checkout(absolute(path, site.in_source(cwd)))
-
-    def moved_if_absolute(path: Path) -> Path:
-        return site.in_checkout(path) if path.is_absolute() else path
-
-    def path_lists(fields: Json) -> Json:
-        return {key: list(map(moved, fields[key])) for key in _PATH_LISTS if key in fields}
-
-    checks = []
-    for check in stage.check:
-        overlay = {target: site.in_source(path) for target, path in check.overlay.items()}
-        own_cwd = check.cwd and moved_if_absolute(check.cwd)
-        checks.append(check.model_copy(update={"overlay": overlay, "cwd": own_cwd}))
-    update = path_lists(dict(stage)) | {
-        "cwd": site.in_checkout(cwd),
-        "expect_files": list(map(moved_if_absolute, stage.expect_files)),
-        "check": checks,
-        "fallback": [rung | path_lists(rung) for rung in stage.fallback],
-    }
-    return stage.model_copy(update=update)
 
 
 def _schema_in(file: Path) -> object:

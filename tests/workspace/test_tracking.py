@@ -1,5 +1,6 @@
 """Every attempt has a true diff, and taking it leaves the user's repository alone."""
 
+import asyncio
 import os
 import shutil
 import subprocess
@@ -10,9 +11,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from driver import Stage, replay, run_stage
+from driver import Stage, replay, run_stage, run_turn
 from driver.store.folder import RunFolder
-from driver.workspace import limits
+from driver.workspace import limits, tracker
 from driver.workspace.changes import describe, span_between
 from driver.workspace.repository import find_repository
 from driver.workspace.restore import restore
@@ -71,7 +72,22 @@ def test_a_turn_that_fails_or_is_killed_has_its_diff(shell_turn):
     assert (timed_out.fail.kind, listed(timed_out.changes)) == ("timed_out", {"y": "added"})
 
 
-async def test_so_has_one_whose_driver_was_killed(repo, work):
+async def test_a_turn_that_is_cancelled_during_its_first_snapshot_gets_a_row(
+    request_for, repo, work, monkeypatch
+):
+    turn = asyncio.ensure_future(run_turn(request_for("write('ran', '')", cwd=repo)))
+
+    def cancelling(*args):
+        turn.get_loop().call_soon_threadsafe(turn.cancel)
+        return take_snapshot(*args)
+
+    monkeypatch.setattr(tracker, "take_snapshot", cancelling)
+    await asyncio.wait([turn])
+    assert turn.cancelled() and not (repo / "ran").exists()
+    assert [row["fail"]["kind"] for row in rows(work)] == ["cancelled"]
+
+
+async def test_a_turn_whose_driver_was_killed_gets_its_diff_later(repo, work):
     script = "FAKE_SCRIPT=out(INIT); write('half.txt', 'x'); sleep(300)"
     with start("run", "Go.", "--cwd", repo, "--run-dir", work / "run", "--env", script) as driver:
         until((repo / "half.txt").exists)
