@@ -15,6 +15,7 @@ from msgspec import Struct
 
 from driver.process import pipes, table
 from driver.process.guardian import GUARDIAN
+from driver.process.tagging import tagged_argv
 from driver.process.tree import INTERRUPT_S, Tree
 from driver.process.watchdog import Alarm
 from engines.events import FailKind
@@ -105,7 +106,7 @@ class _Supervisor:
                 process = self._spawn(stdin, stdout, stderr)
             except (OSError, ValueError) as error:
                 return Exit(stop=Alarm(0, FailKind.CANNOT_START, f"could not start: {error}"))
-            table.tag(process.pid, self._marker)
+            table.tag(process.pid, self._marker)  # in case it was started without
             leader = table.identify(process.pid)
             tree = Tree(self._marker, leader)
             tree.follow_sessions(self._program.session_log)
@@ -133,9 +134,11 @@ class _Supervisor:
         """Not a coroutine, so no cancellation can fall between the spawn and its record."""
         # A driver inside a turn passes the outer turn's marker on.
         markers = f"{os.environ.get(table.MARKER_VARIABLE, '')} {self._marker}".strip()
+        program = self._program
+        argv = tagged_argv(list(program.argv), program.env, program.cwd or ".", self._marker)
         self._began = time.monotonic()
         process = subprocess.Popen(
-            self._program.argv,
+            argv,
             env={**self._program.env, table.MARKER_VARIABLE: markers},
             cwd=self._program.cwd,
             stdin=stdin.theirs,

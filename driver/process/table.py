@@ -12,7 +12,7 @@ from typing import NamedTuple
 MARKER_VARIABLE = "TURN_DRIVER_TURN"
 HAS_PROC = sys.platform == "linux" and os.path.exists("/proc/self/stat")
 # Linux inherits this limit and has long ignored it. As a tag it survives a cleared environment.
-_RLIMIT_LOCKS = 10
+RLIMIT_LOCKS = 10
 
 
 class Identity(NamedTuple):
@@ -47,7 +47,7 @@ class Process:
             value = (b"\0" + file.readall()).partition(f"\0{MARKER_VARIABLE}=".encode())[2]
             found += value.partition(b"\0")[0].decode(errors="replace").split()
         with suppress(OSError):
-            tagged = resource.prlimit(pid, _RLIMIT_LOCKS)[0]
+            tagged = resource.prlimit(pid, RLIMIT_LOCKS)[0]
             if tagged >> 56 == 1:  # as `new_marker` makes them
                 found.append(f"{tagged:x}")
         return found
@@ -62,7 +62,7 @@ def tag(pid: int, marker: str) -> None:
     """Marks a process, and all that it will start, in a way that they cannot easily lose."""
     if HAS_PROC:
         with suppress(OSError, ValueError):
-            resource.prlimit(pid, _RLIMIT_LOCKS, (int(marker, 16), resource.RLIM_INFINITY))
+            resource.prlimit(pid, RLIMIT_LOCKS, (int(marker, 16), resource.RLIM_INFINITY))
 
 
 def look_up(pid: int) -> Process | None:

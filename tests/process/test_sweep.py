@@ -63,3 +63,9 @@ def test_start_times_that_shift_with_the_clock(fake, work, like_macos, monkeypat
     monkeypatch.setattr(psutil.Process, "create_time", shifted)
     result = fake("out(INIT); sleep(0.5); note_pid(); sleep(300)", timeout_s=2)
     assert (result.fail.kind, result.code) == ("timed_out", -signal.SIGINT)
+
+
+@pytest.mark.skipif(not os.path.exists("/usr/bin/prlimit"), reason="it needs util-linux")
+def test_a_child_that_forks_before_the_driver_runs_again_is_swept(fake, monkeypatch):
+    monkeypatch.setattr("driver.process.table.tag", lambda pid, marker: None)
+    assert fake("leave_children(); answer()").leaked_processes == 3

@@ -27,8 +27,9 @@ TURN_USD = 0.01
 # It writes its version into its file, with as many marks as the file `skill` says.
 AGENT = """
 said, here = message(), os.environ['PLACE']
-if 'Task ' in said: open(f'{here}/task', 'w').write(said.split('Task ')[1][:3])
-name, version = open(f'{here}/task').read().split()
+RESUMED = RESUMED or f'{os.urandom(4).hex()}-0000-4000-8000-000000000000'
+if 'Task ' in said: open(f'{here}/{RESUMED}', 'w').write(said.split('Task ')[1][:3])
+name, version = open(f'{here}/{RESUMED}').read().split()
 write(f'{here}/calls', json.dumps(name) + '\\n')
 open(name, 'w').write(f"{version} {'+' * int(open(f'{here}/skill').read())} {os.urandom(4).hex()}")
 answer()
