@@ -324,7 +324,10 @@ Git.run, journal.append = watched(Git.run), watched(journal.append)
 try:
     main()
 finally:
-    print(passed, file=sys.stderr)
+    print(passed, file=sys.stderr, flush=True)
+    # The count differs a little between runs, as git rereads a file that was written just now.
+    if die_at:
+        os.kill(os.getpid(), 9)
 """
 # It can be run twice over, and gets it right only when it has been told of the failure.
 TWO_TRIES = """
