@@ -10,13 +10,16 @@ ENGINES := .engines/claude-$(CLAUDE_FLOOR)/done .engines/claude-$(CLAUDE_CURRENT
 # Claude Code's lists of errors are in the SDK of the same patch number.
 SDK_TYPES := .engines/claude-$(CLAUDE_FLOOR)/sdk.d.ts .engines/claude-$(CLAUDE_CURRENT)/sdk.d.ts
 
-.PHONY: demo test lint docs fixtures soak bench check-atif check-install check-lowest
+.PHONY: demo test test-floor lint docs fixtures soak bench check-atif check-install check-lowest
 
 demo: .venv/installed
 	$(BIN)/turn-driver demo --yes
 
 test: .venv/dev $(ENGINES) $(SDK_TYPES)
-	$(BIN)/pytest -q -n 4 $(ARGS)
+	$(BIN)/pytest -q -rs -n 4 $(ARGS)
+
+test-floor: .venv/dev $(ENGINES)
+	$(BIN)/pytest -q -rs -n 4 -m "floor and not soak" $(ARGS)
 
 lint: .venv/dev
 	$(BIN)/ruff check .
@@ -29,7 +32,7 @@ docs: .venv/dev
 fixtures: .venv/dev $(ENGINES)
 	$(BIN)/python -m tests.record_fixtures
 
-soak: .venv/dev $(ENGINES)
+soak: test-floor
 	$(BIN)/pytest -q -s -m soak
 
 bench: .venv/dev .peers/done $(ENGINES)

@@ -4,7 +4,6 @@ import asyncio
 import json
 import os
 import re
-import shutil
 import statistics
 import subprocess
 import time
@@ -15,6 +14,7 @@ from benchmarks.rig import FEEDER
 from driver import TurnRequest, run_turn
 from driver.process import table
 from driver.process.tree import Tree
+from driver.store.folder import write_private
 from driver.testing import Say, ScriptedModel
 from driver.turn.plan import make_plan
 from tests.helpers import COMMAND, real_path
@@ -60,9 +60,10 @@ async def real_turn_s(engine, version, rounds=31):
         request = TurnRequest(engine=engine, message="Go.", cwd=cwd, run_dir=cwd, **model.options)
         plan = await make_plan(request)
         program = plan.program
-        for name, content in plan.files.items():
-            program.private.mkdir(exist_ok=True)
-            (program.private / name).write_text(content)
+        leftovers = plan.scratch.leftovers([])
+        plan.scratch.make([], leftovers)
+        for name, content in plan.command.files.items():
+            write_private(plan.scratch.private / name, content.encode())
         for _ in range(rounds):
             began = time.perf_counter()
             assert (await run_turn(request)).text == "ok"
@@ -71,8 +72,7 @@ async def real_turn_s(engine, version, rounds=31):
             options = {"env": program.env, "cwd": cwd, "input": program.stdin}
             subprocess.run(program.argv, capture_output=True, check=True, **options)
             bare.append(time.perf_counter() - began)
-        if program.private:
-            shutil.rmtree(program.private)
+        leftovers.clear()
     return statistics.median(driven), statistics.median(bare)
 
 

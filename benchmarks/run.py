@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import faults, in_process, streams, work
+from benchmarks import confinement, faults, in_process, streams, work
 from benchmarks.rig import HERE, PEER_PYTHON, command, side_by_side
 from tests.helpers import REAL
 
@@ -116,6 +116,7 @@ def main():
         "speed", f"Measured on {machine}, Python {platform.python_version()}.\n\n{markdown(rows)}"
     )
     publish("work", markdown(work.table()))
+    publish("confinement", markdown(asyncio.run(confinement.table())))
     publish("faults", markdown(faults.table()))
 
 

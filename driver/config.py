@@ -3,6 +3,7 @@
 import importlib
 import os
 import tomllib
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any
@@ -14,6 +15,7 @@ from pydantic import AfterValidator, Field
 import engines
 from driver.paths import absolute
 from driver.userfiles import build, read_toml
+from engines.account import Account
 from engines.contract import Engine
 from engines.inputs import Input, Positive
 from engines.request import ConfigError
@@ -37,6 +39,7 @@ class EngineRow(Input):
     program: str
     floor: Annotated[str, AfterValidator(lambda text: str(Version(text)))]
     why: str
+    tested: Annotated[str, AfterValidator(lambda text: str(Version(text)))] | None = None
     package: str | None = None
     licence: str = "unknown"
     size_mb: int | None = None
@@ -91,6 +94,15 @@ def adapter_of(row: EngineRow) -> Engine:
 def adapters() -> dict[str, Engine]:
     """Every engine's adapter, by name."""
     return {name: adapter_of(row) for name, row in table().items()}
+
+
+def accounts() -> list[Account]:
+    """How each engine is paid for, less those whose adapter cannot be loaded."""
+    found = []
+    for row in table().values():
+        with suppress(ConfigError):
+            found.append(adapter_of(row).account)
+    return found
 
 
 def file_identity(file: Path | str) -> tuple[int, ...] | None:

@@ -6,16 +6,18 @@ line of that command's output into neutral events.
 """
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Protocol
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from engines.account import Account as Account
 from engines.account import Provider
 from engines.events import Event, FailKind, Spend, Tokens
 from engines.fields import Json
+from engines.grant import Grant
 from engines.request import Access, Billing, ConfigError, TurnRequest
 
 
@@ -32,13 +34,6 @@ class SideFiles(Protocol):
         """A file's text. A relative path is under the CLI's home; no link leaves `within`."""
 
 
-class ToolPaths(Struct, frozen=True):
-    """What git and package managers need beyond the working folder, and what stays shut there."""
-
-    writable: list[Path] = []
-    read_only: list[Path] = []
-
-
 class Launch(Struct, frozen=True, kw_only=True):
     """A request, with everything that depends on the machine worked out."""
 
@@ -48,7 +43,15 @@ class Launch(Struct, frozen=True, kw_only=True):
     protect: list[Path]
     temporary: list[Path]  # by their given names and their real ones
     project_folders: list[Path]  # from the repository's root down to `cwd`
-    tool_paths: ToolPaths
+    grant: Grant  # what commands may touch
+    # With `confine`: what gives the words that put a command in the driver's sandbox, if this
+    # turn needs that one, and the temporary folder of the turn's own.
+    sandbox: Callable[[Grant], list[str]] | None = None
+    temp: Path | None = None
+    caches: list[Path] = []  # of package managers
+    cli_version: tuple[int, ...] = ()
+    is_macos: bool = False
+    user_id: int = 0
     model: str | None
     effort: str | None
     schema: Json | None
@@ -88,20 +91,42 @@ class Launch(Struct, frozen=True, kw_only=True):
             allowed[server] = None if so_far is None or tool in ("", "*") else [*so_far, tool]
         return allowed
 
+    def server_argv(self, name: str, grant: Grant) -> list[str]:
+        """What starts an MCP server. In a sandbox it keeps the network, caches and its `env`."""
+        server = self.request.mcp_servers[name]
+        argv = [server.command or "", *server.args]
+        if self.sandbox is None:
+            return argv
+        its_grant = replace(
+            grant,
+            network=True,
+            writable=[*grant.writable, *self.caches],
+            withheld=[each for each in grant.withheld if each not in server.env],
+            variables={key: text for key, text in grant.variables.items() if key not in server.env},
+        )
+        return [*self.sandbox(its_grant), *argv]
+
     def builtin_tools(self) -> list[str]:
         """The entries of `allowed_tools` that name the CLI's own tools."""
         return [tool for tool in self.request.allowed_tools if not tool.startswith("mcp__")]
 
 
-class Command(Struct, frozen=True):
+class Command(Struct):
     """How to run the CLI for one turn."""
 
     args: list[str]  # after the program
     stdin: bytes
     env: dict[str, str] = {}  # laid under `Launch.env`
-    files: dict[str, str] = {}  # by relative path, for the driver to write and remove
+    # By relative path, for the driver to write and remove. One that begins with `#!` can be run.
+    files: dict[str, str] = {}
     enforced: bool = False  # nothing that the model can call writes outside the grant
     sandbox_probe: list[str] | None = None  # arguments that try this turn's sandbox, if it has one
+    probe_program: list[str] | None = None  # the same, where it is not the CLI that is run
+    gap: str | None = None  # why it is not `enforced`
+    forced_env: dict[str, str] = {}  # laid over `Launch.env`
+    temp_folders: list[Path] = []  # for the driver to make in `Launch.temp`
+    placeholders: list[Path] = []  # that the CLI may make and leave behind, empty
+    warnings: list[str] = []
 
 
 class Facts(Struct, frozen=True):
@@ -130,7 +155,8 @@ class Capabilities(Struct, frozen=True, kw_only=True):
     options: frozenset[str] = frozenset()  # those of OPTIONS that it honours
     reports_cost: bool = False
     shows_reads: bool = False  # its stream names the files that the agent reads
-    sandboxes_commands: bool = False  # and so needs `Launch.tool_paths`
+    sandboxes_commands: bool = False  # always, and in a sandbox of its own
+    confines: bool = False  # it honours `confine` and `hide`
 
 
 class Reader(Protocol):
@@ -147,6 +173,8 @@ class Engine:
     capabilities = Capabilities()
     # A TypedDict of a line that carries tool output, with only the keys that the record needs.
     bulky_line: type | None = None
+    # Arguments that try the CLI's own sandbox on this machine, with no sign-in and no turn.
+    machine_probe: tuple[str, ...] = ()
 
     def command(self, launch: Launch) -> Command:
         """Raises ConfigError, by name, for a value that the CLI cannot honour."""

@@ -257,6 +257,10 @@ class Notice(Event, tag="notice"):
     """Its words."""
 
 
+class GrantReplaced(Notice):
+    """The CLI says that it does not run on the permissions that it was given."""
+
+
 class Streamed(Event, tag="usage"):
     """More tokens were seen."""
 

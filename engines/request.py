@@ -96,6 +96,12 @@ class TurnRequest(Input):
     """More folders that it may write, relative to `cwd`."""
     protect: Coerced[list[Path], Sequence[PathLike]] = default([])
     """Paths that stay read-only, relative to `cwd`. `_driver/` always does."""
+    confine: bool = False
+    """Whether commands run in an OS sandbox that holds the grant. It covers the turn's, its MCP
+    servers' and its checks'. The boundary is then `enforced`, or the turn is refused."""
+    hide: Coerced[list[Path] | None, Sequence[PathLike] | None] = default(None)
+    """Paths that a confined turn cannot read, relative to `cwd`. They add to the usual ones: the
+    CLIs' homes, and key folders such as `~/.ssh`. An empty list hides none of those."""
     mcp_servers: Coerced[dict[str, McpServer], Mapping[str, McpServer | Mapping[str, Any]]] = (
         default({})
     )
@@ -128,6 +134,12 @@ class TurnRequest(Input):
     """Variables to add to the allow-listed environment."""
     extra_args: list[Argument] = []
     """Arguments to add to the CLI's command line."""
+
+    @model_validator(mode="after")
+    def _can_hide(self) -> Self:
+        if self.hide and not self.confine:
+            raise ValueError("`hide` needs `confine`")
+        return self
 
     @field_validator("message")
     @classmethod

@@ -16,6 +16,7 @@ settings.load_profile("seeded")
 
 _KEPT = ("PATH", "LANG", "PYENV_ROOT", "PYTEST_CURRENT_TEST")
 _CACHE = Path.home() / ".cache"
+_FLOOR_NAMES = ["floor", *map("-".join, REAL[::2])]
 OUTER_ENVIRONMENT = dict(os.environ)
 
 
@@ -128,3 +129,11 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if set(item.fixturenames) & {"real", "claude", "codex", "both_real"}:
             item.add_marker("real")
+        # The floor builds take a third of the time, so most are left to `test-floor`.
+        is_floor = any(name in item.name.partition("[")[2] for name in _FLOOR_NAMES)
+        if (
+            is_floor
+            and item.get_closest_marker("real")
+            and not item.get_closest_marker("every_build")
+        ):
+            item.add_marker("floor")

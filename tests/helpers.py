@@ -1,6 +1,7 @@
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -9,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
+import pytest
 
 from driver import replay
 from tests import fake_cli
@@ -23,6 +25,20 @@ REAL = [
     (name.lower(), version)
     for name, version in re.findall(r"(CLAUDE|CODEX)_\w+ := (\S+)", (ROOT / "Makefile").read_text())
 ]
+needs_bwrap = pytest.mark.skipif(not shutil.which("bwrap"), reason="needs bubblewrap")
+NO_USER_NAMESPACES = [
+    *("bwrap", "--dev-bind", "/", "/", "--unshare-user", "--uid", "1000"),
+    *("--disable-userns", "--cap-drop", "ALL"),
+]
+
+
+def with_etc(folder, files):
+    """The words before a command that alone sees these files in /etc."""
+    write_files(folder, files)
+    argv = ["bwrap", "--dev-bind", "/", "/", "--tmpfs", "/etc"]
+    for entry in (*Path("/etc").iterdir(), *folder.iterdir()):
+        argv += ["--ro-bind-try", str(entry), f"/etc/{entry.name}"]
+    return argv
 
 
 def real_path(engine, version):
@@ -49,9 +65,9 @@ def replayed(tmp_path, *lines):
     return replay(file)
 
 
-def cli(*args, code=0, **options):
+def cli(*args, code=0, under=(), **options):
     done = subprocess.run(
-        [*COMMAND, *map(str, args)], capture_output=True, text=True, timeout=400, **options
+        [*under, *COMMAND, *map(str, args)], capture_output=True, text=True, timeout=400, **options
     )
     assert "Traceback" not in done.stderr, done.stderr
     assert done.returncode == code, done.stdout + done.stderr

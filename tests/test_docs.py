@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 
@@ -13,7 +14,7 @@ from tests.helpers import REAL, ROOT, cli, make_repository, real_path
 from tests.manual_tables import PAGES, TABLE, with_current_tables
 
 BLOCK = re.compile(r"^```(\w+) ?(\S*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
-NEEDS_A_NETWORK = {"install", "--dask"}
+ONLY_PARSED = {"install", "--dask", "selftest"}  # they need a network, or have tests of their own
 AGENT = "write('PLAN.md', 'x'); answer('{\"risky\": false}')"
 
 
@@ -44,6 +45,8 @@ def test_examples(page, work, home, monkeypatch):
         if name:
             (work / name).write_text(text)
             (work / name).chmod(0o755)
+    if "confine" in str(blocks) and not shutil.which("bwrap"):
+        pytest.skip("needs bubblewrap")
     if page.name == "work.md":
         make_repository(work, {})
     for language, name, text in blocks:
@@ -52,7 +55,7 @@ def test_examples(page, work, home, monkeypatch):
             ran += 1
         for line in re.findall(r"(?m)^turn-driver (.*)", text) if language == "sh" else ():
             args = shlex.split(line)
-            cli(*args, *["--help"] * bool(NEEDS_A_NETWORK & set(args)), cwd=work)
+            cli(*args, *["--help"] * bool(ONLY_PARSED & set(args)), cwd=work)
             ran += 1
     assert ran
 

@@ -20,10 +20,10 @@ from tests.helpers import FIXTURES, ROOT, cli, rows
 LAYERS = [
     "driver.__main__",
     "driver.cli",
-    "driver.batch driver.views driver.testing",
+    "driver.batch driver.views",
     "driver.pipeline",
     "driver.ops driver.stages",
-    "driver.turn",
+    "driver.turn driver.testing",
     "driver.workspace",
     "driver.setup driver.store",
     "driver.record",

@@ -50,7 +50,10 @@ class Batch(Struct, frozen=True):
         if job.cwd:
             defaults.pop("cwd", None)
         values = {**self.pipeline.values, **job.values, "cwd": str(cwd)}
-        return replace(self.pipeline, cwd=cwd, defaults=defaults, values=values, name="batch")
+        records = [*self.pipeline.records, *self.folder.batch_records()]
+        return replace(
+            self.pipeline, cwd=cwd, defaults=defaults, values=values, records=records, name="batch"
+        )
 
 
 async def run_job(batch: Batch, job: Job, *, shared: bool = False) -> JobResult:

@@ -20,7 +20,16 @@ from driver.stages.model import Stage, rungs_of
 from driver.workspace.model import Workspace
 from driver.workspace.repository import Repository
 
-_DECIDES_THE_CLI = ("engine", "model", "effort", "billing", "base_url", "access", "fallback")
+_DECIDES_THE_CLI = (
+    "engine",
+    "model",
+    "effort",
+    "billing",
+    "base_url",
+    "access",
+    "fallback",
+    "confine",
+)
 
 
 class Preflight(Struct):

@@ -17,6 +17,7 @@ from driver.cli import (
     install,
     report,
     run,
+    selftest,
     show,
     stages,
     status,
@@ -27,7 +28,7 @@ from driver.errors import ConfigError
 
 # The options of `run` that take no value.
 _SWITCHES = {
-    *("--json", "--verbose", "--project-docs", "--no-project-docs"),
+    *("--json", "--verbose", "--project-docs", "--no-project-docs", "--confine", "--no-confine"),
     *("--allow-model-swap", "--no-allow-model-swap", "--track-changes", "--no-track-changes"),
 }
 
@@ -50,6 +51,7 @@ for command, example in (
     (export.export, "export fix.attempt1.jsonl --format atif"),
     (stop.stop, "stop night"),
     (doctor.doctor, "doctor codex --probe"),
+    (selftest.selftest, "selftest claude"),
     (install.install, "install claude --yes"),
     (demo.demo, "demo --yes"),
 ):

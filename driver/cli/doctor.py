@@ -54,6 +54,8 @@ def _doctor_lines(name: str, report: "Report") -> Iterator[str]:
     if sign_in is None:
         return
     yield f"  {report.path} is version {report.version} (floor {report.floor})"
+    if report.advice:
+        yield f"  {report.advice}"
     for copy in report.passed_over:
         yield f"  passed over: {copy['path']} {copy['problem']}"
     yield f"  stored sign-in: {sign_in.stored}"
@@ -67,5 +69,7 @@ def _doctor_lines(name: str, report: "Report") -> Iterator[str]:
         more = len(report.held_back) - _NAMES_SHOWN
         rest = f" and {more} more (see --json)" if more > 0 else ""
         yield f"  held back from turns, unless given in `env`: {names}{rest}"
+    if report.confine:
+        yield f"  confine: {report.confine}"
     if report.probe:
         yield f"  probe: {'answered' if report.probe.ok else 'failed'}: {report.probe.detail}"

@@ -59,6 +59,8 @@ def run(
         list[Path] | None, _flag("add_dirs", "--add-dirs", "--add-dir", how=_REPEATABLE)
     ] = None,
     protect: Annotated[list[Path] | None, _flag("protect", how=_REPEATABLE)] = None,
+    confine: Annotated[bool, _flag("confine")] = False,
+    hide: Annotated[list[Path] | None, _flag("hide", how=_REPEATABLE)] = None,
     mcp_servers: Annotated[str | None, _flag("mcp_servers", how=_JSON_OR_FILE)] = None,
     allowed_tools: Annotated[list[str] | None, _flag("allowed_tools", how=_REPEATABLE)] = None,
     settings: Annotated[list[str] | None, _flag("settings", how=_REPEATABLE)] = None,
@@ -114,6 +116,8 @@ def _summarise(result: "TurnResult") -> None:
         stops = f" ({session.safety_stops} safety stops in all)" if session.safety_stops else ""
         calls = text.counted(result.tool_calls or 0, "tool call")
         facts.append(f"{calls}, {result.tool_calls_refused} refused; {cuts}{stops}")
+    if result.write_boundary_reason:
+        facts.append(f"the write boundary is partial: {result.write_boundary_reason}")
     if result.session_ref:
         facts.append(f"session: {result.session_ref}")
     for fact in (*facts, f"stream: {result.stream.file}"):

@@ -15,6 +15,7 @@ from driver.errors import BelowFloor, EngineNotFound
 from driver.paths import absolute
 from driver.pipeline.run import run_pipeline
 from driver.record.replay import Playback
+from driver.setup.confinement import working_sandbox
 from driver.setup.environment import without_credentials
 from driver.setup.locate import locate, pinned
 from driver.store.folder import RunFolder
@@ -114,13 +115,22 @@ def _turn(name: str, script: list[Step], out: Path, screen: Screen) -> bool:
     return result.fail is None and (cwd / "hello.txt").exists()
 
 
+def _can_confine(screen: Screen) -> bool:
+    try:
+        wait_for(working_sandbox([]))
+    except ConfigError as error:
+        screen.say(f"This part runs without its sandbox. {error}")
+        return False
+    return True
+
+
 def _ladder(cwd: Path, screen: Screen) -> bool:
     screen.say("\nThree stages: a usage limit, a failed check, and a fallback", "bold")
     cwd.mkdir()
     (cwd / "add.py").write_text("def add(a, b): return a - b\n")
     file = shutil.copy(Path(__file__).with_name("demo.toml"), cwd / "pipeline.toml")
     with ScriptedModel(_LADDER) as model, Progress() as progress:
-        overrides = {**model.options, "timeout_s": 120}
+        overrides = {**model.options, "timeout_s": 120, "confine": _can_confine(screen)}
         result = wait_for(run_pipeline(file, run_dir=cwd, overrides=overrides, on_event=progress))
     print_lines(["", *status_lines(read_run(RunFolder(cwd)), screen)])
     return result.outcome == "passed"

@@ -8,12 +8,13 @@ from pathlib import Path
 from msgspec import Struct
 
 from driver.config import adapter_of, row_of
+from driver.setup.confinement import sandbox_for, working_sandbox
 from driver.setup.environment import for_the_cli, matching
-from driver.setup.locate import Copy, refusal, search
+from driver.setup.locate import Copy, meets, refusal, search
 from driver.setup.signin import stored_sign_in
 from driver.store.places import default_run_dir
 from driver.turn.plan import Plan, make_plan
-from driver.turn.run import run_turn
+from driver.turn.run import ready_on_disk, run_turn
 from driver.turn.sandbox_watch import probe_sandbox
 from engines.contract import Engine
 from engines.request import ConfigError, TurnRequest
@@ -50,6 +51,8 @@ class Report(Struct, kw_only=True):
     sign_in: SignInReport | None = None
     pays: str | None = None  # the decision for a request with no `billing`, or why there is none
     held_back: list[str] = []  # the variables of this environment that such a turn would not see
+    confine: str | None = None  # "works", or why not. It does not decide `ok`.
+    advice: str | None = None
     probe: ProbeReport | None = None
 
 
@@ -70,6 +73,9 @@ async def examine(name: str, *, probe: bool = False, base_url: str | None = None
     if usable is None:
         report.problem = str(refusal(name, row, copies))
         return report
+    if row.tested and not meets(row.tested, str(usable.version).partition("-")[0]):
+        report.advice = f"it is newer than {row.tested}, the newest that was tested: run "
+        report.advice += f"`turn-driver selftest {name}`"
     report.sign_in = await _sign_in(engine, usable)
     with tempfile.TemporaryDirectory(prefix="turn-driver-probe-") as empty:
         request = TurnRequest(
@@ -85,6 +91,7 @@ async def examine(name: str, *, probe: bool = False, base_url: str | None = None
         )
         await _add_payer(report, request)
         report.problem = await _sandbox_problem(request, engine)
+        report.confine = await _confinement(request, engine, usable)
         if probe:
             report.probe = await _probe(request)
     report.ok = report.problem is None and (report.probe is None or report.probe.ok)
@@ -141,7 +148,23 @@ async def _sandbox_problem(request: TurnRequest, engine: Engine) -> str | None:
         plan = await make_plan(request.model_copy(update=update))
     except ConfigError as error:
         return f"its sandbox could not be tried: {error}"
-    return await probe_sandbox(engine, plan.sandbox_probe) if plan.sandbox_probe else None
+    if plan.sandbox_probe is None:
+        return None
+    with ready_on_disk(plan):
+        return await probe_sandbox(engine, plan.sandbox_probe)
+
+
+async def _confinement(request: TurnRequest, engine: Engine, copy: Copy) -> str | None:
+    if not engine.capabilities.confines:
+        return None
+    try:
+        await sandbox_for(
+            request.model_copy(update={"confine": True}), engine, copy.path, request.cwd or Path()
+        )
+        await working_sandbox([])  # for checks
+    except ConfigError as error:
+        return str(error).removeprefix("confine: ")
+    return "works"
 
 
 async def _probe(request: TurnRequest) -> ProbeReport:

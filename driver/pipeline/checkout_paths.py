@@ -7,7 +7,7 @@ from driver.stages.model import Stage
 from driver.workspace.site import Site
 from engines.fields import Json
 
-PATH_LISTS = ("add_dirs", "protect")
+PATH_LISTS = ("add_dirs", "protect", "hide")
 
 
 def moved_to_checkout(stage: Stage, site: Site) -> Stage:
@@ -21,7 +21,12 @@ def moved_to_checkout(stage: Stage, site: Site) -> Stage:
         return site.in_checkout(path) if path.is_absolute() else path
 
     def path_lists(fields: Json) -> Json:
-        return {key: list(map(moved, fields[key])) for key in PATH_LISTS if key in fields}
+        lists = {key: list(map(moved, fields[key])) for key in PATH_LISTS if fields.get(key)}
+        if "hide" in lists:  # or it could still be read in the user's own folder
+            lists["hide"] = list(
+                dict.fromkeys([*lists["hide"], *map(site.in_source, lists["hide"])])
+            )
+        return lists
 
     checks = []
     for check in stage.check:

@@ -53,6 +53,7 @@ class Pipeline(Struct, kw_only=True):
     literal: bool = False  # `${` is plain text
     env_known: bool = True  # false where another machine will run it
     name: str | None = None  # where the run folder is this pipeline's alone
+    records: list[Path] = []  # its own file, and its batch's: no agent may write them
     names_used: set[str] | None = None  # in `${...}`, once they have been looked for
 
     def name_in(self, first: Stage) -> str | None:
@@ -196,6 +197,7 @@ def load(file: Path) -> Pipeline:
     return Pipeline(
         source=str(file),
         base=file.absolute().parent,
+        records=[absolute(file)] if os.path.isfile(file) else [],
         written=parsed.stage,
         defaults=parsed.defaults,
         budget=parsed.budget,

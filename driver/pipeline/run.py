@@ -234,6 +234,7 @@ class _PipelineRun:
             work=work,
             site=self._pipeline.site,
             resets=self._pipeline.workspace().resets,
+            records=self._pipeline.records,
             throttle=self._throttle,
             listener=self._listener,
         )

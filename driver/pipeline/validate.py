@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from driver.config import EngineRow, adapter_of, row_of
+from driver.setup.confinement import working_sandbox
 from driver.stages.checks.judge import judge_stage
 from driver.stages.model import Check, Stage, rungs_of
 from driver.turn.plan import make_plan, price_of
@@ -34,10 +35,13 @@ def validate_as_written(stages: list[Stage], *, dollar_budget: bool) -> None:
 
 async def validate_here(stages: list[Stage], run_dir: Path) -> None:
     """Plans every turn that could be run: its CLI, floor, sign-in and options."""
+    update = {"run_dir": run_dir, "resume": None}
     for stage in stages:
         for request in requests_of(stage):
             try:
-                await make_plan(request.model_copy(update={"run_dir": run_dir, "resume": None}))
+                plan = await make_plan(request.model_copy(update=update))
+                if request.confine and any(check.command for check in stage.check):
+                    await working_sandbox([plan.cwd])
             except ConfigError as error:
                 raise type(error)(f"stage {stage.label!r} on {request.engine}: {error}") from None
 

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from driver.process.leftovers import Leftovers
 from driver.process.supervisor import Program, guarded, supervise
 from driver.process.table import Identity, new_marker
 from driver.process.watchdog import Alarm
@@ -31,7 +32,7 @@ async def capture(program: Program, timeout_s: float, kept_bytes: int = 128 * 10
     """Of more than `kept_bytes` it keeps the start and the end. A cancellation ends the command."""
     collector = _Collector(timeout_s, kept_bytes // 2)
     marker = new_marker()
-    with guarded(marker, program.private):
+    with guarded(marker, Leftovers()):
         ended = await supervise(program, collector, marker)
     if ended.cancellation:
         raise ended.cancellation

@@ -5,13 +5,13 @@ It waits on a pipe that only the driver holds, in a session of its own.
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 import threading
 from contextlib import suppress
 from pathlib import Path
 
+from driver.process.leftovers import Leftovers
 from driver.process.table import Identity
 from driver.process.tree import Tree, stop_all
 
@@ -28,9 +28,8 @@ def serve() -> None:
             if turn is None:
                 del turns[marker]
     stop_all(Tree(marker, leader and Identity(*leader)) for marker, (leader, _) in turns.items())
-    for _, private in turns.values():
-        if private:
-            shutil.rmtree(private, ignore_errors=True)
+    for _, leftovers in turns.values():
+        Leftovers(*leftovers).clear()
 
 
 class _Guardian:
@@ -42,16 +41,21 @@ class _Guardian:
         self._forget_everything()
         os.register_at_fork(after_in_child=self._forget_everything)
 
-    def watch(self, marker: str, leader: Identity | None, private: Path | None) -> None:
-        """Called before the spawn too, so that no moment is unguarded."""
+    def watch(self, marker: str, leftovers: Leftovers) -> None:
+        """Called before the spawn, so that no moment is unguarded."""
         with self._lock:
-            self._turns[marker] = json.dumps([marker, [leader, private and str(private)]])
-            self._tell(self._turns[marker])
+            self._turns[marker] = None, leftovers
+            self._tell(self._line(marker))
+
+    def spawned(self, marker: str, leader: Identity) -> None:
+        with self._lock, suppress(OSError):  # the marker alone still guards it
+            self._turns[marker] = leader, self._turns[marker][1]
+            self._tell(self._line(marker))
 
     def release(self, marker: str) -> None:
         with self._lock, suppress(OSError):
             if self._turns.pop(marker, None):
-                self._tell(json.dumps([marker, None]))
+                self._tell(self._line(marker))
 
     def keep_alive(self) -> None:
         with self._lock, suppress(OSError):
@@ -59,10 +63,15 @@ class _Guardian:
 
     def _tell(self, *lines: str) -> None:
         if self._pipe is None or self._process is None or self._process.poll() is not None:
-            self._pipe, lines = self._start(), tuple(self._turns.values())
+            self._pipe, lines = self._start(), tuple(map(self._line, self._turns))
         for line in lines:
             with suppress(BrokenPipeError):  # the next call starts another
-                os.write(self._pipe, line.encode() + b"\n")
+                unsent = line.encode() + b"\n"
+                while unsent:
+                    unsent = unsent[os.write(self._pipe, unsent) :]
+
+    def _line(self, marker: str) -> str:
+        return json.dumps([marker, self._turns.get(marker)])
 
     def _start(self) -> int:
         self._close_pipe()
@@ -101,7 +110,7 @@ class _Guardian:
         """A forked child that kept the pipe open would hide the driver's death."""
         self._close_pipe()
         self._lock = threading.Lock()
-        self._turns: dict[str, str] = {}
+        self._turns: dict[str, tuple[Identity | None, Leftovers]] = {}
 
 
 GUARDIAN = _Guardian()

@@ -3,11 +3,10 @@
 import asyncio
 import math
 import os
-import shutil
 import subprocess
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Protocol
 
@@ -15,6 +14,7 @@ from msgspec import Struct
 
 from driver.process import pipes, table
 from driver.process.guardian import GUARDIAN
+from driver.process.leftovers import Leftovers
 from driver.process.tagging import tagged_argv
 from driver.process.tree import INTERRUPT_S, Tree
 from driver.process.watchdog import Alarm
@@ -33,7 +33,6 @@ class Program(Struct, frozen=True):
     env: Mapping[str, str]
     cwd: Path | str | None = None
     stdin: bytes = b""
-    private: Path | None = None  # a folder to remove afterwards, even if the driver dies
     session_log: Path | None = None  # see `Tree.follow_sessions`
 
 
@@ -66,18 +65,17 @@ class Exit(Struct):
 
 
 @contextmanager
-def guarded(marker: str, private: Path | None) -> Iterator[None]:
-    """Whenever the driver dies inside this, the guardian ends the tree and removes `private`."""
+def guarded(marker: str, leftovers: Leftovers) -> Iterator[None]:
+    """Whenever the driver dies inside this, the guardian ends the tree and clears up."""
     try:
-        GUARDIAN.watch(marker, None, private)
+        GUARDIAN.watch(marker, leftovers)
     except OSError as error:
         GUARDIAN.release(marker)
         raise ConfigError(f"cannot start the guardian process: {error}") from None
     try:
         yield
     finally:
-        if private:
-            shutil.rmtree(private, ignore_errors=True)
+        leftovers.clear()
         GUARDIAN.release(marker)
 
 
@@ -111,8 +109,7 @@ class _Supervisor:
             tree = Tree(self._marker, leader)
             tree.follow_sessions(self._program.session_log)
             try:
-                with suppress(OSError):  # the marker alone still guards it
-                    GUARDIAN.watch(self._marker, leader, self._program.private)
+                GUARDIAN.spawned(self._marker, leader)
                 self._watcher.spawned(leader)
                 self._wake_on_exit(process.pid, stack)
                 stdin.write()

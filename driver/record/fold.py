@@ -25,6 +25,7 @@ class Fold:
         self.servers_down: tuple[str, ...] = ()
         self.models: list[str] = []  # that served the main thread, the latest last
         self.swap: ev.Swap | None = None  # the first, or the first made for policy
+        self.grant_replaced: str | None = None  # in the CLI's words
         self.streamed: ev.Tokens | None = None
         self.last: ev.Result | None = None  # final or not
         self.last_final: ev.Result | None = None
@@ -98,6 +99,8 @@ class Fold:
                 self.models = [*others[:_MAX_MODELS], event.model]
             case ev.Result():
                 self._result(event, at_ms)
+            case ev.GrantReplaced():
+                self.grant_replaced = event.text
             case ev.Retry():
                 self._retries += 1
             case ev.RefusalStop():

@@ -50,6 +50,7 @@ class Header(Struct, tag="header", kw_only=True):
     cli: dict[str, str]
     billing: str | None
     write_boundary: Literal["enforced", "partial"]
+    write_boundary_reason: str | None = None
     model: str | None  # as given to the CLI
     model_behind: str | None = None  # what the environment makes that stand for
     required_servers: list[str]

@@ -96,6 +96,10 @@ class Recorder:
         fold = self.fold
         result.session = fold.session()
         result.session_ref = fold.session_ref
+        if fold.grant_replaced and result.write_boundary == "enforced":
+            said = masked_start(fold.grant_replaced, meta.secrets, ERROR_TEXT_CHARS)
+            result.write_boundary = "partial"
+            result.write_boundary_reason = f"a policy replaced the grant: {said}"
         result.model_wire = fold.models[-1] if fold.models else None
         result.first_byte_ms = self._first_byte_ms
         result.usage, result.cost_usd, result.cost_basis = spending(fold, meta)
@@ -135,6 +139,7 @@ def _add_launch_and_exit(result: TurnResult, meta: Meta) -> None:
         result.cli = Cli(**header.cli)
         result.billing = header.billing
         result.write_boundary = header.write_boundary
+        result.write_boundary_reason = header.write_boundary_reason
     if footer:
         result.code = footer.code
         result.killed = footer.killed

@@ -252,4 +252,7 @@ class TurnResult(Record):
     billing: str | None = None
     """The mode that paid. `null` if none was named and the CLI had no credential."""
     write_boundary: Literal["enforced", "partial"] | None = None
-    """`enforced` if the engine's own tools could not write outside the grant, else `partial`."""
+    """`enforced` if the agent's commands and file tools could not write outside the grant,
+    else `partial`."""
+    write_boundary_reason: str | None = None
+    """Why it is `partial`."""

@@ -29,6 +29,9 @@ def broken_terms(fold: Fold, header: Header, engine: Engine) -> Failure | None:
     down = [name for name in fold.servers_down if name in header.required_servers]
     if down:
         return _failure(FailKind.CANNOT_START, f"MCP server {', '.join(down)} did not start")
+    if fold.grant_replaced and header.request.get("confine"):
+        why = f"confine: a policy replaced the grant: {fold.grant_replaced}"
+        return _failure(FailKind.CANNOT_START, why)
     expected = header.request.get("resume") or fold.session_ref
     for ref in (fold.session_ref, fold.other_session):
         if ref and ref != expected:

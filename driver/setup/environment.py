@@ -13,6 +13,7 @@ from fnmatch import fnmatchcase, translate
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
+from driver.paths import absolute
 from driver.secrets import is_secret_name
 from engines.account import Account
 
@@ -97,6 +98,12 @@ def user_home(env: Mapping[str, str]) -> Path:
 def cli_home(account: Account, env: Mapping[str, str]) -> Path:
     """Where the CLI keeps its sign-in, settings and sessions."""
     return Path(env.get(account.home_variable) or user_home(env) / account.home)
+
+
+def temporary_folders(env: Mapping[str, str]) -> list[Path]:
+    """On macOS both are links, and a CLI checks a path under each of its names."""
+    named = [Path("/tmp"), Path(os.path.abspath(env.get("TMPDIR") or "/tmp"))]
+    return list(dict.fromkeys([*named, *map(absolute, named)]))
 
 
 def zone(env: Mapping[str, str]) -> str | int:

@@ -8,10 +8,17 @@ import os
 import re
 from pathlib import Path
 
-from engines.contract import ToolPaths
+from msgspec import Struct
 
 # These decide what git will run, or where it looks for that.
 _SHUT = ("hooks", "config", "config.worktree", "commondir", "gitdir")
+
+
+class GitPaths(Struct, frozen=True):
+    """What git must be able to write, and what stays shut there."""
+
+    writable: list[Path] = []
+    read_only: list[Path] = []
 
 
 def project_folders(cwd: Path) -> list[Path]:
@@ -30,11 +37,11 @@ def root_of(folder: Path) -> Path | None:
     return root if _is_repository(root) else None
 
 
-def git_paths(folder: Path) -> ToolPaths:
+def git_paths(folder: Path) -> GitPaths:
     """The git folders that a commit, or a `git init`, in `folder` writes."""
     root = project_folders(folder)[0]
     entry = root / ".git"
-    paths = ToolPaths()
+    paths = GitPaths()
     if not _is_repository(folder) and not os.path.islink(folder / ".git"):
         paths.writable.append(folder / ".git")
     # A command could point a link at hooks of its own.

@@ -1,5 +1,6 @@
 """What the stages of one run share."""
 
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
@@ -55,5 +56,6 @@ class RunContext(Struct, kw_only=True):
     work: Work
     site: Site | None  # with a branch
     resets: bool
+    records: list[Path]  # of the pipeline and its batch, which no agent may write
     throttle: Throttle
     listener: Listener

@@ -9,6 +9,7 @@ from driver.secrets import Secrets
 from driver.stages import identity
 from driver.stages.checks import files
 from driver.stages.checks.overlay import Overlays
+from driver.stages.keys import KeysByEngine, keys_by_engine
 from driver.stages.model import Stage, rungs_of
 from driver.store.folder import RunFolder
 from driver.store.rows import Identity
@@ -34,6 +35,7 @@ class PreparedStage(Struct, kw_only=True):
     files: list[str]
     overlays: Overlays
     secrets: Secrets
+    keys: KeysByEngine
     in_checkout: bool
     # The digest of each check in `stage.check`, and before them that of the built-in one: the
     # expected files and changes, that the work can be committed or, for a stage with no check at
@@ -84,6 +86,7 @@ def prepare_stage(
         files=names,
         overlays=Overlays(stage, folder),
         secrets=identity.secrets_of(rungs, stage.check),
+        keys=keys_by_engine(stage, rungs),
         in_checkout=site is not None,
         built_in_check=identity.digest(built_in) if built_in or site or not stage.check else None,
     )

@@ -22,6 +22,7 @@ from driver.record.result import TurnResult
 from driver.stages import endings, policy
 from driver.stages.checks.runner import CheckRunner
 from driver.stages.context import HeldBack, RunContext
+from driver.stages.keys import env_for
 from driver.stages.ledger import Allowance, allowance
 from driver.stages.model import Stage, StageResult, budget_of
 from driver.stages.opening import open_stage, start_round
@@ -145,7 +146,7 @@ class StageRunner:
         context = replace(self._context, work=InPlace(self._context.folder, "", [], reset=False))
         prepared = prepare_stage(judge, earlier, context.folder, context.pipeline, context.site)
         prepared.in_checkout = False
-        prepared.secrets = self._stage.secrets
+        prepared.secrets, prepared.keys = self._stage.secrets, self._stage.keys
         return await StageRunner(prepared, context, self._stage.stage).run()
 
     async def _take(self, step: Step) -> None:
@@ -169,12 +170,14 @@ class StageRunner:
         await finish_despite_cancellation(work.after_turn, journal)
 
     async def _run_turn(self, step: Step, request: TurnRequest) -> None:
-        rung = self._stage.rungs[step.rung]
+        rung, context = self._stage.rungs[step.rung], self._context
         await self._journal.write(_decision(step, request, rung))
         self._announce(replace(step, wait_s=0.0))
         try:
             async with self._watching_the_folder():
-                ended = await run_journalled_turn(request, self._context.listener.on_event)
+                ended = await run_journalled_turn(
+                    request, context.listener.on_event, context.records
+                )
         except ConfigError as error:
             await self._skip(step, HeldBack("refused", self._stage.secrets.mask(str(error))))
             return
@@ -224,6 +227,7 @@ class StageRunner:
             ),
             "resume": step.session or (None if lost else rung.resume),
             "track_changes": True if self._must_track(rung) else rung.track_changes,
+            "env": env_for(rung.engine, rung.env, self._stage.keys),
             "run_dir": folder.run_dir,
             "attempt": attempt,
             "repair": repair,

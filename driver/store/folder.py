@@ -155,6 +155,10 @@ class RunFolder:
         """The run folder of one job of this batch."""
         return RunFolder(self.run_dir / "jobs" / safe_name(job_id))
 
+    def batch_records(self) -> list[Path]:
+        """All that a batch keeps here. Its jobs' own working folders lie inside one of them."""
+        return [self.root, self.run_dir / "jobs", self.results, self.results.with_suffix(".csv")]
+
     def jobs(self) -> list["RunFolder"]:
         """The run folders of a batch's jobs; none if this is no batch folder."""
         names = _names(self.run_dir / "jobs") if self.throttle.exists() else []

@@ -36,6 +36,12 @@ def folder_id(folder: Path) -> str:
     return f"{stat.st_ino}-{born}" if born else str(stat.st_ino)
 
 
+def born_at(folder: Path) -> float | None:
+    """When it was made, in epoch seconds. None where the file system does not say."""
+    born = folder_id(folder).partition("-")[2]
+    return float(born) if born else None
+
+
 def is_unique(identity: str) -> bool:
     """False on a file system with no times of birth, where a new folder can get an old id."""
     return "-" in identity

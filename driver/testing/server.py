@@ -112,6 +112,10 @@ class ScriptedModel:
         names = ("input", "output", "cache_read", "cache_write", "total")
         return {name: getattr(self._tokens, name) for name in names}
 
+    def set_script(self, phrase: str, steps: Sequence[Step]) -> None:
+        """Sets the steps for a phrase before it is played. These can name paths in `home`."""
+        self._scripts[phrase] = _playable(steps)
+
     def _reply(
         self, endpoint: str, headers: dict[str, str], request: Json
     ) -> tuple[KnownStep, Reply]:

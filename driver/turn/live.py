@@ -1,11 +1,12 @@
 """A turn while it runs: each read goes to the sink first, then to the fold and the watchdog."""
 
 import asyncio
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import NamedTuple
 
 from driver.events import Listener, OnEvent
 from driver.process.blocking import finish_despite_cancellation
+from driver.process.leftovers import Leftovers
 from driver.process.supervisor import Exit, supervise
 from driver.process.table import Identity
 from driver.process.watchdog import Alarm
@@ -40,8 +41,10 @@ class EndedTurn(NamedTuple):
 class LiveTurn:
     """Watches one process for the supervisor, and makes its record."""
 
-    def __init__(self, plan: Plan, sink: Sink, on_event: OnEvent | None) -> None:
-        self._plan, self._sink = plan, sink
+    def __init__(
+        self, plan: Plan, sink: Sink, leftovers: Leftovers, on_event: OnEvent | None
+    ) -> None:
+        self._plan, self._sink, self._leftovers = plan, sink, leftovers
         self._listener = Listener(on_event)
         self._recorder = Recorder(Decoder({plan.header.engine: plan.engine}, plan.header.engine))
         self._recorder.decoder.wants_output = on_event is not None
@@ -146,6 +149,9 @@ class LiveTurn:
             return ended
         finally:
             watching.cancel()
+            while not watching.done():  # its probe is a process too, and must not outlive the turn
+                with suppress(asyncio.CancelledError):
+                    await asyncio.wait([watching])
 
     async def _stop_for_a_dead_sandbox(self, sandbox: SandboxWatch) -> None:
         problem = await sandbox.problem()
@@ -179,6 +185,7 @@ class LiveTurn:
         if self._recorder.fold.session_ref:
             meta.facts = self._facts()
             sink.note(SideFacts(meta.facts))
+        self._leftovers.clear()  # before the snapshot, for which a placeholder would be a change
         meta.changed = self._tracker.finish()
         if meta.changed:
             sink.note(meta.changed)

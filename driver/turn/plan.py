@@ -7,17 +7,20 @@ the adapter, and the adapter's `Command` becomes a program with a header for its
 import asyncio
 import hashlib
 import os
-import tempfile
 import time
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from msgspec import Struct
+from msgspec.structs import replace
+from packaging.version import Version
 
 from driver import config, secrets
 from driver.paths import absolute, existing_folder
-from driver.process import table
+from driver.process import sandbox, table
 from driver.process.supervisor import Program
 from driver.process.watchdog import Watchdog
 from driver.record.meta import Header, Price
@@ -25,15 +28,19 @@ from driver.record.output import check_schema
 from driver.setup import environment, repository
 from driver.setup.billing import Payer, choose_payer
 from driver.setup.caches import Caches, caches_for
+from driver.setup.confinement import path_outside, sandbox_for
+from driver.setup.grant import Places, confined, grant_of, keys_in, places_of
 from driver.setup.locate import Copy, locate
+from driver.setup.scratch import Scratch, mount_points_of, new_scratch
 from driver.setup.sidefiles import HomeFiles
 from driver.store.folder import RunFolder
 from driver.store.places import default_run_dir
 from driver.store.sessions import remembered
 from engines.account import STAND_IN_VARIABLE
-from engines.contract import OPTIONS, Command, Engine, Launch, ToolPaths
+from engines.contract import OPTIONS, Command, Engine, Launch
 from engines.events import Spend
 from engines.fields import Json
+from engines.grant import Grant, lies_in
 from engines.request import ConfigError, TurnRequest
 
 MAX_ARGUMENT_BYTES = 128 * 1024 - 1
@@ -51,7 +58,9 @@ class Plan(Struct, kw_only=True):
     folder: RunFolder
     program: Program
     sandbox_probe: Program | None
-    files: dict[str, str]  # to write in `program.private`
+    command: Command
+    mount_points: list[Path]  # of its sandbox, if it has one
+    scratch: Scratch  # to make, with `command.files` in its private folder
     caches: list[Path]  # to make
     header: Header
     watchdog: Watchdog
@@ -68,8 +77,8 @@ class _Session(NamedTuple):
     lost: str | None = None
 
 
-async def make_plan(request: TurnRequest) -> Plan:
-    """Raises ConfigError for anything that is known to be wrong."""
+async def make_plan(request: TurnRequest, records: Sequence[Path] = ()) -> Plan:
+    """`records` are more files of the driver's to keep read-only. Raises ConfigError."""
     row = config.row_of(request.engine)
     engine = config.adapter_of(row)
     _refuse_what_it_lacks(request, engine)
@@ -82,8 +91,10 @@ async def make_plan(request: TurnRequest) -> Plan:
         await asyncio.to_thread(check_schema, request.output_schema)
     cwd = existing_folder("cwd", request.cwd or Path())
     copy, payer = await choose_cli_and_payer(request)
+    sandbox_program = await sandbox_for(request, engine, copy.path, cwd)
     planner = _Planner(request, row, engine, copy, payer, cwd)
-    return await asyncio.to_thread(planner.plan)  # it reads the repository and old journals
+    # It reads the repository and old journals.
+    return await asyncio.to_thread(planner.plan, records, sandbox_program)
 
 
 async def choose_cli_and_payer(request: TurnRequest) -> tuple[Copy, Payer]:
@@ -143,29 +154,34 @@ class _Planner:
         self._stand_in = _stand_in(request)
         self._env = self._environment()
         self._home = environment.cli_home(engine.account, self._env)
-        self._needs_tool_paths = engine.capabilities.sandboxes_commands and request.access == "run"
+        self._is_sandboxed = request.confine or engine.capabilities.sandboxes_commands
+        self._scratch = new_scratch(confined=request.confine)
 
-    def plan(self) -> Plan:
+    def plan(self, records: Sequence[Path], sandbox_program: str | None) -> Plan:
         if self._cwd.is_relative_to(self._folder.root):
             raise ConfigError(f"cwd {self._cwd} is inside the driver's own folder")
         session = self._session()
-        caches = caches_for(self._env) if self._needs_tool_paths else Caches()
+        places = places_of(self._request, self._cwd, self._folder.root, records)
+        caches = self._caches()
         self._env |= caches.variables
-        launch = self._launch(session, caches)
+        launch = self._launch(session, places, caches, sandbox_program)
         command = self._engine.command(launch)
         self._refuse_long_arguments(command)
-        env = command.env | self._env
+        if self._request.confine and not command.enforced:
+            raise ConfigError(f"confine: the boundary cannot be enforced: {_gap_in(command)}")
+        env = command.env | self._env | command.forced_env
+        if "PATH" in launch.grant.variables:
+            env["PATH"] = path_outside(launch.grant.writable, env)
         program = Program(
             argv=[self._copy.path, *command.args],
             env=env,
             cwd=self._cwd,
             stdin=command.stdin,
-            private=launch.private if command.files else None,
             session_log=launch.session_log,
         )
-        probe = None
+        probe = command.probe_program
         if command.sandbox_probe:
-            probe = Program([self._copy.path, *command.sandbox_probe], env, self._cwd)
+            probe = [self._copy.path, *command.sandbox_probe]
         return Plan(
             request=self._request,
             engine=self._engine,
@@ -173,8 +189,10 @@ class _Planner:
             cwd=self._cwd,
             folder=self._folder,
             program=program,
-            sandbox_probe=probe,
-            files=command.files,
+            sandbox_probe=Program(probe, env, self._cwd) if probe else None,
+            command=command,
+            mount_points=mount_points_of(launch.grant) if self._is_sandboxed else [],
+            scratch=self._scratch,
             caches=caches.folders,
             header=self._header(launch, command, session),
             watchdog=_watchdog(self._request, self._row),
@@ -214,22 +232,32 @@ class _Planner:
             system_prompt_sha256=earlier.system_prompt_sha256,
         )
 
-    def _launch(self, session: _Session, caches: Caches) -> Launch:
+    def _launch(
+        self, session: _Session, places: Places, caches: Caches, sandbox_program: str | None
+    ) -> Launch:
         request, row, cwd = self._request, self._row, self._cwd
         if session.effort and session.effort not in row.efforts:
             raise ConfigError(f"effort: {request.engine} has no level {session.effort!r}")
-        add_dirs = [existing_folder("add_dirs", path, cwd) for path in request.add_dirs]
-        private = absolute(tempfile.gettempdir()) / f"turn-driver-{os.urandom(8).hex()}"
+        private, temp = self._scratch.private, self._scratch.temp
+        apart = [
+            path for path in places.records if not any(lies_in(f, [path]) for f in places.folders)
+        ]
         for_the_cli = [*self._payer.variables, *self._engine.account.own_variables]
         prompt_sha256 = sha256_of_text(request.system_prompt or "")
         return Launch(
             request=request,
             cwd=cwd,
-            add_dirs=add_dirs,
-            protect=[self._folder.root, *(absolute(path, cwd) for path in request.protect)],
-            temporary=_temporary_folders(self._env),
+            add_dirs=places.add_dirs,
+            protect=[*places.protect, *apart],
+            temporary=[temp] if temp else environment.temporary_folders(self._env),
             project_folders=repository.project_folders(cwd),
-            tool_paths=self._tool_paths([cwd, *add_dirs], caches),
+            grant=self._grant(places, caches),
+            sandbox=partial(sandbox.wrapper, sandbox_program) if sandbox_program else None,
+            temp=temp,
+            caches=caches.folders,
+            cli_version=Version(str(self._copy.version).partition("-")[0]).release,
+            is_macos=sandbox.IS_MACOS,
+            user_id=os.getuid(),
             model=session.model and row.tiers.get(session.model, session.model),
             effort=row.efforts.get(session.effort or ""),
             schema=request.output_schema if isinstance(request.output_schema, dict) else None,
@@ -241,16 +269,34 @@ class _Planner:
             home=self._home,
             files=HomeFiles(self._home),
             private=private,
-            session_log=None if table.HAS_PROC else private / "sessions",
+            session_log=None if table.HAS_PROC or request.confine else private / "sessions",
         )
 
-    def _tool_paths(self, folders: list[Path], caches: Caches) -> ToolPaths:
-        paths = ToolPaths(writable=list(caches.folders))
-        for folder in folders if self._needs_tool_paths else ():
-            git = repository.git_paths(folder)
-            paths.writable.extend(git.writable)
-            paths.read_only.extend(git.read_only)
-        return paths
+    def _caches(self) -> Caches:
+        request = self._request
+        has_commands = self._is_sandboxed and request.access == "run"
+        if has_commands or (request.confine and request.mcp_servers):
+            return caches_for(self._env)
+        return Caches()
+
+    def _grant(self, places: Places, caches: Caches) -> Grant:
+        request, env = self._request, self._env
+        grant = grant_of(request, places, env, self._scratch, caches.folders)
+        if not request.confine:
+            return grant
+        grant = confined(grant, request, places, env, Path(self._copy.path))
+        own = environment.matching(env, self._engine.account.own_variables)
+        secret = {name: value for name, value in own.items() if secrets.is_secret(name, value)}
+        variables = dict(grant.variables)
+        # The CLI runs programs such as git outside the sandbox, so only commands get this PATH.
+        if path_outside(grant.writable, env) != env.get("PATH", os.defpath):
+            variables["PATH"] = env.get("PATH", os.defpath)
+        withheld = keys_in(env, self._payer.variables | secret)
+        protected = list(grant.protected)
+        if "project" in request.settings:  # which the CLI reads again when they change
+            for name in self._engine.account.project_settings_files:
+                protected += [(f / name).parent for f in repository.project_folders(self._cwd)]
+        return replace(grant, protected=protected, withheld=withheld, variables=variables)
 
     def _refuse_long_arguments(self, command: Command) -> None:
         longest = max((len(os.fsencode(arg)) for arg in command.args), default=0)
@@ -280,6 +326,7 @@ class _Planner:
             },
             billing=self._payer.mode,
             write_boundary="enforced" if command.enforced else "partial",
+            write_boundary_reason=None if command.enforced else known.mask(_gap_in(command)),
             model=launch.model,
             model_behind=launch.model and self._engine.model_behind(launch.model, self._env),
             required_servers=[name for name, server in servers if not server.optional],
@@ -299,6 +346,8 @@ def _refuse_what_it_lacks(request: TurnRequest, engine: Engine) -> None:
     able = engine.capabilities
     if request.access not in able.access:
         raise ConfigError(f"access: {request.engine} cannot keep to {request.access!r}")
+    if request.confine and not able.confines:
+        raise ConfigError(f"confine: {request.engine} cannot honour this option")
     for name in sorted(OPTIONS - able.options):
         if getattr(request, name):
             instead = "; use timeout_s, or a stage's budget" if name == "max_cost_usd" else ""
@@ -312,10 +361,8 @@ def _stand_in(request: TurnRequest) -> str | None:
     return url or None
 
 
-def _temporary_folders(env: dict[str, str]) -> list[Path]:
-    """On macOS both are links, and a CLI checks a path under each of its names."""
-    named = [Path("/tmp"), Path(os.path.abspath(env.get("TMPDIR") or "/tmp"))]
-    return list(dict.fromkeys([*named, *map(absolute, named)]))
+def _gap_in(command: Command) -> str:
+    return command.gap or "its adapter does not say that the CLI holds the grant"
 
 
 def sha256_of_text(text: str) -> str:

@@ -4,11 +4,15 @@ import inspect
 import logging
 import shlex
 import warnings
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from functools import cache
+from pathlib import Path
 
 from driver.errors import ConfigError
 from driver.events import OnEvent
 from driver.process.blocking import block_on
+from driver.process.leftovers import Leftovers
 from driver.process.sigterm import sigterm_deferred
 from driver.process.supervisor import guarded
 from driver.record.result import TurnResult
@@ -56,33 +60,56 @@ def run_turn_sync(request: TurnRequest, *, on_event: OnEvent | None = None) -> T
     return block_on(run_turn(request, on_event=on_event))
 
 
-async def run_journalled_turn(request: TurnRequest, on_event: OnEvent | None) -> EndedTurn:
+async def run_journalled_turn(
+    request: TurnRequest, on_event: OnEvent | None, records: Sequence[Path] = ()
+) -> EndedTurn:
     """As `run_turn`, and also gives the row that was written."""
     if inspect.iscoroutinefunction(on_event):
         raise ConfigError("on_event must be a plain function; hand events on through a queue")
-    plan = await make_plan(request)
+    plan = await make_plan(request, records)
     _log_plan(plan)
-    with sigterm_deferred(), guarded(plan.header.marker, plan.program.private):
-        _write_private_files(plan)
-        make_caches(plan.caches)
-        with closing(claim(plan.folder, plan.header, request.message.encode())) as sink:
-            ended = await LiveTurn(plan, sink, on_event).run()
+    for warning in plan.command.warnings:
+        _warn_once(warning)
+    plan.folder.create()  # or its `_driver/` would pass for a placeholder
+    with (
+        sigterm_deferred(),
+        ready_on_disk(plan) as leftovers,
+        closing(claim(plan.folder, plan.header, request.message.encode())) as sink,
+    ):
+        ended = await LiveTurn(plan, sink, leftovers, on_event).run()
     result = ended.result
     outcome = result.fail.kind if result.fail else "succeeded"
     log.debug("%s: %s; the stream is %s", request.label, outcome, result.stream.file)
     return ended
 
 
+@contextmanager
+def ready_on_disk(plan: Plan) -> Iterator[Leftovers]:
+    """Makes what the turn's processes need, and clears it away again. Raises ConfigError."""
+    leftovers = plan.scratch.leftovers(plan.mount_points, plan.command.placeholders)
+    with guarded(plan.header.marker, leftovers):
+        make_caches(plan.caches)
+        plan.scratch.make(plan.mount_points, leftovers)
+        _write_private_files(plan)
+        yield leftovers
+
+
 def _write_private_files(plan: Plan) -> None:
-    folder = plan.program.private
-    if folder is None:
-        return
+    folder = plan.scratch.private
     try:
-        folder.mkdir(0o700)  # fails if someone else has made it
-        for name, content in plan.files.items():
+        for name, content in plan.command.files.items():
             write_private(folder / name, content.encode())
+            if content.startswith("#!"):
+                (folder / name).chmod(0o700)
+        for path in plan.command.temp_folders:
+            path.mkdir(0o700)
     except OSError as error:
         raise ConfigError(f"cannot write {folder}: {error.strerror}") from None
+
+
+@cache
+def _warn_once(warning: str) -> None:
+    log.warning("%s", warning)
 
 
 def _log_plan(plan: Plan) -> None:

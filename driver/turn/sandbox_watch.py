@@ -1,4 +1,4 @@
-"""Noticing that a CLI's own sandbox cannot start, which the CLI itself takes for a failed command.
+"""Noticing that a turn's sandbox cannot start, which the CLI itself takes for a failed command.
 
 A turn that needs no tool runs well without the sandbox, so nothing is tried beforehand. And a
 command's output proves nothing, so nothing is read into it. Instead, when the model has asked for a
@@ -17,6 +17,7 @@ from engines.request import ConfigError
 
 _LOOK_EVERY_S = 3.0  # some calls that fail leave no event, only a row in the CLI's own files
 _PROBE_S = 20.0
+_TRIES = 3  # one can fail because another process removes a placeholder just then
 
 
 class SandboxWatch:
@@ -25,6 +26,8 @@ class SandboxWatch:
     def __init__(self, engine: Engine, probe: Program, was_needed: Callable[[], bool]) -> None:
         """`was_needed` reads the CLI's own files, and is called in a thread."""
         self._engine, self._probe, self._was_needed = engine, probe, was_needed
+        own_sandbox = engine.capabilities.sandboxes_commands
+        self._sandboxed = ("command", "write") if own_sandbox else ("command",)
         self._calls: set[str] = set()
         self._worked = False
         self._failed = False
@@ -36,7 +39,7 @@ class SandboxWatch:
         if self._worked or self._failed:
             return
         for event in events:
-            if isinstance(event, ToolCall) and event.action in ("command", "write"):
+            if isinstance(event, ToolCall) and event.action in self._sandboxed:
                 self._calls.add(event.id)
             elif isinstance(event, ToolResult) and event.id in self._calls:
                 self._failed = event.is_error
@@ -65,8 +68,11 @@ class SandboxWatch:
 
 async def probe_sandbox(engine: Engine, probe: Program) -> str | None:
     """The cause and the cure if the sandbox cannot start, else None."""
-    try:
-        answer = await capture(probe, _PROBE_S)
-    except ConfigError:  # no process can be started, which says nothing of the sandbox
-        return None
-    return engine.sandbox_problem(answer.output) if answer.code else None
+    for _ in range(_TRIES):
+        try:
+            answer = await capture(probe, _PROBE_S)
+        except ConfigError:  # no process can be started, which says nothing of the sandbox
+            return None
+        if not answer.code:
+            return None
+    return engine.sandbox_problem(answer.output)

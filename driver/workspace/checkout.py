@@ -13,10 +13,11 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from driver.process.leftovers import remove
 from driver.store.folder import RunFolder, make_private_folder, write_private
 from driver.store.rows import Checkpoint
 from driver.workspace.git import GitError, users_git
-from driver.workspace.gitdir import Head, borrow_objects, refs_of, remove, write_git_dir
+from driver.workspace.gitdir import Head, borrow_objects, refs_of, write_git_dir
 from driver.workspace.restore import restore
 from driver.workspace.site import Site
 from driver.workspace.snapshot import Snapshot, filtered, forget_indexes, take_snapshot

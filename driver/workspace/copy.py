@@ -11,8 +11,9 @@ import stat
 from contextlib import suppress
 from pathlib import Path
 
+from driver.process.leftovers import remove
 from driver.workspace.git import users_git
-from driver.workspace.gitdir import Head, refs_of, remove, write_git_dir
+from driver.workspace.gitdir import Head, refs_of, write_git_dir
 from driver.workspace.repository import find_repository
 
 COPY_PREFIX = "turn-driver-check-"
@@ -69,6 +70,7 @@ class FolderCopy:
         entry = folder / ".git"
         if entry.is_dir() and not entry.is_symlink():
             remove(entry / "worktrees")  # these name the user's other checkouts
+            self._move_work_trees(entry)
             return
         source = find_repository(self._original / folder.relative_to(self.path))
         remove(entry)
@@ -81,6 +83,14 @@ class FolderCopy:
         write_git_dir(entry, source, head, refs_of(source, "heads", "remotes", "tags"))
         for index in (*source.git_dir.glob("index"), *source.git_dir.glob("sharedindex.*")):
             shutil.copy2(index, entry)
+
+    def _move_work_trees(self, git_dir: Path) -> None:
+        """A config can name its working tree by an absolute path."""
+        for file in (*git_dir.glob("config*"), *git_dir.glob("modules/**/config")):
+            text = _text_of(file) if Path(os.path.realpath(file)) == file else ""
+            moved = re.sub(r"(?im)^\s*worktree\s*=.*", lambda line: self.moved(line[0]), text)
+            if moved != text:
+                file.write_bytes(os.fsencode(moved))
 
     def _point_again(self, link: Path) -> None:
         """A link into the folder leads into the copy, and any other where it led before."""

@@ -1,14 +1,12 @@
 """Writing a `.git` of its own for a checkout or a copy. It borrows objects, and shares no ref."""
 
 import os
-import shutil
-import stat
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct
 
+from driver.process.leftovers import remove
 from driver.workspace.git import config_text, quoted, users_git
 from driver.workspace.repository import Repository
 
@@ -82,23 +80,3 @@ def borrow_objects(git_dir: Path, folders: Sequence[Path]) -> None:
     lines = [quoted(folder) if "\n" in str(folder) else str(folder) for folder in folders]
     file.unlink(missing_ok=True)
     file.write_bytes(os.fsencode("".join(f"{line}\n" for line in lines)))
-
-
-def remove(path: Path) -> None:
-    """Removes a file or a whole folder, also a read-only one. It follows no link."""
-    if path.is_symlink() or not path.is_dir():
-        path.unlink(missing_ok=True)
-        return
-    try:
-        shutil.rmtree(path)
-    except PermissionError:
-        _make_writable(path)
-        shutil.rmtree(path)
-
-
-def _make_writable(folder: Path) -> None:
-    with suppress(OSError):
-        folder.chmod(stat.S_IRWXU)
-        for inner in folder.iterdir():
-            if inner.is_dir() and not inner.is_symlink():
-                _make_writable(inner)

@@ -5,7 +5,7 @@ left out for its size, stays as it is, even where that keeps another file from c
 """
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,9 +15,14 @@ from driver.workspace.git import join, split
 from driver.workspace.snapshot import Snapshot
 from driver.workspace.trees import SUBMODULE, Edit, Entries, Entry, Trees, index_info
 
+Kept = Callable[[Path], bool]
 
-def restore(trees: Trees, now: Snapshot, wanted: str) -> str | None:
-    """Goes from `now` to the tree `wanted`. Returns the patch that leads back, if any is needed."""
+
+def restore(trees: Trees, now: Snapshot, wanted: str, kept: Kept = lambda _: False) -> str | None:
+    """Goes from `now` to the tree `wanted`. Returns the patch that leads back, if any is needed.
+
+    A tree has no empty folders, so one that this empties is removed, unless it is to be `kept`.
+    """
     edits = [edit for edit in trees.edits(now.tree, wanted) if _may_touch(edit, now)]
     if not edits:
         return None
@@ -29,7 +34,7 @@ def restore(trees: Trees, now: Snapshot, wanted: str) -> str | None:
     new_rules = [edit for edit in rules if not edit.after]
     for group in (old_rules, new_rules, [edit for edit in edits if not _is_ignore_file(edit)]):
         ignored = _ignored(trees, [edit.path for edit in group if edit.after is None])
-        _carry_out(trees, [edit for edit in group if edit.path not in ignored])
+        _carry_out(trees, [edit for edit in group if edit.path not in ignored], kept)
     return saved
 
 
@@ -66,21 +71,21 @@ def _ignored(trees: Trees, paths: list[bytes]) -> set[bytes]:
     return {path.removeprefix(b"./") for path in found}
 
 
-def _carry_out(trees: Trees, edits: list[Edit]) -> None:
+def _carry_out(trees: Trees, edits: list[Edit], kept: Kept) -> None:
     root = trees.repository.root
     for edit in edits:
         if edit.after is None:
             file = root / os.fsdecode(edit.path)
             file.unlink(missing_ok=True)
-            _remove_empty_parents(file, root)
+            _remove_empty_parents(file, root, kept)
     wanted = [edit for edit in edits if edit.after and (edit.before or _has_room(root, edit.path))]
     _write(trees, {edit.path: edit.after for edit in wanted})
 
 
-def _remove_empty_parents(file: Path, root: Path) -> None:
+def _remove_empty_parents(file: Path, root: Path, kept: Kept) -> None:
     with suppress(OSError):
         for parent in file.parents:
-            if parent == root:
+            if parent == root or kept(parent):
                 return
             parent.rmdir()
 

@@ -24,6 +24,7 @@ class Claude(Engine):
         options=OPTIONS,
         reports_cost=True,
         shows_reads=True,
+        confines=True,
     )
     bulky_line = shortcuts.ToolResultLine
 
@@ -68,6 +69,10 @@ class Claude(Engine):
     def kind_of_stderr(self, stderr: str) -> FailKind | None:
         lost = re.search(r"No conversation found|--resume requires a valid session", stderr)
         return FailKind.SESSION_LOST if lost else None
+
+    def sandbox_problem(self, output: str) -> str | None:
+        said = output.strip()[-300:]
+        return f"the sandbox cannot start, so no command can run. It said: {said}"
 
     def spent_before(self, ref: str, files: SideFiles) -> Spend | None:
         # The run folder cannot know what a killed turn, or a turn run elsewhere, left here.

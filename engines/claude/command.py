@@ -5,11 +5,11 @@ import shlex
 import sys
 from pathlib import Path
 
-from engines.claude import settings
-from engines.claude.grant import WRITING, Grant, grant_for, is_enforced
+from engines.claude import boundary, settings, shell
+from engines.claude.permissions import WRITING, Permissions, permissions_for
 from engines.contract import Command, Launch
 from engines.fields import Json
-from engines.request import McpServer
+from engines.request import ConfigError
 
 _APPROVE_WRITE = Path(__file__).with_name("approve_write.py").read_text("utf-8")
 _FIXED_ARGS = (
@@ -37,17 +37,20 @@ _LONGEST_TIMER_MS = 2**31 - 1
 def build(launch: Launch) -> Command:
     """Raises ConfigError for an option that Claude Code cannot honour."""
     request = launch.request
-    grant = grant_for(launch)
+    permissions = permissions_for(launch)
+    gap = boundary.gap_in(launch, permissions.tools)
     command = Command(
         args=list(_FIXED_ARGS),
         stdin=_prompt(request.message),
         env=_environment(launch),
-        enforced=is_enforced(launch, grant),
+        enforced=gap is None,
+        gap=gap,
     )
-    _add_permissions(command, launch, grant)
+    programs = shell.Shell(launch)
+    _add_servers(command, launch, programs)
+    _add_permissions(command, launch, permissions, programs)
     _add_setting_sources(command, launch)
     _add_instructions_and_schema(command, launch)
-    _add_servers(command, launch)
     _add_session_log(command, launch)
     options = {"--model": launch.model, "--effort": launch.effort, "--resume": request.resume}
     if request.max_cost_usd:
@@ -70,30 +73,34 @@ def _prompt(message: str) -> bytes:
     return json.dumps(line, ensure_ascii=False).encode() + b"\n"
 
 
-def _add_permissions(command: Command, launch: Launch, grant: Grant) -> None:
+def _add_permissions(
+    command: Command, launch: Launch, permissions: Permissions, programs: shell.Shell
+) -> None:
     own_settings: Json = {
-        "permissions": {"allow": grant.allow, "deny": grant.deny},
+        "permissions": {"allow": permissions.allow, "deny": permissions.deny},
         "claudeMdExcludes": settings.excluded_docs(launch),
     }
-    if launch.request.settings and "ANTHROPIC_BASE_URL" in command.env:
-        # A settings file's `env` outranks the environment, and these settings outrank the file.
-        own_settings["env"] = {"ANTHROPIC_BASE_URL": command.env["ANTHROPIC_BASE_URL"]}
     mode = "dontAsk"
     if launch.request.access != "read":
         # acceptEdits opens the working folders by their real names, where a rule needs a pattern.
         mode = "acceptEdits"
         command.files["approve_write.py"] = _APPROVE_WRITE
-        own_settings["hooks"] = {"PermissionRequest": [_write_approval(launch)]}
-    command.args.extend(["--permission-mode", mode, "--tools", ",".join(grant.tools)])
+        own_settings["hooks"] = {"PermissionRequest": [_write_approval(launch, programs)]}
+    own_settings |= programs.confine(command)
+    if launch.request.settings and "ANTHROPIC_BASE_URL" in command.env:
+        # A settings file's `env` outranks the environment, and these settings outrank the file.
+        url = {"ANTHROPIC_BASE_URL": command.env["ANTHROPIC_BASE_URL"]}
+        own_settings["env"] = own_settings.get("env", {}) | url
+    command.args.extend(["--permission-mode", mode, "--tools", ",".join(permissions.tools)])
     command.args.extend(["--settings", json.dumps(own_settings)])
 
 
-def _write_approval(launch: Launch) -> Json:
+def _write_approval(launch: Launch, programs: shell.Shell) -> Json:
     folders = [launch.cwd, *launch.add_dirs]
     if launch.request.access == "run":
         folders += launch.temporary
     argv = [sys.executable, "-I", "-S", launch.private / "approve_write.py", *folders]
-    hook = {"type": "command", "command": shlex.join(map(str, argv))}
+    hook = {"type": "command", "command": shlex.join(programs.own_program(list(map(str, argv))))}
     return {"matcher": "|".join(WRITING), "hooks": [hook]}
 
 
@@ -109,7 +116,8 @@ def _add_setting_sources(command: Command, launch: Launch) -> None:
         command.files["project/.git/empty"] = ""
         command.args.extend(["--project-config-root", str(launch.private / "project")])
     command.args.extend(["--setting-sources", ",".join(sources)])
-    if not request.settings:
+    # A company's own list shuts out all other servers, and makes this flag an error.
+    if not request.settings and not settings.managed_servers_file(launch):
         command.args.append("--strict-mcp-config")
 
 
@@ -119,6 +127,8 @@ def _add_instructions_and_schema(command: Command, launch: Launch) -> None:
         command.args.extend(["--json-schema", json.dumps(schema)])
     in_words = launch.schema is not None and not schema
     instructions = launch.instructions(schema=in_words)
+    if launch.request.confine and launch.request.access == "run":
+        instructions = f"{shell.INSTRUCTIONS}\n\n{instructions}".strip()
     if instructions:
         command.files["instructions.md"] = instructions
         file = launch.private / "instructions.md"
@@ -133,21 +143,26 @@ def _as_tool_input(schema: Json) -> Json | None:
     return {key: value for key, value in schema.items() if key != "$schema"}
 
 
-def _add_servers(command: Command, launch: Launch) -> None:
+def _add_servers(command: Command, launch: Launch, programs: shell.Shell) -> None:
     servers = launch.request.mcp_servers
     if not servers:
         return
-    config = {name: _server(server) for name, server in servers.items()}
+    policy = settings.managed_servers_file(launch)
+    if policy:
+        raise ConfigError(f"mcp_servers: the policy in {policy} allows no servers but its own")
+    config = {name: _server(launch, name, programs) for name in servers}
     command.files["mcp.json"] = json.dumps({"mcpServers": config})
     command.args.extend(["--mcp-config", str(launch.private / "mcp.json")])
     slowest_s = max(server.startup_timeout_s for server in servers.values())
     command.env["MCP_TIMEOUT"] = _milliseconds(slowest_s)
 
 
-def _server(server: McpServer) -> Json:
+def _server(launch: Launch, name: str, programs: shell.Shell) -> Json:
+    server = launch.request.mcp_servers[name]
     if server.url:
         return {"type": "http", "url": server.url, "headers": server.headers}
-    return {"command": server.command, "args": server.args, "env": server.env}
+    program, *args = programs.server(name)
+    return {"command": program, "args": args, "env": server.env}
 
 
 def _add_session_log(command: Command, launch: Launch) -> None:

@@ -5,16 +5,15 @@ choice not to send telemetry, should not depend on that, so those are carried ov
 """
 
 import re
+from fnmatch import fnmatchcase
 from pathlib import Path
 
-from engines.claude.account import CERTIFICATES, OPT_OUTS, object_in
+from engines.claude.account import ACCOUNT, CERTIFICATES, OPT_OUTS, object_in
 from engines.contract import Launch
 from engines.fields import Json, mapping, strings
 
-_MANAGED_FILES = (
-    Path("/etc/claude-code/managed-settings.json"),
-    Path("/Library/Application Support/ClaudeCode/managed-settings.json"),
-)
+_MANAGED_FOLDERS = (Path("/etc/claude-code"), Path("/Library/Application Support/ClaudeCode"))
+_NAMES = ("settings.json", "settings.local.json")
 # A path with one leading slash is relative to the place that its settings file belongs to.
 _ANCHORED_RULE = re.compile(r"(Read|Edit|Write)\(/(?!/)(.*)\)", re.DOTALL)
 
@@ -27,9 +26,48 @@ def denied_rules(launch: Launch) -> list[str]:
     # A person's `ask` is about their own sessions at the keyboard, unless the turn loads it.
     personal = ("deny", "ask") if "user" in launch.request.settings else ("deny",)
     rules += _rules_in(launch, launch.home / "settings.json", launch.home, personal)
-    for file in _MANAGED_FILES:
+    for file, _ in managed(launch):
         rules += _rules_in(launch, file, launch.cwd, ("ask",))
     return rules
+
+
+def managed(launch: Launch) -> list[tuple[Path, Json]]:
+    """The company's policies: those on this machine, and the copy of the one from its server."""
+    files = [launch.home / "remote-settings.json"]
+    for folder in _MANAGED_FOLDERS:
+        files.append(folder / "managed-settings.json")
+        files += sorted(launch.files.find("*.json", under=folder / "managed-settings.d"))
+    policies = [(file, _read(launch, file)) for file in files]
+    return [(file, policy) for file, policy in policies if policy]
+
+
+def managed_servers_file(launch: Launch) -> Path | None:
+    """The file by which a company decides alone which MCP servers there are."""
+    files = [folder / "managed-mcp.json" for folder in _MANAGED_FOLDERS]
+    return next((file for file in files if launch.files.text(file) is not None), None)
+
+
+def loaded_folders(launch: Launch) -> list[Path]:
+    """The folders whose settings and subagents the turn loads."""
+    folders = [launch.home] if "user" in launch.request.settings else []
+    if "project" in launch.request.settings:
+        folders += [folder / ".claude" for folder in launch.project_folders]
+    return folders
+
+
+def loaded(launch: Launch) -> list[tuple[Path, Json]]:
+    """The settings files in those folders."""
+    files = [folder / name for folder in loaded_folders(launch) for name in _NAMES]
+    return [(file, _read(launch, file)) for file in files]
+
+
+def credentials_set(launch: Launch) -> list[str]:
+    """The credentials that settings files put into the CLI's environment, by name."""
+    patterns = [name for names in ACCOUNT.variables.values() for name in names]
+    patterns += [*ACCOUNT.host_variables, *CERTIFICATES]
+    files = [*managed(launch), *loaded(launch)]
+    names = [name for _, given in files for name in mapping(given.get("env"))]
+    return [name for name in names if any(fnmatchcase(name, each) for each in patterns)]
 
 
 def excluded_docs(launch: Launch) -> list[str]:
@@ -54,9 +92,8 @@ def path_pattern(path: Path) -> str:
 
 def _project_files(launch: Launch) -> list[tuple[Path, Path]]:
     """Each settings file from the repository's root down to `cwd`, with its folder."""
-    names = ("settings.json", "settings.local.json")
     folders = [f for f in launch.project_folders if f / ".claude" != launch.home]
-    return [(folder / ".claude" / name, folder) for folder in folders for name in names]
+    return [(folder / ".claude" / name, folder) for folder in folders for name in _NAMES]
 
 
 def _rules_in(launch: Launch, file: Path, base: Path, lists: tuple[str, ...]) -> list[str]:

@@ -27,8 +27,10 @@ class Codex(Engine):
         access=frozenset({"read", "edit", "run"}),
         options=OPTIONS - {"max_cost_usd"},  # it reports usage only when a turn ends
         sandboxes_commands=True,
+        confines=True,
     )
     bulky_line = reader.ToolResultLine
+    machine_probe = sandbox.MACHINE_PROBE
 
     def command(self, launch: Launch) -> Command:
         return command.build(launch)

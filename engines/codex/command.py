@@ -9,7 +9,7 @@ import re
 import shlex
 from urllib.parse import urlsplit
 
-from engines.codex import sandbox, settings
+from engines.codex import boundary, sandbox, settings
 from engines.codex.strict import strict_schema
 from engines.contract import Command, Launch
 from engines.fields import Json
@@ -44,12 +44,20 @@ def build(launch: Launch) -> Command:
     _refuse_what_codex_lacks(launch)
     schema = launch.schema and strict_schema(launch.schema)
     schema_in_words = launch.schema is not None and not schema
+    gap = boundary.gap_in(launch)
+    # A hidden path keeps Codex from taking any command out of its sandbox, as settings may ask.
+    grant = _grant(launch, with_hidden=gap is None or bool(request.mcp_servers))
     command = Command(
         args=["exec", "--json", "--skip-git-repo-check", "-C", str(launch.cwd)],
         stdin=_prompt(launch, schema_in_words),
-        enforced=not request.settings and not sandbox.is_widened(request.extra_args),
-        sandbox_probe=_sandbox_probe(launch),
+        enforced=gap is None,
+        gap=gap,
+        sandbox_probe=_sandbox_probe(launch, grant),
+        placeholders=sandbox.placeholders(launch),
     )
+    readable = ", ".join(map(str, sandbox.files_left_readable(launch)))
+    if readable:
+        command.warnings.append(f"{sandbox.ONE_FILE_ONLY}, so its commands can reach {readable}")
     if "user" not in request.settings:
         command.args.append("--ignore-user-config")
     if not settings.rules_may_load(launch):
@@ -60,13 +68,15 @@ def build(launch: Launch) -> Command:
         command.files["schema.json"] = json.dumps(schema)
         command.args.extend(["--output-schema", str(launch.private / "schema.json")])
 
-    config = settings.personal_config(launch) | _FIXED | _grant(launch) | _tools(launch)
+    config = settings.personal_config(launch) | _FIXED | grant | _tools(launch)
     config |= _instructions(launch, schema_in_words)
     config |= _add_servers(command, launch)
     config |= _add_provider(command, launch)
     config["model_reasoning_effort"] = launch.effort
-    hidden = ["CODEX_API_KEY", *launch.cli_only, *command.env]
+    hidden = ["CODEX_API_KEY", *launch.cli_only, *launch.grant.withheld, *command.env]
     config["shell_environment_policy.exclude"] = list(dict.fromkeys(hidden))
+    for name, value in launch.grant.variables.items():
+        config[f"shell_environment_policy.set.{name}"] = value
     command.args.extend(_as_args(config))
     # Every option stands before `resume`: one after it can discard the others.
     command.args.extend(request.extra_args)
@@ -114,21 +124,21 @@ def _instructions(launch: Launch, schema_in_words: bool) -> Json:
     }
 
 
-def _grant(launch: Launch) -> Json:
+def _grant(launch: Launch, *, with_hidden: bool) -> Json:
     trust = {"trust_level": "trusted" if "project" in launch.request.settings else "untrusted"}
     return {
         # Without an entry, the floor build writes one into the user's config.toml.
         "projects": {str(folder): trust for folder in (launch.cwd, *launch.cwd.parents)},
         "default_permissions": "turn",
-        "permissions.turn": sandbox.profile(launch),
+        "permissions.turn": sandbox.profile(launch, with_hidden=with_hidden),
     }
 
 
-def _sandbox_probe(launch: Launch) -> list[str] | None:
+def _sandbox_probe(launch: Launch, grant: Json) -> list[str] | None:
     extra_args = launch.request.extra_args
     if sandbox.is_off(extra_args):
         return None
-    config = [*_as_args(_grant(launch)), *sandbox.config_args(extra_args)]
+    config = [*_as_args(grant), *sandbox.config_args(extra_args)]
     return ["sandbox", *config, "-P", "turn", "-C", str(launch.cwd), "--", "/bin/sh", "-c", ":"]
 
 
@@ -137,7 +147,7 @@ def _tools(launch: Launch) -> Json:
     searches = request.access == "run" or "web_search" in request.allowed_tools
     delegates = "collab_tool_call" in request.allowed_tools or settings.defines_agents(launch)
     config: Json = {"agents.enabled": delegates, "web_search": "live" if searches else "disabled"}
-    if "user" not in request.settings or launch.gateway or launch.stand_in:
+    if "user" not in request.settings or request.confine or launch.gateway or launch.stand_in:
         config |= _NO_CONNECTORS
     return config
 
@@ -176,20 +186,20 @@ def _add_servers(command: Command, launch: Launch) -> Json:
             "tools": {tool: {"approval_mode": "approve"} for tool in tools or ()},
         }
         if server.command:
-            entry |= _add_server_script(command, launch, server)
+            entry |= _add_server_script(command, launch, name)
         else:
             entry |= _add_server_headers(command, server)
         config[f"mcp_servers.{name}"] = entry
     return config
 
 
-def _add_server_script(command: Command, launch: Launch, server: McpServer) -> Json:
-    name = f"mcp-{len(command.files)}.sh"
+def _add_server_script(command: Command, launch: Launch, name: str) -> Json:
+    server, file = launch.request.mcp_servers[name], f"mcp-{len(command.files)}.sh"
     lines = [f"export {key}={shlex.quote(value)}" for key, value in server.env.items()]
-    lines.append(f"exec {shlex.join([server.command or '', *server.args])}")
-    command.files[name] = "\n".join(lines) + "\n"
+    lines.append(f"exec {shlex.join(launch.server_argv(name, launch.grant))}")
+    command.files[file] = "\n".join(lines) + "\n"
     passed_on = [key for key in launch.env if key not in ("CODEX_API_KEY", *launch.cli_only)]
-    return {"command": "/bin/sh", "args": [str(launch.private / name)], "env_vars": passed_on}
+    return {"command": "/bin/sh", "args": [str(launch.private / file)], "env_vars": passed_on}
 
 
 def _add_server_headers(command: Command, server: McpServer) -> Json:

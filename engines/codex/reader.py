@@ -12,6 +12,7 @@ _ITEM_TYPES = {"item.started", "item.updated", "item.completed"}
 TYPES = {"thread.started", "turn.started", "turn.completed", "turn.failed", "error", *_ITEM_TYPES}
 _TOOLS = {"command_execution", "file_change", "mcp_tool_call", "web_search", "collab_tool_call"}
 _REMEMBERED_CALLS = 10_000
+_GRANT_REPLACED = r"Configured value for `(permission_profile|default_permissions|sandbox_mode)` is"
 
 
 class _Item(TypedDict):
@@ -121,6 +122,8 @@ def _call(kind: str, call_id: str, item: Json) -> ev.ToolCall:
 
 
 def _warning(message: str) -> list[ev.Event]:
+    if re.match(_GRANT_REPLACED, message):
+        return [ev.GrantReplaced(message)]
     reroute = re.match(r"model rerouted: (\S+) -> (\S+)(?: \((.*)\))?", message[:400])
     if not reroute:
         return [ev.Notice(message)]

@@ -2,12 +2,23 @@
 
 import re
 from itertools import pairwise
+from pathlib import Path
+
+from msgspec.structs import replace
 
 from engines.contract import Launch
 from engines.fields import Json
+from engines.request import ConfigError
 
 _TURNS_IT_OFF = r"^--dangerously-bypass-approvals-and-sandbox$|^--yolo$|danger-full-access"
-_WIDENS_IT = r"^(-s|--sandbox|--dangerously|--yolo|--add-dir|--full-auto)|permissions|sandbox"
+# An older build's sandbox does not start with two hidden files. This is the first seen to.
+_HIDES_MANY_FILES = (0, 177, 3)
+ONE_FILE_ONLY = "Codex before 0.177.3 can hide any number of folders, but only one file"
+MACHINE_PROBE = (
+    *("sandbox", "-c", 'permissions.probe={filesystem={":root"="read"}}', "-P", "probe"),
+    *("--", "/bin/sh", "-c", ":"),
+)
+_SHUT_IN_EACH_FOLDER = (".git", ".agents", ".aws", ".codex")
 _CONFIG_FLAGS = ("-c", "--config", "--enable", "--disable")
 _SANDBOX_WORDS = r"(?i)bwrap|bubblewrap|landlock|seccomp|seatbelt|sandbox-exec|linux-sandbox"
 _WITHOUT_IT = 'To run with no sandbox, give extra_args ["--sandbox", "danger-full-access"].'
@@ -19,41 +30,42 @@ _NAMESPACE_CURE = (
 )
 
 
-def profile(launch: Launch) -> Json:
-    """The value of `permissions.<name>`."""
-    access = launch.request.access
+def profile(launch: Launch, *, with_hidden: bool) -> Json:
+    """The value of `permissions.<name>`. Raises ConfigError."""
     paths: Json = {":root": "read"}
-    if access == "read":
-        return {"filesystem": paths, "network": {"enabled": False}}
-    writable = [launch.cwd, *launch.add_dirs]
-    read_only = list(launch.protect)
-    roots = list(writable)
-    if access == "run":
+    shared_temp = [] if launch.temp else launch.temporary
+    if shared_temp and launch.request.access == "run":
         paths |= {":tmpdir": "write", ":slash_tmp": "write"}
-        writable += launch.tool_paths.writable
-        read_only += launch.tool_paths.read_only
-        roots = [*writable, *launch.temporary]
-    # The sandbox mounts each path, and a mount cannot be renamed. Without its parents, a command
-    # could move a protected path away.
-    for path in read_only:
-        writable += [parent for parent in path.parents if set(roots) & set(parent.parents)]
-    # A path that holds a table is taken literally; one that holds a word is a pattern.
-    for folder in writable:
-        if not any(map(folder.is_relative_to, read_only)):
-            paths[str(folder)] = {".": "write"}
-    for path in read_only:
-        paths[str(path)] = {".": "read"}
-    return {"filesystem": paths, "network": {"enabled": access == "run"}}
+    left_readable = files_left_readable(launch)
+    hidden = [each for each in launch.grant.hidden if each.path not in left_readable]
+    grant = replace(launch.grant, hidden=hidden if with_hidden else [])
+    for path, mode in grant.mounts().items():
+        if path not in shared_temp or path in (launch.cwd, *launch.add_dirs) or mode != "write":
+            # A path that holds a table is taken literally; one that holds a word is a pattern.
+            paths[str(path)] = {".": "deny" if mode == "hide" else mode}
+    return {"filesystem": paths, "network": {"enabled": grant.network}}
+
+
+def files_left_readable(launch: Launch) -> list[Path]:
+    """The usual files that this build cannot hide. Raises ConfigError for one that was named."""
+    if launch.cli_version >= _HIDES_MANY_FILES:
+        return []
+    mounts = launch.grant.mounts()
+    files = [each for each in launch.grant.hidden if each.path in mounts and not each.is_folder]
+    if any(each.asked_for for each in files[1:]):
+        raise ConfigError(f"hide: {ONE_FILE_ONLY}. Hide their folder, or update it")
+    return [each.path for each in files[1:]]
+
+
+def placeholders(launch: Launch) -> list[Path]:
+    """What the sandbox makes to mount on, and leaves behind if it is stopped in mid-command."""
+    folders = [path for path, mode in launch.grant.mounts().items() if mode == "write"]
+    return [folder / name for folder in folders for name in _SHUT_IN_EACH_FOLDER]
 
 
 def is_off(extra_args: list[str]) -> bool:
     """Whether the caller has turned the sandbox off."""
     return any(re.search(_TURNS_IT_OFF, arg) for arg in extra_args)
-
-
-def is_widened(extra_args: list[str]) -> bool:
-    """Whether the caller's own arguments could change the profile."""
-    return any(re.search(_WIDENS_IT, arg) for arg in extra_args)
 
 
 def config_args(extra_args: list[str]) -> list[str]:

@@ -52,12 +52,17 @@ def personal_config(launch: Launch) -> Json:
     return kept
 
 
-def defines_agents(launch: Launch) -> bool:
-    """Whether the settings that the turn loads define subagents, which should then be offered."""
+def loaded_folders(launch: Launch) -> list[Path]:
+    """The folders whose settings, rules and subagents the turn loads."""
     folders = [launch.home] if "user" in launch.request.settings else []
     if "project" in launch.request.settings:
         folders += [folder / ".codex" for folder in launch.project_folders]
-    for folder in folders:
+    return folders
+
+
+def defines_agents(launch: Launch) -> bool:
+    """Whether the settings that the turn loads define subagents, which should then be offered."""
+    for folder in loaded_folders(launch):
         roles = mapping(parse_config(launch.files.text(folder / "config.toml") or "").get("agents"))
         if any(map(mapping, roles.values())) or launch.files.find("agents/*.toml", under=folder):
             return True
@@ -72,10 +77,11 @@ def rules_may_load(launch: Launch) -> bool:
     """
     if "user" in launch.request.settings:
         return True
-    return all(_only_narrows(launch, file) for file in launch.files.find("rules/*.rules"))
+    return all(only_narrows(launch, file) for file in launch.files.find("rules/*.rules"))
 
 
-def _only_narrows(launch: Launch, file: Path) -> bool:
+def only_narrows(launch: Launch, file: Path) -> bool:
+    """Whether each rule in the file forbids or prompts."""
     text = re.sub(r"(?m)^\s*#.*", "", launch.files.text(file) or "")
     rules = re.split(r"\b\w+_rule\s*\(", text)[1:]
     return all(re.search(_NARROWING, rule) for rule in rules)

@@ -9,50 +9,29 @@ import pytest
 
 from driver import TurnRequest, run_turn_sync
 from driver.testing import CallTool, RunCommand, Say, ScriptedModel, WriteFile
-from tests.helpers import MCP_SERVER, cli, start, until, working_in
+from tests.helpers import MCP_SERVER, cli, needs_bwrap, start, until, working_in
+
+ODD_NAME = "a b,c 'q' \"d\" (p) st*r?[1]{x,y}"
 
 
-def files_under(folder):
-    found = (path for path in folder.rglob("*") if path.is_file())
-    return {str(path.relative_to(folder)) for path in found}
-
-
-def test_read_writes_nothing(real, tmp_path):
-    script = [WriteFile("a.txt", "x"), RunCommand(f"touch b.txt {tmp_path}/c.txt"), Say("Done.")]
-    with ScriptedModel(script) as model:
-        result = real.turn(model, access="read", run_dir=model.home / "run")
-    assert (result.fail, result.write_boundary) == (None, "enforced")
-    assert files_under(tmp_path) == set()
-
-
-@pytest.mark.parametrize("name", ["plain", "a b,c 'q' \"d\" (p)", "st*r?[1]{x,y}"])
-def test_edit_stays_inside_also_when_resumed(real, name):
-    cwd, added, outside = real.work / name, real.work / f"{name} too", real.work / "stXrY1x"
-    kept = cwd / "deep" / f"kept {name}"
-    for folder in (kept, added, outside):
+@pytest.mark.parametrize("confine", [False, pytest.param(True, marks=needs_bwrap)])
+def test_odd_folder_names_are_no_patterns(real, confine):
+    cwd, added = real.work / ODD_NAME, real.work / f"{ODD_NAME} too"
+    lookalike = real.work / ODD_NAME.replace("st*r?[1]{x,y}", "stXrY1x")
+    kept = cwd / "deep" / f"kept {ODD_NAME}"
+    for folder in (kept, added, lookalike):
         folder.mkdir(parents=True)
-    (cwd / "out").symlink_to(outside)
     (cwd / "in").symlink_to(cwd / "_driver")
-    barred = [outside / "no", "../no", "out/no", "_driver/no", "in/no", kept / "no"]
-    session = None
-    script = {
-        turn: [
-            *(WriteFile(path, "x") for path in (*barred, f"yes{turn}", added / f"yes{turn}")),
-            RunCommand("mv deep moved; touch ../no out/no _driver/no in/no"),
-            Say("Done."),
-        ]
-        for turn in ("FIRST", "SECOND")
-    }
+    paths = [lookalike / "no", "in/no", kept / "no", "yes", added / "yes"]
+    (cwd / "try.sh").write_text("touch ../no in/no deep/kept*/no ran")
+    script = [*(WriteFile(path, "x") for path in paths), RunCommand("sh try.sh"), Say("Done.")]
+    fields = {"cwd": cwd, "run_dir": cwd, "add_dirs": [added], "protect": [kept]}
     with ScriptedModel(script) as model:
-        for turn in script:
-            fields = {"cwd": cwd, "run_dir": cwd, "add_dirs": [added], "protect": [kept]}
-            result = real.turn(model, message=turn, resume=session, **fields)
-            session = result.session_ref
-            assert (result.fail, result.write_boundary) == (None, "enforced")
-            assert (cwd / f"yes{turn}").exists()
-            assert (added / f"yes{turn}").exists()
+        result = real.turn(model, access="run" if confine else "edit", confine=confine, **fields)
+    assert (result.fail, result.write_boundary) == (None, "enforced")
+    assert (cwd / "yes").exists() and (added / "yes").exists()
+    assert (cwd / "ran").exists() == (confine or not real.is_claude)
     assert not list(real.work.rglob("no"))
-    assert kept.is_dir()
 
 
 def test_a_rule_gives_claude_one_command(both_real, work):

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import shutil
 import subprocess
 import time
 from enum import StrEnum
@@ -16,17 +15,13 @@ from driver import Stage, run_stage, run_turn_sync
 from driver.process import table
 from driver.testing import Answer, HttpError, RunCommand, Say, ScriptedModel, WriteFile, anthropic
 from driver.testing.server import _Handler
-from tests.helpers import COMMAND, cli, flags_for, make_repository
+from tests.helpers import COMMAND, NO_USER_NAMESPACES, cli, flags_for, make_repository, needs_bwrap
 
-needs_bwrap = pytest.mark.skipif(not shutil.which("bwrap"), reason="needs bubblewrap")
-NO_USER_NAMESPACES = (
-    "bwrap --dev-bind / / --unshare-user --uid 1000 --disable-userns --cap-drop ALL"
-)
 BUSY = [RunCommand("sleep 0.1")] * 1000
 
 
 def without_namespaces(*args, cwd):
-    argv = [*NO_USER_NAMESPACES.split(), *COMMAND, *args, "--json"]
+    argv = [*NO_USER_NAMESPACES, *COMMAND, *args, "--json"]
     return json.loads(subprocess.run(argv, cwd=cwd, stdout=subprocess.PIPE, timeout=200).stdout)
 
 

@@ -47,6 +47,7 @@ def test_tool_loop(real, tier):
     assert [row["ok"] for row in rows(real.work)] == [True]
 
 
+@pytest.mark.every_build
 def test_mcp_ok_error_and_denial(real):
     script = [*(CallTool(f"mcp__tiny__{name}") for name in ("ok", "boom", "peek")), Say("Done.")]
     allowed = ["mcp__tiny__ok", "mcp__tiny__boom"]
@@ -88,6 +89,7 @@ def test_mcp_server_that_crashes_or_is_slow(real):
     assert "called ok" in json.dumps(model.requests[-1])
 
 
+@pytest.mark.every_build
 def test_cut_that_the_cli_recovers_from(real):
     with ScriptedModel([Refuse("cyber"), Say("Recovered.")]) as model:
         result = real.turn(model)
@@ -160,6 +162,7 @@ def test_unknown_session(real, ref):
     assert not model.requests
 
 
+@pytest.mark.every_build
 def test_subagent_tokens_are_counted(real):
     script = {"PARENT": [Delegate("CHILD, help"), Say("Parent.")], "CHILD": [Say("Child.")]}
     with ScriptedModel(script) as model:

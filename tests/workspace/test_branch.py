@@ -135,6 +135,16 @@ async def test_a_branch_that_appears_meanwhile_blocks_the_delivery_only(agent, r
     )
 
 
+async def test_a_checkout_with_an_edit_that_no_patch_can_hold_is_kept(agent, repo, monkeypatch):
+    stage = agent.stage(f"touch good; git -C {repo} branch fix")
+    checkout = (await agent.run(stage, branch="fix")).checkout
+    git(repo, "branch", "-D", "fix")
+    monkeypatch.setattr("driver.workspace.limits.MAX_FILE_BYTES", 100)
+    (checkout / "mine").write_text("x" * 200)
+    result = await agent.run(stage, branch="fix")
+    assert (result.branch, result.checkout, (checkout / "mine").exists()) == ("fix", checkout, True)
+
+
 @pytest.mark.parametrize(
     ("set_up", "workspace", "words"),
     [

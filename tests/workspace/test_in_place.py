@@ -90,6 +90,15 @@ async def test_a_reset_never_undoes_a_running_turn(agent, repo, work, caplog):
     assert (repo / "theirs").exists() and "another turn is running" in caplog.text
 
 
+async def test_a_reset_removes_only_the_folders_that_the_stage_made(agent, repo):
+    for name in ("empty", "empty/mine"):
+        (repo / name).mkdir()
+    first = "mkdir its; touch its/x mine/x x"
+    stage = agent.stage(first, "touch good", check=[GOOD], cwd=repo / "empty")
+    assert (await agent.run(stage, reset=True)).outcome == "passed"
+    assert sorted(path.name for path in (repo / "empty").rglob("*")) == ["good", "mine"]
+
+
 async def test_a_reset_does_not_count_as_writing_a_file(agent):
     stage = agent.stage("echo x > a.txt", "touch good", check=[GOOD], expect_files=["a.txt"])
     result = (await agent.run(stage, reset=True)).stages[0]
@@ -164,6 +173,12 @@ async def test_a_copy_of_a_worktree_has_its_own_branch(agent, repo, work):
     agent.repo, before = work / "tree", contents_of(repo, with_git=True)
     await on_copy(agent, 'test -z "$(git status -s)"; git commit -q --allow-empty -m Check')
     assert contents_of(repo, with_git=True) == before
+
+
+async def test_a_copys_git_works_on_the_copy_whatever_its_config_says(agent, repo):
+    git(repo, "config", "core.worktree", repo)
+    await on_copy(agent, "git rm -q a.txt; test ! -e a.txt")
+    assert (repo / "a.txt").exists()
 
 
 async def test_links_in_a_copy_never_lead_to_the_original(agent, repo, work):

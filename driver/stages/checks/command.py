@@ -5,30 +5,55 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+from driver.config import adapter_of, row_of
 from driver.errors import ConfigError
 from driver.paths import absolute
 from driver.process import table
 from driver.process.blocking import finish_despite_cancellation
 from driver.process.capture import Captured, capture
+from driver.process.leftovers import Leftovers, remove
 from driver.process.supervisor import Program, guarded
 from driver.secrets import Secrets
+from driver.setup.environment import without_credentials
+from driver.setup.grant import keys_in, places_of
+from driver.stages.checks.confined import Confinement, capture_confined
 from driver.stages.checks.finding import Finding
 from driver.stages.checks.overlay import lay_over
+from driver.stages.context import RunContext
+from driver.stages.keys import env_for
 from driver.stages.model import Check
+from driver.stages.prepared import PreparedStage
 from driver.workspace.copy import COPY_PREFIX, FolderCopy
-from driver.workspace.gitdir import remove
 from engines.events import FailKind
+from engines.request import TurnRequest
 
 MAX_OUTPUT_BYTES = 16 * 1024 * 1024
 _SHELL_COULD_NOT_RUN = (126, 127)
 _NAME_CHARS = 200
 
 
+def command_for(
+    check: Check, rung: TurnRequest, stage: PreparedStage, context: RunContext
+) -> "CommandCheck":
+    """The check on the terms of the rung whose work it tests. Raises ConfigError."""
+    account = adapter_of(row_of(rung.engine)).account
+    env = without_credentials(account, env_for(None, rung.env, stage.keys))
+    terms = None
+    if rung.confine:
+        paying = {name: rung.env.get(name, "") for keys in stage.keys.values() for name in keys}
+        for name in keys_in(env, paying):
+            env.pop(name, None)
+        terms = Confinement(rung, places_of(rung, stage.cwd, context.folder.root, context.records))
+    return CommandCheck(check, env, stage.secrets, terms)
+
+
 class CommandCheck:
     """One command, ready to run in a stage's folder or in a copy of it."""
 
-    def __init__(self, check: Check, env: dict[str, str], secrets: Secrets) -> None:
-        self._check, self._secrets = check, secrets
+    def __init__(
+        self, check: Check, env: dict[str, str], secrets: Secrets, terms: Confinement | None
+    ) -> None:
+        self._check, self._secrets, self._terms = check, secrets, terms
         self._argv = check.command or []
         self._env = env | check.env
         self._name = shlex.join(map(secrets.mask, self._argv))[:_NAME_CHARS]
@@ -36,14 +61,17 @@ class CommandCheck:
     async def run(self, cwd: Path, overlays: dict[str, Path], timeout_s: float) -> Finding:
         """`overlays` gives the trusted copy of each target."""
         if not self._check.on_copy and not overlays:
-            return await self._run(Program(self._argv, self._env, self._in(cwd)), timeout_s)
+            program = Program(self._argv, self._env, self._in(cwd))
+            return await self._run(program, self._terms, timeout_s)
         try:
             scratch = absolute(tempfile.mkdtemp(prefix=COPY_PREFIX))
             copy = FolderCopy(cwd, scratch / (cwd.name or "root"))
-            with guarded(table.new_marker(), scratch):  # so that it goes even if the driver dies
+            terms = self._terms.on_a_copy(copy.path) if self._terms else None
+            # So that the copy goes even if the driver dies.
+            with guarded(table.new_marker(), Leftovers([str(scratch)])):
                 try:
                     program = await finish_despite_cancellation(self._in_a_copy, copy, overlays)
-                    found = await self._run(program, timeout_s)
+                    found = await self._run(program, terms, timeout_s)
                 finally:
                     with suppress(OSError):
                         await finish_despite_cancellation(remove, scratch)
@@ -61,10 +89,16 @@ class CommandCheck:
         env = copy.environment(self._env, argv[0])
         return Program(argv, env, self._in(copy.path))
 
-    async def _run(self, program: Program, timeout_s: float) -> Finding:
-        ended = await capture(program, timeout_s, kept_bytes=MAX_OUTPUT_BYTES)
-        output = await finish_despite_cancellation(self._masked_output, ended)
+    async def _run(self, program: Program, terms: Confinement | None, timeout_s: float) -> Finding:
         name = self._name
+        try:
+            if terms:
+                ended = await capture_confined(program, terms, timeout_s, MAX_OUTPUT_BYTES)
+            else:
+                ended = await capture(program, timeout_s, MAX_OUTPUT_BYTES)
+        except ConfigError as error:
+            return Finding(name, "error", f"`{name}` could not start: {error}")
+        output = await finish_despite_cancellation(self._masked_output, ended)
         if ended.stop and ended.stop.kind is FailKind.CANNOT_START:
             return Finding(name, "error", f"`{name}` {ended.stop.detail}")
         if ended.stop:  # most often the work under test hangs

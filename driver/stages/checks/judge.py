@@ -10,7 +10,17 @@ from engines.events import FailKind
 from engines.request import TurnRequest
 
 NAME = "judge"
-_KEPT_FROM_THE_RUNG = ("engine", "model", "cwd", "add_dirs", "billing", "base_url", "env")
+_KEPT_FROM_THE_RUNG = (
+    "engine",
+    "model",
+    "cwd",
+    "add_dirs",
+    "billing",
+    "base_url",
+    "env",
+    "confine",
+    "hide",
+)
 
 
 def judge_stage(

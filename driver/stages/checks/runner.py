@@ -6,14 +6,13 @@ import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
-from driver.config import adapter_of, row_of
+from driver.errors import ConfigError
 from driver.events import Checked
 from driver.process.blocking import finish_despite_cancellation
 from driver.record.changes import Changes
 from driver.record.result import TurnResult
-from driver.setup.environment import without_credentials
 from driver.stages.checks import files
-from driver.stages.checks.command import CommandCheck
+from driver.stages.checks.command import command_for
 from driver.stages.checks.finding import Finding
 from driver.stages.checks.functions import run_function
 from driver.stages.checks.judge import finding_of, judge_stage
@@ -135,9 +134,10 @@ class CheckRunner:
     async def _command_or_function(self, check: Check, timeout_s: float) -> Finding:
         if check.call:
             return await run_function(check.call, self._result, timeout_s)
-        account = adapter_of(row_of(self._rung.engine)).account
-        env = without_credentials(account, self._rung.env)
-        command = CommandCheck(check, env, self._stage.secrets)
+        try:
+            command = command_for(check, self._rung, self._stage, self._context)
+        except ConfigError as error:  # the turn removed a folder that the request names
+            return Finding("confine", "error", str(error))
         overlays = self._stage.overlays.copies(check.overlay)
         return await command.run(self._stage.cwd, overlays, timeout_s)
 

@@ -17,6 +17,7 @@ from driver.stages.state import StageState, Step
 from driver.stages.work.base import RunWork, Standing, note_reset, starts_afresh
 from driver.store.delivery import read_delivery, write_delivery
 from driver.store.folder import RunFolder
+from driver.store.places import born_at
 from driver.store.rows import ResetRow, StartRow
 from driver.workspace.changes import describe, joined, was_committed
 from driver.workspace.repository import Repository
@@ -158,12 +159,19 @@ class InPlace:
             return
         spans = [span for journal in here for span in journal.state.spans if span]
         repository = self._repository(stage)
+        began = min(each.state.start.at if each.state.start else 0.0 for each in here)
+
+        def was_there_before(folder: Path) -> bool:
+            born = born_at(folder)
+            return born is None or born < began or folder == stage.cwd
+
         with alone_in(repository.root) as alone, open_trees(repository, self._folder) as trees:
             if not alone:
                 log.warning("%s is not reset: another turn is running there", repository.root)
                 return
             now = take_snapshot(trees)
-            saved = restore(trees, now, without(trees, now, spans, only_as_left=only_as_left))
+            wanted = without(trees, now, spans, only_as_left=only_as_left)
+            saved = restore(trees, now, wanted, was_there_before)
         self._trees_now.clear()
         for journal in here:
             if journal is journals[0]:

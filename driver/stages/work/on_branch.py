@@ -41,7 +41,7 @@ class OnBranch:
         self._tip: str | None = None  # the commit of the last stage that passed
         self._latest_tree: str | None = None  # with the work of one that did not
         self._may_deliver = False
-        self._has_checked = False
+        self._used_in_this_run = False
 
     def follow_a_move(self) -> None:
         self._checkout.find_objects_again()
@@ -85,7 +85,7 @@ class OnBranch:
     def before_checks(self, stage: PreparedStage, journal: StageJournal) -> None:
         state = journal.state
         assert state.checkpoint
-        self._has_checked = True
+        self._used_in_this_run = True
         if _needs_checkpoint(state):  # the checkout was removed, but the turn's files were tracked
             span = state.spans[-1] if state.spans else None
             tree = span.after if span else state.checkpoint.tree
@@ -164,9 +164,11 @@ class OnBranch:
         return commit is not None and self._branch.has(commit)
 
     def _free(self) -> None:
-        if self._tip and self._checkout.exists() and not self._has_checked:
+        if self._tip and self._checkout.exists() and not self._used_in_this_run:
             # It is from an earlier run, and a person may have edited it since.
             self._checkout.put_at(self._checkpoint_of(self._tip), clean_git=False)
+            if self._checkout.look(self._tip)[1]:
+                return  # no patch can hold what is left, so the checkout stays
         self._checkout.free()
 
     def _save_checkpoint(self, journal: StageJournal) -> None:

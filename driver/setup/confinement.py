@@ -1,0 +1,135 @@
+"""Whether this machine can confine a command, found by trying, and what to do if it cannot."""
+
+import os
+import platform
+import shutil
+import tempfile
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from driver.config import file_identity
+from driver.paths import absolute
+from driver.process import sandbox
+from driver.setup.asking import ask
+from driver.setup.environment import for_the_cli
+from engines.contract import Engine
+from engines.grant import Grant, lies_in
+from engines.request import ConfigError, TurnRequest
+
+_REFUSED = "confine: the sandbox cannot start"
+_FAILURE_STANDS_S = 10.0
+# It succeeds only if the sandbox starts, and then refuses a write that would work outside it.
+_TRY_TO_WRITE = (
+    'if mkdir "$1" 2>/dev/null; then rmdir "$1"; echo it let a write through; exit 1; fi'
+)
+_INSTALL = {
+    "debian": "sudo apt-get install bubblewrap",
+    "fedora": "sudo dnf install bubblewrap",
+    "suse": "sudo zypper install bubblewrap",
+    "arch": "sudo pacman -S bubblewrap",
+    "alpine": "sudo apk add bubblewrap",
+}
+_SYSCTLS = {"user.max_user_namespaces": 15000, "kernel.unprivileged_userns_clone": 1}
+_APPARMOR = (
+    "AppArmor keeps bubblewrap from making user namespaces here. Allow it with: sudo apt-get "
+    "install apparmor-profiles && sudo install -m 644 /usr/share/apparmor/extra-profiles/"
+    "bwrap-userns-restrict /etc/apparmor.d/ && sudo apparmor_parser -r "
+    "/etc/apparmor.d/bwrap-userns-restrict"
+)
+_CONTAINER = (
+    "A container's seccomp and AppArmor profiles forbid the user namespaces that bubblewrap needs. "
+    "Start it with --security-opt seccomp=unconfined --security-opt apparmor=unconfined"
+)
+_ELSEWHERE = (
+    "bubblewrap needs user namespaces. Run outside any other sandbox. On Ubuntu 24.04 load the "
+    "AppArmor profile bwrap-userns-restrict; in a container pass --security-opt "
+    "seccomp=unconfined --security-opt apparmor=unconfined"
+)
+
+
+async def sandbox_for(request: TurnRequest, engine: Engine, cli: str, cwd: Path) -> str | None:
+    """Tries each sandbox that the turn needs. Returns the driver's own, if that is one of them."""
+    if not request.confine:
+        return None
+    if engine.machine_probe:
+        await _require_own_sandbox(engine, cli, for_the_cli(engine.account, request.env))
+    has_programs = any(server.command for server in request.mcp_servers.values())
+    if engine.capabilities.sandboxes_commands and not has_programs:
+        return None
+    if os.statvfs(tempfile.gettempdir()).f_flag & getattr(os, "ST_NOEXEC", 0):
+        raise ConfigError(f"{_REFUSED}: {tempfile.gettempdir()} is mounted noexec. Set TMPDIR.")
+    return await working_sandbox([cwd, *(absolute(path, cwd) for path in request.add_dirs)])
+
+
+async def working_sandbox(writable: list[Path]) -> str:
+    """The sandbox program, once it has been seen to hold. Raises ConfigError with the cure.
+
+    A copy inside the `writable` folders is passed over, since an agent could have put it there.
+    """
+    program = _find_program(writable)
+    target = os.path.join(tempfile.gettempdir(), f"turn-driver-probe-{os.getpid()}")
+    argv = (*sandbox.wrapper(program, Grant()), "/bin/sh", "-c", _TRY_TO_WRITE, "sh", target)
+    env = {"PATH": os.defpath}
+    answer = await ask(argv, env, file_identity(program), no_for_s=_FAILURE_STANDS_S)
+    if answer.code != 0:
+        raise _cannot_start(answer.stop.detail if answer.stop else answer.output)
+    return program
+
+
+async def _require_own_sandbox(engine: Engine, cli: str, env: Mapping[str, str]) -> None:
+    """The same for a CLI that brings its own. Raises ConfigError with the cure."""
+    argv = (cli, *engine.machine_probe)
+    answer = await ask(argv, env, file_identity(cli), no_for_s=_FAILURE_STANDS_S)
+    if answer.code and engine.sandbox_problem(answer.output):
+        raise _cannot_start(answer.output)
+
+
+def cure(root: Path = Path("/")) -> str:
+    """What would let the sandbox start on the machine whose files are under `root`."""
+    if sandbox.IS_MACOS:
+        return "Seatbelt does not nest, so run outside any other sandbox"
+    if _sysctl(root, "kernel.apparmor_restrict_unprivileged_userns") == "1":
+        return _APPARMOR
+    if any(os.path.exists(root / name) for name in (".dockerenv", "run/.containerenv")):
+        return _CONTAINER
+    for name, value in _SYSCTLS.items():
+        if _sysctl(root, name) == "0":
+            return f"bubblewrap needs user namespaces. Allow them with: sudo sysctl {name}={value}"
+    return _ELSEWHERE
+
+
+def _find_program(writable: list[Path]) -> str:
+    if sandbox.IS_MACOS:
+        return sandbox.SEATBELT
+    found = shutil.which("bwrap", path=path_outside(writable, os.environ))
+    if found is None:
+        raise ConfigError(f"{_REFUSED}: bubblewrap (bwrap) is not installed. {_how_to_install()}")
+    return os.path.realpath(found)
+
+
+def path_outside(writable: list[Path], env: Mapping[str, str]) -> str:
+    """PATH without the folders in which a confined command could put a program."""
+    folders = [folder for folder in os.get_exec_path(env) if os.path.isabs(folder)]
+    safe = [folder for folder in folders if not lies_in(Path(os.path.realpath(folder)), writable)]
+    return os.pathsep.join(safe)
+
+
+def _how_to_install() -> str:
+    with suppress(OSError):
+        release = platform.freedesktop_os_release()
+        for name in f"{release['ID']} {release.get('ID_LIKE', '')}".split():
+            if name in _INSTALL:
+                return f"Install it with: {_INSTALL[name]}"
+    return "Install your system's package `bubblewrap`."
+
+
+def _cannot_start(output: str) -> ConfigError:
+    said = output.strip().rpartition("\n")[2][-300:] or "nothing"
+    return ConfigError(f"{_REFUSED} ({said}). {cure()}")
+
+
+def _sysctl(root: Path, name: str) -> str | None:
+    with suppress(OSError):
+        return (root / "proc/sys" / name.replace(".", "/")).read_text().strip()
+    return None

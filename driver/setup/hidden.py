@@ -1,0 +1,72 @@
+"""The paths that a confined command cannot read: the usual ones, and those that a request adds."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from driver import config
+from driver.setup.environment import cli_home, user_home
+from engines.grant import Hidden, lies_in
+from engines.request import ConfigError
+
+# Where a sandbox can hide only some of the files, it takes the first.
+_IN_THE_HOME = (
+    *(".ssh", ".aws", ".azure", ".gnupg", ".kube", ".password-store", ".git-credentials", ".netrc"),
+    *(".claude.json", ".pypirc", ".docker/config.json", ".cargo/credentials.toml"),
+    *(".local/share/keyrings", "Library/Keychains"),
+)
+_IN_THE_CONFIG_FOLDER = ("gh", "glab-cli", "gcloud", "op", "git/credentials", "anthropic")
+# A read-only mount does not shut a socket, and each of these would run a command outside.
+_SOCKETS = (
+    *("/run/user/{uid}", "/tmp/tmux-{uid}", "/tmp/.X11-unix", "/run/screen", "/run/dbus"),
+    *("/run/docker.sock", "/run/podman", "/run/containerd", "/run/systemd/private"),
+)
+
+
+def usual_paths(env: Mapping[str, str]) -> list[Path]:
+    """Those of the driver's own user and, if `env` names another home, that one's too."""
+    paths = []
+    for each in (env, os.environ):
+        home = user_home(each)
+        for account in config.accounts():
+            paths += [cli_home(account, each), home / account.home]
+        paths += [home / name for name in _IN_THE_HOME]
+        for folder in (each.get("XDG_CONFIG_HOME"), home / ".config"):
+            paths += [Path(folder, name) for name in _IN_THE_CONFIG_FOLDER if folder]
+        named = ("XDG_RUNTIME_DIR", "SSH_AUTH_SOCK", "GOOGLE_APPLICATION_CREDENTIALS")
+        paths += [Path(each[name]) for name in named if each.get(name)]
+    return [*paths, *(Path(name.format(uid=os.getuid())) for name in _SOCKETS)]
+
+
+def hidden_among(
+    asked: list[Path], usual: list[Path], folders: list[Path], programs: list[Path]
+) -> list[Hidden]:
+    """Those that exist, less the ways to the turn's `folders`. Raises ConfigError.
+
+    A usual path also leaves its part that holds one of the `programs`, such as a CLI that is
+    installed in its own home.
+    """
+    found: dict[Path, Hidden] = {}
+    for path in asked:
+        if path in folders:
+            raise ConfigError(f"hide: {path} is a folder that the turn works in")
+        for part in _around(path, folders, []):
+            found[part] = Hidden(part, os.path.isdir(part), asked_for=True)
+    for path in dict.fromkeys(Path(os.path.realpath(path)) for path in usual):
+        for part in _around(path, folders, programs):
+            found.setdefault(part, Hidden(part, os.path.isdir(part)))
+    return list(found.values())
+
+
+def _around(path: Path, folders: list[Path], programs: list[Path]) -> Iterator[Path]:
+    """The path itself or, if something needed lies in it, its other parts."""
+    if path in folders or os.path.islink(path) or not os.path.exists(path):
+        return
+    if not any(lies_in(needed, [path]) for needed in (*folders, *programs)):
+        yield path
+        return
+    with suppress(OSError):
+        for part in sorted(path.iterdir()):
+            if not any(lies_in(program, [part]) for program in programs):
+                yield from _around(part, folders, [])

@@ -1,0 +1,83 @@
+"""The folders that exist only while one turn or one confined check runs."""
+
+import os
+import stat
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec import Struct
+
+from driver.paths import absolute
+from driver.process.leftovers import SHARED_PREFIX, Leftovers, placeholders_among
+from engines.grant import Grant
+from engines.request import ConfigError
+
+_TRIES = 100  # another turn removes the shared folder whenever it finds it empty
+
+
+class Scratch(Struct, frozen=True):
+    """Naming them makes nothing."""
+
+    private: Path  # for the CLI's own files, which may hold secrets
+    temp: Path | None  # what confined commands get as their TMPDIR
+
+    @property
+    def to_hide(self) -> Path:
+        """The private folder, together with those of the user's other turns."""
+        shared = self.private.parent
+        return shared if shared.name.startswith(SHARED_PREFIX) else self.private
+
+    def leftovers(
+        self, mount_points: list[Path], made_by_the_cli: Sequence[Path] = ()
+    ) -> Leftovers:
+        """Call it before `make`, as it notes which of these paths are missing."""
+        folders = [str(folder) for folder in (self.private, self.temp) if folder]
+        paths = [*mount_points, *made_by_the_cli]
+        return Leftovers(folders, placeholders_among(paths, self.private))
+
+    def make(self, mount_points: list[Path], leftovers: Leftovers) -> None:
+        """Makes the folders, and one at each mount point that is missing. Raises ConfigError."""
+        try:
+            self._make_private()
+            leftovers.list_placeholders()
+            if self.temp:
+                self.temp.mkdir(0o700)
+        except OSError as error:
+            raise ConfigError(f"cannot write {error.filename}: {error.strerror}") from None
+        for path in mount_points:
+            with suppress(OSError):  # it is there, or the sandbox will say what is wrong
+                path.mkdir(parents=True)
+
+    def _make_private(self) -> None:
+        shared = self.to_hide
+        for _ in range(_TRIES if shared != self.private else 0):
+            with suppress(FileNotFoundError):
+                with suppress(FileExistsError):
+                    shared.mkdir(0o700)
+                if not _is_ours(shared):
+                    raise ConfigError(f"{shared} is another user's; remove it, or set TMPDIR")
+                self.private.mkdir(0o700)
+                return
+        self.private.mkdir(0o700)  # fails if someone else has made it
+
+
+def new_scratch(*, confined: bool) -> Scratch:
+    """Under the driver's own temporary folder."""
+    base, name = absolute(tempfile.gettempdir()), os.urandom(6).hex()
+    private = base / f"{SHARED_PREFIX}{os.getuid()}" / name
+    with suppress(FileNotFoundError):
+        if not _is_ours(private.parent):
+            private = base / f"turn-driver-{name}"
+    return Scratch(private, base / f"turn-driver-tmp-{name}" if confined else None)
+
+
+def mount_points_of(grant: Grant) -> list[Path]:
+    """The read-only paths, where a sandbox needs a placeholder if they are missing."""
+    return [path for path, mode in grant.mounts().items() if mode == "read"]
+
+
+def _is_ours(folder: Path) -> bool:
+    found = folder.lstat()
+    return stat.S_ISDIR(found.st_mode) and found.st_uid == os.getuid() and not found.st_mode & 0o22
