@@ -25,6 +25,7 @@ __all__ = [
     "JobResult",
     "McpServer",
     "Outcome",
+    "PartResult",
     "PipelineResult",
     "RunFolderBusy",
     "Session",
@@ -53,7 +54,7 @@ _NAMES_BY_MODULE = {
     "driver.record.changes": ("Changes", "FileChange"),
     "driver.record.replay": ("replay",),
     "driver.record.result": ("Failure", "Session", "Stream", "TurnResult", "Usage"),
-    "driver.stages.model": ("Budget", "Check", "Stage", "StageResult"),
+    "driver.stages.model": ("Budget", "Check", "PartResult", "Stage", "StageResult"),
     "driver.turn.run": ("run_turn", "run_turn_sync"),
     "driver.workspace.model": ("Workspace",),
     "engines.events": ("FailKind",),
@@ -70,7 +71,7 @@ if TYPE_CHECKING:
     from driver.record.changes import Changes, FileChange
     from driver.record.replay import replay
     from driver.record.result import Failure, Session, Stream, TurnResult, Usage
-    from driver.stages.model import Budget, Check, Stage, StageResult
+    from driver.stages.model import Budget, Check, PartResult, Stage, StageResult
     from driver.turn.run import run_turn, run_turn_sync
     from driver.workspace.model import Workspace
     from engines.events import FailKind

@@ -78,7 +78,9 @@ def row_of(name: str) -> EngineRow:
     """Raises ConfigError for an unknown engine."""
     rows = table()
     if name not in rows:
-        raise ConfigError(f"unknown engine {name!r}; the engines are {', '.join(rows)}")
+        meant = next((known for known in rows if known.lower() == name.strip().lower()), None)
+        hint = f'; write engine = "{meant}"' if meant else ""
+        raise ConfigError(f"unknown engine {name!r}; the engines are {', '.join(rows)}{hint}")
     return rows[name]
 
 

@@ -10,7 +10,7 @@ from typing import ClassVar, Literal, cast
 
 from engines import events as turn_events
 
-Outcome = Literal["passed", "failed", "blocked", "parked", "not_run"]
+Outcome = Literal["passed", "failed", "blocked", "parked", "not_run", "skipped"]
 
 log = logging.getLogger("driver")
 
@@ -22,9 +22,9 @@ class Decided(turn_events.Event, tag="decision"):
     label: str
     """The stage's label."""
     engine: str
-    """The engine that takes the step."""
+    """The engine that takes the step, or `""` for a command."""
     action: str
-    """`attempt`, `repair` or `continue`."""
+    """`attempt`, `repair`, `continue` or `command`."""
     why: str
     """The reason, in words."""
     wait_s: float

@@ -27,9 +27,39 @@ REAL = [
 ]
 needs_bwrap = pytest.mark.skipif(not shutil.which("bwrap"), reason="needs bubblewrap")
 NO_USER_NAMESPACES = [
-    *("bwrap", "--dev-bind", "/", "/", "--unshare-user", "--uid", "1000"),
+    *("bwrap", "--dev-bind", "/", "/", "--unshare-user", "--uid", str(os.getuid() or 1000)),
     *("--disable-userns", "--cap-drop", "ALL"),
 ]
+
+# Runs the pipeline, and is killed just before or after its Nth git call or journal row.
+DYING_DRIVER = """
+import os, sys
+from driver.cli.app import main
+from driver.store import journal
+from driver.workspace.git import Git
+
+die_at, passed = int(sys.argv.pop(1)), 0
+def point():
+    global passed
+    passed += 1
+    if passed == die_at:
+        os.kill(os.getpid(), 9)
+def watched(function):
+    def call(*args, **options):
+        point()
+        result = function(*args, **options)
+        point()
+        return result
+    return call
+Git.run, journal.append = watched(Git.run), watched(journal.append)
+try:
+    main()
+finally:
+    print(passed, file=sys.stderr, flush=True)
+    # The count differs a little between runs, as git rereads a file that was written just now.
+    if die_at:
+        os.kill(os.getpid(), 9)
+"""
 
 
 def with_etc(folder, files):

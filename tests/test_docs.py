@@ -45,9 +45,9 @@ def test_examples(page, work, home, monkeypatch):
         if name:
             (work / name).write_text(text)
             (work / name).chmod(0o755)
-    if "confine" in str(blocks) and not shutil.which("bwrap"):
+    if re.search("confine|--rehearse", str(blocks)) and not shutil.which("bwrap"):
         pytest.skip("needs bubblewrap")
-    if page.name == "work.md":
+    if page.name in ("work.md", "pipelines.md"):
         make_repository(work, {})
     for language, name, text in blocks:
         if language == "python" and not name:

@@ -20,9 +20,10 @@ from tests.helpers import FIXTURES, ROOT, cli, rows
 LAYERS = [
     "driver.__main__",
     "driver.cli",
-    "driver.batch driver.views",
+    "driver.batch driver.views driver.rehearsal",
     "driver.pipeline",
-    "driver.ops driver.stages",
+    "driver.ops",
+    "driver.stages",
     "driver.turn driver.testing",
     "driver.workspace",
     "driver.setup driver.store",
@@ -100,7 +101,10 @@ def test_the_driver_knows_no_engine_by_name():
         for file, node in nodes_under("driver")
         if isinstance(node, ast.Constant) and node.value in ("claude", "codex")
     }
-    assert named == {"driver/cli/run.py", "driver/cli/tour.py"}  # a default, and the demo's cast
+    assert named == {
+        "driver/cli/request_flags.py",
+        "driver/cli/tour.py",
+    }  # a default, and the demo's cast
 
 
 def test_import_is_light():

@@ -11,8 +11,8 @@ from driver.batch.results import JobResult
 from driver.batch.throttle import SharedThrottle, ThrottleFile
 from driver.errors import ConfigError, RunFolderBusy
 from driver.events import Outcome
-from driver.pipeline.load import Pipeline
 from driver.pipeline.run import prepare, run_prepared
+from driver.pipeline.written import Pipeline
 from driver.secrets import Secrets, own_secrets
 from driver.stages.journal import RunHistory
 from driver.stages.ledger import UNKNOWN_TURN, Spent
@@ -62,7 +62,7 @@ async def run_job(batch: Batch, job: Job, *, shared: bool = False) -> JobResult:
     try:
         if not job.cwd:
             batch.own_work_folder(job).mkdir(parents=True, exist_ok=True)
-        plan = await prepare(batch.pipeline_of(job), batch.folder.job(job.id).run_dir)
+        plan = await prepare(batch.pipeline_of(job), batch.folder.job(job.id).run_dir, warn=False)
         result = await run_prepared(plan, throttle=throttle, shared=shared)
         await throttle.job_ended()
     except (ConfigError, OSError) as error:
@@ -74,7 +74,10 @@ async def run_job(batch: Batch, job: Job, *, shared: bool = False) -> JobResult:
     row.changes, row.branch = result.changes, result.branch
     if result.detail:
         row.cause, row.detail = "branch", result.detail
-    last = next((stage for stage in result.stages if stage.outcome != "passed"), None)
+    answered = [stage for stage in result.stages if stage.text or stage.output is not None]
+    if answered:
+        row.text, row.output = answered[-1].text, answered[-1].output
+    last = next((each for each in result.stages if each.outcome not in ("passed", "skipped")), None)
     if last:
         row.stage, row.resets_at = last.label, last.resets_at
         row.cause, row.detail = last.cause, last.detail

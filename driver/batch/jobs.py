@@ -1,4 +1,4 @@
-"""A jobs file, CSV or JSON Lines, as people save it."""
+"""A jobs file, CSV, JSON Lines or a JSON array, as people save it."""
 
 import csv
 import io
@@ -41,7 +41,9 @@ def read_jobs(file: Path) -> list[Job]:
     if file.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
         raise ConfigError(f"{file} is a workbook; save it as CSV (UTF-8)")
     text = read_text(file)
-    is_json = file.suffix.lower() in (".jsonl", ".ndjson", ".json") or text.lstrip()[:1] == "{"
+    is_json = file.suffix.lower() in (".jsonl", ".ndjson", ".json") or bool(
+        re.match(r"\s*(\{|\[\s*[{\]])", text)
+    )
     jobs: dict[str, Job] = {}
     try:
         for row, values in _json_rows(text) if is_json else _csv_rows(text):
@@ -69,6 +71,26 @@ def _folder_of(row: int, cell: str, file: Path) -> str | None:
 
 
 def _json_rows(text: str) -> Rows:
+    is_array = text.lstrip().startswith("[")
+    for row, fields in _array_items(text) if is_array else _json_lines(text):
+        if not isinstance(fields, dict):
+            raise _BadRow(row, "not a JSON object; write one for each job")
+        _refuse_repeats(row, [value_name(key) for key in fields])
+        values = {value_name(valid_unicode(k)): _as_text(v) for k, v in fields.items()}
+        if "number" in values:  # as GitHub's issues and pull requests have
+            values.setdefault("id", values["number"])
+        yield row, values
+
+
+def _array_items(text: str) -> Iterator[tuple[int, object]]:
+    try:
+        return enumerate(json.loads(text, object_pairs_hook=_without_repeats), 1)
+    except (ValueError, RecursionError) as error:
+        why = getattr(error, "msg", error)
+        raise _BadRow(getattr(error, "lineno", 1), f"not one JSON array ({why})") from None
+
+
+def _json_lines(text: str) -> Iterator[tuple[int, object]]:
     for row, line in enumerate(text.split("\n"), 1):
         if not line.strip():
             continue
@@ -77,10 +99,7 @@ def _json_rows(text: str) -> Rows:
         except (ValueError, RecursionError) as error:
             why = getattr(error, "msg", error)
             raise _BadRow(row, f"not JSON with one object on each line ({why})") from None
-        if not isinstance(fields, dict):
-            raise _BadRow(row, "not a JSON object; write one on each line")
-        _refuse_repeats(row, [value_name(key) for key in fields])
-        yield row, {value_name(valid_unicode(k)): _as_text(v) for k, v in fields.items()}
+        yield row, fields
 
 
 def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:

@@ -1,7 +1,9 @@
 """Looking over every job before anything is spent: can it run, and is there anything left to do?"""
 
 import hashlib
+import logging
 import os
+from itertools import islice
 from pathlib import Path
 
 from msgspec import Struct
@@ -11,12 +13,13 @@ from driver.batch.job import Batch
 from driver.batch.jobs import Job
 from driver.batch.results import JobResult
 from driver.errors import ConfigError
+from driver.pipeline.mistakes import warnings_about
 from driver.pipeline.standing import standing
 from driver.pipeline.validate import validate_as_written, validate_here
 from driver.pipeline.workspace import validate_workspace
 from driver.stages import identity, legacy
 from driver.stages.checks.files import present
-from driver.stages.model import Stage, rungs_of
+from driver.stages.model import Stage
 from driver.workspace.model import Workspace
 from driver.workspace.repository import Repository
 
@@ -29,7 +32,11 @@ _DECIDES_THE_CLI = (
     "access",
     "fallback",
     "confine",
+    "best_of",
 )
+_MOST_WARNINGS = 20
+
+log = logging.getLogger("driver")
 
 
 class Preflight(Struct):
@@ -65,6 +72,7 @@ def preflight(batch: Batch, jobs: list[Job], source: Path) -> Preflight:
     found = Preflight()
     samples: dict[str, Job] = {}
     branches = _Branches()
+    warnings: dict[str, list[Job]] = {}
     dollar_budget = bool(batch.budget.max_cost_usd or batch.pipeline.budget.max_cost_usd)
     for job in jobs:
         try:
@@ -75,6 +83,8 @@ def preflight(batch: Batch, jobs: list[Job], source: Path) -> Preflight:
                 if not os.path.isdir(folder):
                     raise ConfigError(f"cwd: {folder} is not a folder")
             pipeline = replace(batch.pipeline_of(job), env_known=False)
+            for warning in warnings_about(pipeline, stages):
+                warnings.setdefault(warning, []).append(job)
             run_folder, workspace = batch.folder.job(job.id), pipeline.workspace()
             repository = validate_workspace(pipeline, stages, run_folder)
             if repository and workspace.branch:
@@ -85,6 +95,9 @@ def preflight(batch: Batch, jobs: list[Job], source: Path) -> Preflight:
         found.inputs[job.id] = _digest_of(stages, workspace)
         found.folders[job.id] = folders
         samples.setdefault(_way_of_calling(stages), job)
+    for warning, (first, *others) in islice(warnings.items(), _MOST_WARNINGS):
+        more = f" and {len(others):,} more" if others else ""
+        log.warning("%s, row %d (job %r)%s: %s", source, first.row, first.id, more, warning)
     found.samples = list(samples.values())
     return found
 
@@ -146,7 +159,9 @@ def _stages_of(batch: Batch, job: Job) -> list[Stage]:
 def _digest_of(stages: list[Stage], workspace: Workspace) -> str:
     parts: list[object] = ["branch", workspace.base] if workspace.branch else []
     for stage in stages:
-        parts += [identity.task_of(rungs_of(stage), ""), stage.cwd, stage.expect_files]
+        parts += [identity.task_of_stage(stage, ""), stage.cwd, stage.expect_files]
+        if stage.approve or stage.when is not True:
+            parts.append([stage.approve, stage.when])
         if stage.expect_changes:
             parts.append("expect_changes")
         for check in stage.check:

@@ -2,9 +2,13 @@
 
 import csv
 import io
+import json
 import logging
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
+from operator import attrgetter
+from typing import Any
 
 import msgspec
 
@@ -16,11 +20,13 @@ from driver.record.meta import FORMAT
 from driver.record.result import Usage
 from driver.store import journal
 from driver.store.folder import RunFolder, write_private
-from engines.fields import Json
+from engines.fields import Json, mapping
 
 _COLUMNS = ("id", "outcome", "stage", "cause", "detail", "turns", "tokens", "cost_usd", "run_dir")
 # A sheet has these too, after the others, once some job has tracked its changes.
 _WORK_COLUMNS = ("branch", "files_changed", "lines_added", "lines_removed")
+_MOST_KEYS = 100
+_CELL_CHARS = 30_000  # a spreadsheet's cell holds little more
 
 log = logging.getLogger("driver")
 
@@ -35,8 +41,8 @@ class JobResult(Record):
     stage: str | None = None
     """That stage's label."""
     cause: str | None = None
-    """Its cause, or `cannot_start`, `cancelled` or `cluster` for a job that got no further, or
-    `branch` for one whose branch could not be delivered."""
+    """Its cause, or `cannot_start`, `cancelled`, `not_selected` or `cluster` for a job that got
+    no further, or `branch` for one whose branch could not be delivered."""
     detail: str | None = None
     """The cause in words."""
     resets_at: float | None = None
@@ -51,6 +57,10 @@ class JobResult(Record):
     """What the job changed in the files. `null` if that was not tracked."""
     branch: str | None = None
     """The branch that was delivered, or `null`."""
+    text: str | None = None
+    """The answer of the last stage that gave one."""
+    output: Any = None
+    """Its structured answer."""
     run_dir: str | None = None
     """The job's run folder, relative to the batch's."""
     inputs_sha256: str | None = None
@@ -85,10 +95,11 @@ def write_results(folder: RunFolder, jobs: Iterable[JobResult]) -> None:
     """Replaces both files."""
     jobs = list(jobs)
     columns = _COLUMNS + _WORK_COLUMNS if any(job.changes for job in jobs) else _COLUMNS
+    answers = _answer_columns(jobs, columns)
     lines = []
     table = io.StringIO()
     writer = csv.writer(table)
-    writer.writerow(columns)
+    writer.writerow(map(_inert, [*columns, *answers]))
     for job in jobs:
         row = _row_of(job, folder)
         lines.append(msgspec.json.encode(row) + b"\n")
@@ -97,9 +108,47 @@ def write_results(folder: RunFolder, jobs: Iterable[JobResult]) -> None:
         row["files_changed"] = len(job.changes.files) if job.changes else "unknown"
         row["lines_added"] = job.changes.added if job.changes else "unknown"
         row["lines_removed"] = job.changes.removed if job.changes else "unknown"
-        writer.writerow(_inert(row[column]) for column in columns)
+        cells = [row[column] for column in columns]
+        cells += [_cell_of(read(job)) for read in answers.values()]
+        writer.writerow(map(_inert, cells))
     write_private(folder.results, b"".join(lines))
     write_private(folder.results.with_suffix(".csv"), table.getvalue().encode("utf-8-sig"))
+
+
+def _answer_columns(
+    jobs: list[JobResult], taken: tuple[str, ...]
+) -> dict[str, Callable[[JobResult], object]]:
+    """The text, and a column for each key of the answers that are objects."""
+    columns: dict[str, Callable[[JobResult], object]] = {}
+    if any(job.text for job in jobs):
+        columns["text"] = attrgetter("text")
+    keys = list(dict.fromkeys(key for job in jobs for key in mapping(job.output)))
+    others = any(job.output is not None and not isinstance(job.output, dict) for job in jobs)
+    if others or len(keys) > _MOST_KEYS:
+        columns["output"] = attrgetter("output")
+    for key in keys[:_MOST_KEYS]:
+        name = key
+        while not name.strip() or name.lower() in (
+            *taken,
+            *_WORK_COLUMNS,
+            *map(str.lower, columns),
+            "text",
+            "output",
+        ):
+            name = f"output.{name}"
+        columns[name] = partial(_value_at, key)
+    return columns
+
+
+def _value_at(key: str, job: JobResult) -> object:
+    return mapping(job.output).get(key)
+
+
+def _cell_of(value: object) -> object:
+    if value is None or type(value) in (int, float):
+        return value
+    written = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return written if len(written) <= _CELL_CHARS else f"{written[:_CELL_CHARS]}…"
 
 
 def _row_of(job: JobResult, folder: RunFolder) -> Json:

@@ -2,18 +2,19 @@
 
 import asyncio
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 from driver.batch.executors.cluster import ClusterExecutor
 from driver.batch.executors.local import LocalExecutor
 from driver.batch.job import Batch, job_result, spent_in
 from driver.batch.jobs import Job, read_jobs
-from driver.batch.preflight import Preflight, lanes, preflight, still_stands
+from driver.batch.preflight import Preflight, lanes, preflight
 from driver.batch.results import JobResult, append_result, read_results, write_results
+from driver.batch.selection import JOB_OUTCOMES, Terms, is_kept, selected_among
 from driver.errors import ConfigError
-from driver.events import JobEnded, Listener, OnEvent, Outcome
+from driver.events import JobEnded, Listener, OnEvent
 from driver.paths import absolute
 from driver.pipeline.load import load
 from driver.process.blocking import finish_despite_cancellation
@@ -40,6 +41,8 @@ class BatchResult(Record):
     """How many jobs had each outcome."""
     jobs: list[JobResult]
     """One result for each job, in the order of the jobs file."""
+    selected: list[str] | None = None
+    """The ids of the jobs that `only` picked, or `null` if it was not given."""
     usage: Usage | None
     """The tokens of all the jobs in the folder, over all runs."""
     cost_usd: float | None
@@ -60,13 +63,14 @@ async def run_batch(
     overrides: Mapping[str, Any] | None = None,
     workspace: Workspace | None = None,
     fresh: bool = False,
+    only: Sequence[str] | None = None,
     on_event: OnEvent | None = None,
 ) -> BatchResult:
     """Runs a pipeline file once for each job, continuing an earlier run in the same folder.
 
     Args:
         pipeline: The pipeline file.
-        jobs: A CSV or JSON Lines file, with an `id` for each job.
+        jobs: A CSV, JSON Lines or JSON file, with an `id` for each job.
         out: The batch's folder.
         parallel: How many jobs run at once. By default as many as fit in memory.
         max_cost_usd: A budget in dollars, over all jobs and runs.
@@ -77,6 +81,8 @@ async def run_batch(
         overrides: Fields to lay over every stage and rung, such as `ScriptedModel.options`.
         workspace: As for `run_pipeline`. Give each job a branch of its own, such as `fix/${id}`.
         fresh: Reuse nothing, and start the budgets at zero. Old records stay.
+        only: The ids of the only jobs to run, or outcomes such as `failed` that pick them. Every
+            other row is kept, whatever was edited.
         on_event: A plain function that gets a `job` event as each job ends.
 
     Raises:
@@ -85,19 +91,33 @@ async def run_batch(
 
     If it is cancelled, or gets a SIGTERM, its turns are ended and every job still gets a row.
     """
-    if parallel is not None and parallel < 1:
-        raise ConfigError("the number of jobs at once must be at least 1")
     budget = {"max_cost_usd": max_cost_usd, "max_tokens": max_tokens}
     batch = await asyncio.to_thread(make_batch, pipeline, out, budget, values, overrides, workspace)
-    listed = await asyncio.to_thread(read_jobs, Path(jobs))
-    found = await asyncio.to_thread(preflight, batch, listed, Path(jobs))
-    run = _BatchRun(batch, listed, found, Listener(on_event))
+    terms = Terms(retry_failed=retry_failed, fresh=fresh, only=only)
+    return await run_jobs(batch, Path(jobs), terms, parallel, dask, on_event)
+
+
+async def run_jobs(
+    batch: Batch,
+    jobs: Path,
+    terms: Terms,
+    parallel: int | None,
+    dask: str | None,
+    on_event: OnEvent | None,
+) -> BatchResult:
+    """As `run_batch`, for a batch that has been read."""
+    if parallel is not None and parallel < 1:
+        raise ConfigError("the number of jobs at once must be at least 1")
+    listed = await asyncio.to_thread(read_jobs, jobs)
+    selected = await asyncio.to_thread(selected_among, batch, listed, terms)
+    found = await asyncio.to_thread(preflight, batch, selected, jobs)
+    run = _BatchRun(batch, listed, selected, terms, found, Listener(on_event))
     executor = ClusterExecutor(batch, dask) if dask else LocalExecutor(batch)
     with sigterm_deferred():
         async with hold(batch.folder, [""]):
             try:
                 slots = await executor.prepare(found.samples, parallel)
-                await run.run(executor, slots, retry_failed=retry_failed, fresh=fresh)
+                await run.run(executor, slots)
             except OSError as error:
                 raise batch.folder.unwritable(error) from None
             finally:
@@ -119,15 +139,24 @@ def make_batch(
 
 
 class _BatchRun:
-    def __init__(self, batch: Batch, jobs: list[Job], found: Preflight, listener: Listener) -> None:
+    def __init__(
+        self,
+        batch: Batch,
+        jobs: list[Job],
+        selected: list[Job],
+        terms: Terms,
+        found: Preflight,
+        listener: Listener,
+    ) -> None:
+        self._selected, self._terms = selected, terms
         self._batch, self._jobs, self._found, self._listener = batch, jobs, found, listener
         self._rows: dict[str, JobResult] = {}
         self._to_do: list[Job] | None = None  # known once the earlier rows have been looked at
         self._left = 0
 
-    async def run(self, executor: Executor, slots: int, *, retry_failed: bool, fresh: bool) -> None:
+    async def run(self, executor: Executor, slots: int) -> None:
         try:
-            to_do = await finish_despite_cancellation(self._open_folder, retry_failed, fresh)
+            to_do = await finish_despite_cancellation(self._open_folder)
             waiting = iter(lanes(to_do, self._found.folders))
             async with asyncio.TaskGroup() as group:
                 for _ in range(min(slots, len(to_do))):
@@ -139,7 +168,7 @@ class _BatchRun:
 
     def result(self) -> BatchResult:
         rows = [self._rows[job.id] for job in self._jobs]
-        counts = dict.fromkeys(get_args(Outcome), 0)
+        counts = dict.fromkeys(JOB_OUTCOMES, 0)
         for row in rows:
             counts[row.outcome] += 1
         spent = sum(map(spent_in, self._batch.folder.jobs()), NOTHING)
@@ -147,25 +176,26 @@ class _BatchRun:
             out=self._batch.out,
             counts=counts,
             jobs=rows,
+            selected=[job.id for job in self._selected] if self._terms.only is not None else None,
             usage=spent.usage,
             cost_usd=spent.cost_usd,
         )
 
-    def _open_folder(self, retry_failed: bool, fresh: bool) -> list[Job]:
+    def _open_folder(self) -> list[Job]:
         """Drops the rows that no longer stand, and gives the jobs that then have none."""
-        batch = self._batch
+        batch, terms = self._batch, self._terms
         self._rows = read_results(batch.folder)
-        kept = ["passed"] if retry_failed else ["passed", "failed"]
-        for job in self._jobs:
+        for job in self._selected:
             row = self._rows.pop(job.id, None)
-            inputs = self._found.inputs[job.id]
-            if row and not fresh and row.outcome in kept and still_stands(batch, job, row, inputs):
+            if row and is_kept(batch, job, row, self._found.inputs[job.id], terms):
                 self._rows[job.id] = row
-        for folder in batch.folder.jobs() if fresh else ():
-            start_fresh(RunHistory(folder, report=False).journals())
+        if terms.fresh:
+            selected = [batch.folder.job(job.id) for job in self._selected]
+            for folder in batch.folder.jobs() if terms.only is None else selected:
+                start_fresh(RunHistory(folder, report=False).journals())
         batch.throttle.reset()
         write_results(batch.folder, self._rows.values())
-        self._to_do = [job for job in self._jobs if job.id not in self._rows]
+        self._to_do = [job for job in self._selected if job.id not in self._rows]
         self._left = len(self._to_do)
         return self._to_do
 
@@ -179,7 +209,7 @@ class _BatchRun:
         self._rows[row.id] = row
         await finish_despite_cancellation(append_result, self._batch.folder, row)
         self._left -= 1
-        total = len(self._jobs)
+        total = len(self._selected)
         self._listener.tell(JobEnded(row.id, row.outcome, row.cause, total - self._left, total))
 
     def _give_every_job_a_row(self) -> None:
@@ -188,6 +218,9 @@ class _BatchRun:
         for job in self._to_do:
             if job.id not in self._rows:
                 self._rows[job.id] = job_result(self._batch, job, "not_run", "cancelled")
+        for job in self._jobs:
+            if job.id not in self._rows:
+                self._rows[job.id] = job_result(self._batch, job, "not_run", "not_selected")
         # Rows of jobs that are no longer listed stay, after the others.
         in_order = {job.id: self._rows[job.id] for job in self._jobs} | self._rows
         write_results(self._batch.folder, in_order.values())

@@ -9,6 +9,7 @@ from itertools import pairwise
 import typer
 
 from driver.cli import (
+    approve,
     batch,
     demo,
     diff,
@@ -22,12 +23,14 @@ from driver.cli import (
     stages,
     status,
     stop,
+    task,
 )
 from driver.cli.common import INTERRUPTED, REFUSED, Verbose, complain, log_to_stderr
 from driver.errors import ConfigError
 
-# The options of `run` that take no value.
+# The options of `run` and `task` that take no value.
 _SWITCHES = {
+    *("--fresh", "--dry-run", "--expect-changes", "--no-expect-changes"),
     *("--json", "--verbose", "--project-docs", "--no-project-docs", "--confine", "--no-confine"),
     *("--allow-model-swap", "--no-allow-model-swap", "--track-changes", "--no-track-changes"),
 }
@@ -41,9 +44,12 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command, example in (
+    (task.task, 'task "Fix the failing test" --check "pytest -q" --branch fix/test --confine'),
     (run.run, 'run "Fix the failing test" --engine codex --access run'),
     (stages.stages, "stages pipeline.toml --set target=README.md"),
     (batch.batch, "batch pipeline.toml jobs.csv --out night --jobs 8"),
+    (approve.approve, "approve plan --note 'Keep the old API'"),
+    (approve.reject, "reject plan --note 'Split the second part'"),
     (status.status, "status night --failed"),
     (show.show, "show fix --follow"),
     (diff.diff, "diff fix --stat"),
@@ -107,7 +113,7 @@ def _prepare_streams() -> None:
 
 
 def _refuse_a_message_read_as_a_flag(args: list[str]) -> None:
-    if args[:1] != ["run"]:
+    if args[:1] not in (["run"], ["task"]):
         return
     for before, arg in pairwise(args):
         if arg == "--":
@@ -116,5 +122,5 @@ def _refuse_a_message_read_as_a_flag(args: list[str]) -> None:
         if re.match(r"---|-[^=]*\s", arg) and not takes_a_value:
             raise ConfigError(
                 "a message that starts with a dash reads as an option. Put it last, after two "
-                "dashes (turn-driver run [OPTIONS] -- MESSAGE), or pipe it in"
+                f"dashes (turn-driver {args[0]} [OPTIONS] -- MESSAGE), or pipe it in"
             )

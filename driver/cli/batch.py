@@ -1,5 +1,7 @@
 """`turn-driver batch`: running a pipeline for each job in a file."""
 
+import shlex
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -13,6 +15,7 @@ from driver.cli.common import (
     DryRun,
     Fresh,
     PipelineFile,
+    Rehearse,
     Values,
     Verbose,
     note,
@@ -23,11 +26,14 @@ from driver.cli.common import (
     wait_for,
     workspace_for,
 )
+from driver.cli.stages import REHEARSED
+from driver.errors import ConfigError
 from driver.views import text
 
 if TYPE_CHECKING:
     from driver.batch.job import Batch
     from driver.batch.jobs import Job
+    from driver.batch.selection import Terms
 
 
 _GRAVEST_FIRST = ("parked", "blocked", "not_run", "failed", "passed")
@@ -35,47 +41,53 @@ _GRAVEST_FIRST = ("parked", "blocked", "not_run", "failed", "passed")
 
 def batch(
     file: PipelineFile,
-    jobs_file: Annotated[Path, Argument(metavar="JOBS", help="CSV or JSON Lines, with an id.")],
+    jobs_file: Annotated[Path, Argument(metavar="JOBS", help="CSV or JSON, with an id.")],
     out: Annotated[Path, Option(help="The batch's folder.")],
     jobs: Annotated[int | None, Option(min=1, help="How many at once.")] = None,
     max_cost_usd: Annotated[float | None, Option(help="A budget over all jobs.")] = None,
     max_tokens: Annotated[int | None, Option(help="A budget over all jobs.")] = None,
     retry_failed: Annotated[bool, Option("--retry-failed", help="Redo failed jobs too.")] = False,
+    only: Annotated[
+        list[str] | None,
+        Option(metavar="failed|ID,ID", help="Run just these jobs, and keep every other row."),
+    ] = None,
     dask: Annotated[str | None, Option(metavar="ADDRESS", help="A Dask scheduler.")] = None,
     values: Values = None,
     branch: BranchName = None,
     fresh: Fresh = False,
     dry_run: DryRun = False,
+    rehearse: Rehearse = None,
     as_json: AsJson = False,
     verbose: Verbose = False,
 ) -> None:
     """Run a pipeline for each job in a file. Run it again to continue."""
-    from driver.batch.run import make_batch, run_batch
+    from msgspec.structs import replace
+
+    from driver.batch.run import make_batch, run_jobs
+    from driver.batch.selection import Terms
     from driver.cli.progress import Progress
 
-    given = pairs(values, "--set")
-    workspace = workspace_for(branch)
-    if dry_run:
-        budget = {"max_cost_usd": max_cost_usd, "max_tokens": max_tokens}
-        planned = make_batch(file, out, budget, given, None, workspace)
-        _print_jobs(planned, jobs_file, as_json, runs_here=not dask)
-        return
-    with Progress("batch") as progress:
-        work = run_batch(
-            file,
-            jobs_file,
-            out,
-            parallel=jobs,
-            max_cost_usd=max_cost_usd,
-            max_tokens=max_tokens,
-            retry_failed=retry_failed,
-            dask=dask,
-            values=given,
-            workspace=workspace,
-            fresh=fresh,
-            on_event=progress,
-        )
-        result = wait_for(work)
+    budget = {"max_cost_usd": max_cost_usd, "max_tokens": max_tokens}
+    planned = make_batch(file, out, budget, pairs(values, "--set"), None, workspace_for(branch))
+    terms = Terms(retry_failed=retry_failed, fresh=fresh, only=only)
+    with ExitStack() as stack:
+        if rehearse:
+            from driver.batch.jobs import read_jobs
+            from driver.batch.selection import selected_among
+            from driver.rehearsal.scratch import rehearsal
+
+            if dask:
+                raise ConfigError("a rehearsal runs on this machine; leave out --dask")
+            if only:  # an outcome picks its jobs by the real batch's rows
+                picked = selected_among(planned, read_jobs(jobs_file), terms)
+                terms.only = [job.id for job in picked]
+            scratch = stack.enter_context(rehearsal(rehearse))
+            planned = replace(planned, pipeline=scratch.of(planned.pipeline), out=scratch.run_dir)
+        if dry_run:
+            _print_jobs(planned, jobs_file, terms, as_json, runs_here=not dask)
+            return
+        with Progress("batch") as progress:
+            result = wait_for(run_jobs(planned, jobs_file, terms, jobs, dask, progress))
     if as_json:
         print_json(result.model_dump(mode="json"))
     else:
@@ -91,24 +103,43 @@ def batch(
     if over_budget:
         note(f"{over_budget[-1].id}: {over_budget[-1].detail}", "yellow")
     note(f"results: {result.out / 'results.csv'}", "dim")
-    gravest = next(outcome for outcome in _GRAVEST_FIRST if result.counts[outcome])
-    raise typer.Exit(EXIT_CODES[gravest])
+    waiting = sum(job.cause == "awaiting_approval" for job in result.jobs)
+    if waiting:
+        listing = shlex.join(["turn-driver", "approve", str(result.out), "--list"])
+        note(f"waiting for approval: {waiting:,}; see {listing}", "yellow")
+    if rehearse:
+        note(REHEARSED, "yellow")
+    counted = None if result.selected is None else set(result.selected)
+    outcomes = {job.outcome for job in result.jobs if counted is None or job.id in counted}
+    raise typer.Exit(EXIT_CODES[min(outcomes, key=_GRAVEST_FIRST.index, default="passed")])
 
 
-def _print_jobs(planned: "Batch", jobs_file: Path, as_json: bool, *, runs_here: bool) -> None:
+def _print_jobs(
+    planned: "Batch", jobs_file: Path, terms: "Terms", as_json: bool, *, runs_here: bool
+) -> None:
+    import msgspec
+
     from driver.batch.jobs import read_jobs
     from driver.batch.preflight import preflight, validate_samples
+    from driver.batch.selection import outlooks_of, selected_among
+    from driver.cli.plans import in_words
 
     jobs = read_jobs(jobs_file)
-    samples = preflight(planned, jobs, jobs_file).samples
+    selected = selected_among(planned, jobs, terms)
+    found = preflight(planned, selected, jobs_file)
     if runs_here:
-        wait_for(validate_samples(planned, samples))
-    rows = [_shown(job) for job in jobs]
+        wait_for(validate_samples(planned, found.samples))
+    outlooks = outlooks_of(planned, jobs, found.inputs, terms)
     if as_json:
-        print_json(rows)
+        plans = {name: {"_plan": msgspec.to_builtins(each)} for name, each in outlooks.items()}
+        print_json([_shown(job) | plans.get(job.id, {}) for job in jobs])
         return
-    lines = ["  ".join(f"{name}={value!r}" for name, value in row.items()) for row in rows]
-    print_lines(map(text.clean, [*lines, text.counted(len(rows), "job")]))
+    lines = []
+    for job in jobs:
+        lines.append("  ".join(f"{name}={value!r}" for name, value in _shown(job).items()))
+        for each in outlooks.get(job.id, ()):
+            lines.append(f"  {each.label or 'its row'} {in_words(each.will_be, each.why)}")
+    print_lines(map(text.clean, [*lines, text.counted(len(jobs), "job")]))
 
 
 def _shown(job: "Job") -> dict[str, str]:

@@ -63,6 +63,10 @@ Verbose = Annotated[
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Validate, print the plan, and spend nothing.")]
 Fresh = Annotated[bool, Option("--fresh", help="Reuse nothing, and start the budgets at zero.")]
+Rehearse = Annotated[
+    Path | None,
+    Option(metavar="SCRIPT.toml", help="Run on the scripted model, in a copy of the folders."),
+]
 BranchName = Annotated[
     str | None,
     Option("--branch", metavar="NAME", help="Work in a private checkout, and deliver this branch."),

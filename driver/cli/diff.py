@@ -26,27 +26,18 @@ def diff(
     stat: Annotated[bool, Option("--stat", help="Only the files and their counts.")] = False,
 ) -> None:
     """Print what changed in the files, as a patch."""
-    from driver.views.patches import find_changes
+    from driver.views.patches import find_changes, stat_lines
 
     found = find_changes(target, run_dir)
     for name, changes in found:
         heading = [f"# {text.one_line(name)}"] if len(found) > 1 else []
         if stat:
-            print_lines([*heading, *_stat_lines(changes)])
+            print_lines([*heading, *stat_lines(changes)])
             continue
         print_lines(heading)  # `git apply` skips such a line
         _print_patch(changes)
         if changes.truncated or not changes.files:
             note(f"{name}: {text.changed(changes)}", "yellow")
-
-
-def _stat_lines(changes: "Changes") -> list[str]:
-    lines = []
-    for file in changes.files:
-        counts = "" if file.added is None else f"  +{file.added:,} -{file.removed:,}"
-        path = text.clean(file.path).replace("\n", "\\n")
-        lines.append(f"{file.status:<8}  {path}{counts}")
-    return [*lines, text.changed(changes)]
 
 
 def _print_patch(changes: "Changes") -> None:

@@ -68,7 +68,9 @@ class Progress:
                     self._say(f"  {trouble}", "yellow")
 
     def _decided(self, step: Decided) -> None:
-        self._title, self._doing = f"{step.label} on {step.engine}", "starting"
+        self._title, self._doing = step.label, "starting"
+        if step.engine:
+            self._title += f" on {step.engine}"
         self._began, self._tokens = time.monotonic(), None
         self._until, self._counted_at = time.time() + step.wait_s, time.time()
         if step.wait_s:

@@ -1,11 +1,11 @@
 """`turn-driver stages`: running a pipeline file, or showing its plan."""
 
-import shlex
 import sys
+from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import msgspec
 import typer
 from typer import Option
 
@@ -16,6 +16,7 @@ from driver.cli.common import (
     DryRun,
     Fresh,
     PipelineFile,
+    Rehearse,
     Values,
     Verbose,
     note,
@@ -30,22 +31,11 @@ from driver.views import text
 from driver.views.text import Screen
 
 if TYPE_CHECKING:
-    from driver.pipeline.load import Pipeline
     from driver.pipeline.run import PipelineResult
-    from driver.stages.model import Stage
+    from driver.pipeline.written import Pipeline
+    from driver.stages.model import StageResult
 
-
-class _PlannedStage(msgspec.Struct, kw_only=True):
-    """What `--dry-run` shows of a stage, with its secrets masked."""
-
-    label: str
-    message: str
-    cwd: str
-    access: str
-    attempts: int
-    repairs: int
-    rungs: list[str]
-    checks: list[str]
+REHEARSED = "This was a rehearsal on a scripted model, in a copy. Nothing of yours was changed."
 
 
 def stages(
@@ -55,101 +45,88 @@ def stages(
     branch: BranchName = None,
     fresh: Fresh = False,
     dry_run: DryRun = False,
+    rehearse: Rehearse = None,
     as_json: AsJson = False,
     verbose: Verbose = False,
 ) -> None:
     """Run a pipeline's stages in order. Run it again to continue."""
-    from driver.cli.progress import Progress
     from driver.pipeline.load import load
-    from driver.pipeline.run import run_pipeline
 
-    given = pairs(values, "--set")
-    workspace = workspace_for(branch)
-    if dry_run:
-        _print_plan(load(file).given(given, None, workspace), run_dir, as_json)
-        return
-    with Progress() as progress:
-        work = run_pipeline(
-            file, run_dir=run_dir, values=given, workspace=workspace, fresh=fresh, on_event=progress
-        )
-        result = wait_for(work)
+    pipeline = load(file).given(pairs(values, "--set"), None, workspace_for(branch))
+    run_and_print(pipeline, run_dir, fresh=fresh, dry_run=dry_run, script=rehearse, as_json=as_json)
+
+
+def run_and_print(
+    pipeline: "Pipeline",
+    run_dir: Path | None,
+    *,
+    fresh: bool,
+    dry_run: bool,
+    script: Path | None,
+    as_json: bool,
+    is_task: bool = False,
+) -> None:
+    """Ends the command, with the pipeline's exit code."""
+    from driver.cli.plans import print_plan
+    from driver.cli.progress import Progress
+    from driver.pipeline.run import prepare, run_prepared
+
+    with ExitStack() as stack:
+        if script:
+            from driver.rehearsal.scratch import rehearsal
+
+            scratch = stack.enter_context(rehearsal(script))
+            pipeline, run_dir = scratch.of(pipeline), scratch.run_dir
+        if dry_run:
+            print_plan(pipeline, run_dir, fresh=fresh, as_json=as_json)
+            return
+        plan = wait_for(prepare(pipeline, run_dir))
+        with Progress() as progress:
+            result = wait_for(run_prepared(plan, fresh=fresh, on_event=progress))
     if as_json:
         print_json(result.model_dump(mode="json"))
     else:
-        _print_result(result)
+        print_lines(_result_lines(result, is_task))
     if result.checkout:
         note(f"the checkout is kept in {result.checkout}", "dim")
     note(f"run folder: {result.run_dir}", "dim")
+    if script:
+        note(REHEARSED, "yellow")
     raise typer.Exit(EXIT_CODES[result.outcome])
 
 
-def _print_result(result: "PipelineResult") -> None:
-    from driver.views.runs import Ending
-    from driver.views.status import STYLES, ending, work_line
+def _result_lines(result: "PipelineResult", is_task: bool) -> Iterator[str]:
+    from driver.views.patches import stat_lines
+    from driver.views.status import work_line
 
     screen = Screen(sys.stdout)
-    lines = []
     for stage in result.stages:
-        line = text.one_line(ending(Ending.of(stage.label, stage)))
-        if stage.reused:
-            line += " (kept from an earlier run)"
-        lines.append(screen.paint(line, STYLES[stage.outcome]))
+        if is_task and stage.outcome == "passed" and stage.text.strip():
+            yield f"{text.clean(stage.text.strip())}\n"
+        yield from _stage_lines(stage, screen)
+    if result.changes and is_task:
+        yield from stat_lines(result.changes)[:-1]
     if result.changes:
-        lines.append(text.one_line(work_line(result.changes, result.branch)))
+        yield text.one_line(work_line(result.changes, result.branch))
     if result.detail:
-        lines.append(screen.paint(text.one_line(result.detail), "red"))
-    print_lines([*lines, spending_line(result)])
+        yield screen.paint(text.one_line(result.detail), "red")
+    yield spending_line(result)
 
 
-def _print_plan(pipeline: "Pipeline", run_dir: Path | None, as_json: bool) -> None:
-    from driver.pipeline.run import prepare
+def _stage_lines(stage: "StageResult", screen: Screen) -> Iterator[str]:
+    from driver.views.runs import Ending
+    from driver.views.status import STYLES, ending
 
-    plan = wait_for(prepare(pipeline, run_dir))
-    branch = pipeline.workspace().branch
-    planned = [_planned(stage) for stage in plan.stages]
-    if as_json:
-        place = {"run_dir": str(plan.folder.run_dir), "branch": branch}
-        print_json(place | {"stages": msgspec.to_builtins(planned)})
-        return
-    lines = [line for stage in planned for line in _plan_lines(stage)]
-    if branch:
-        lines.append(f"in a private checkout, for the branch {branch}")
-    print_lines(map(text.clean, [*lines, f"run folder: {plan.folder.run_dir}"]))
-
-
-def _planned(stage: "Stage") -> _PlannedStage:
-    from driver.stages.identity import secrets_of
-    from driver.stages.model import rungs_of
-
-    rungs = rungs_of(stage)
-    mask = secrets_of(rungs, stage.check).mask
-    checks = [f"{file} is written" for file in stage.expect_files]
-    if stage.expect_changes:
-        checks.append("some file is changed")
-    if stage.output_schema is not None:
-        checks.append("the answer meets its schema")
-    for check in stage.check:
-        if check.command:
-            checks.append(shlex.join(map(mask, check.command)))
-        else:
-            checks.append(mask(f"judge: {check.judge}"))
-    return _PlannedStage(
-        label=stage.label,
-        message=mask(stage.message),
-        cwd=str(stage.cwd),
-        access=stage.access,
-        attempts=stage.attempts,
-        repairs=stage.repairs,
-        rungs=[f"{rung.engine} ({rung.model or 'its default model'})" for rung in rungs],
-        checks=checks or ["the answer is not empty"],
-    )
-
-
-def _plan_lines(stage: _PlannedStage) -> list[str]:
-    return [
-        f"{stage.label}: {', then '.join(stage.rungs)}",
-        f"  message: {text.fit(text.one_line(stage.message), 200)}",
-        f"  {stage.access} access in {stage.cwd}",
-        f"  attempts on each rung: {stage.attempts}; repairs in each: {stage.repairs}",
-        *(f"  check: {check}" for check in stage.checks),
-    ]
+    end = Ending.of(stage.label, stage)
+    what_to_type: list[str] = []
+    if stage.cause == "awaiting_approval":
+        end.detail, *what_to_type = (stage.detail or "").split("\n")
+    line = text.one_line(ending(end))
+    if stage.reused:
+        line += " (kept from an earlier run)"
+    yield screen.paint(line, STYLES[stage.outcome])
+    for part in stage.parts:
+        line = text.one_line(ending(Ending.of(part.label, part)))
+        chosen = " (chosen)" if part.label == stage.chosen else ""
+        yield screen.paint(f"  {line}{chosen}", STYLES[part.outcome])
+    yield from (f"  {text.clean(line)}" for line in what_to_type)

@@ -34,8 +34,11 @@ from driver.views.runs import read_run
 from driver.views.status import status_lines
 from driver.views.text import Screen
 from driver.views.transcript import transcript
+from driver.workspace.git import users_git
+from driver.workspace.model import Workspace
 from engines.request import ConfigError, TurnRequest
 
+_BRANCH = "demo/add"
 _JOB: list[Step] = [
     WriteFile("hello.txt", "hello\n"),
     RunCommand("cat hello.txt"),
@@ -126,11 +129,31 @@ def _can_confine(screen: Screen) -> bool:
 
 def _ladder(cwd: Path, screen: Screen) -> bool:
     screen.say("\nThree stages: a usage limit, a failed check, and a fallback", "bold")
+    file = _make_repository(cwd)
+    with ScriptedModel(_LADDER) as model, Progress() as progress:
+        overrides = {**model.options, "timeout_s": 120, "confine": _can_confine(screen)}
+        workspace = Workspace(branch=_BRANCH)
+        run = run_pipeline(
+            file, run_dir=cwd, overrides=overrides, workspace=workspace, on_event=progress
+        )
+        result = wait_for(run)
+    print_lines(["", *status_lines(read_run(RunFolder(cwd)), screen)])
+    if result.branch:
+        screen.say(f"\nThe branch {_BRANCH} in {cwd}", "bold")
+        git = users_git(cwd)
+        screen.say(git.text("log", "--format=%h %s", f"HEAD..{_BRANCH}"))
+        screen.say(git.text("diff", "--no-color", "--no-ext-diff", "HEAD", _BRANCH))
+    return result.branch is not None
+
+
+def _make_repository(cwd: Path) -> Path:
+    """Returns the pipeline file in it."""
     cwd.mkdir()
     (cwd / "add.py").write_text("def add(a, b): return a - b\n")
     file = shutil.copy(Path(__file__).with_name("demo.toml"), cwd / "pipeline.toml")
-    with ScriptedModel(_LADDER) as model, Progress() as progress:
-        overrides = {**model.options, "timeout_s": 120, "confine": _can_confine(screen)}
-        result = wait_for(run_pipeline(file, run_dir=cwd, overrides=overrides, on_event=progress))
-    print_lines(["", *status_lines(read_run(RunFolder(cwd)), screen)])
-    return result.outcome == "passed"
+    git = users_git(cwd)
+    git.run("init", "-q")
+    git.run("add", "-A")
+    author = ("-c", "user.name=turn-driver", "-c", "user.email=turn-driver@localhost")
+    git.run(*author, "commit", "-q", "--no-gpg-sign", "-m", "Start with a bug")
+    return Path(file)

@@ -1,42 +1,49 @@
 """A stage that was written for the user's repository, as it runs in a private checkout."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from driver.paths import absolute
-from driver.stages.model import Stage
+from driver.stages.model import Check, Stage
 from driver.workspace.site import Site
 from engines.fields import Json
 
 PATH_LISTS = ("add_dirs", "protect", "hide")
+Move = Callable[[Path], Path]
 
 
 def moved_to_checkout(stage: Stage, site: Site) -> Stage:
     """Every path into the repository leads into the checkout, but those of trusted files."""
+    return with_paths_moved(stage, site.in_checkout, site.in_source)
+
+
+def with_paths_moved(stage: Stage, there: Move, back: Move) -> Stage:
+    """`there` gives the new place of an absolute path, and `back` the original one."""
     cwd = stage.cwd or Path()
 
     def moved(path: Path | str) -> Path:
-        return site.in_checkout(absolute(path, site.in_source(cwd)))
+        return there(absolute(path, back(cwd)))
 
     def moved_if_absolute(path: Path) -> Path:
-        return site.in_checkout(path) if path.is_absolute() else path
+        return there(path) if path.is_absolute() else path
 
     def path_lists(fields: Json) -> Json:
         lists = {key: list(map(moved, fields[key])) for key in PATH_LISTS if fields.get(key)}
         if "hide" in lists:  # or it could still be read in the user's own folder
-            lists["hide"] = list(
-                dict.fromkeys([*lists["hide"], *map(site.in_source, lists["hide"])])
-            )
+            lists["hide"] = list(dict.fromkeys([*lists["hide"], *map(back, lists["hide"])]))
         return lists
 
-    checks = []
-    for check in stage.check:
-        overlay = {target: site.in_source(path) for target, path in check.overlay.items()}
+    def moved_check(check: Check) -> Check:
+        overlay = {target: back(path) for target, path in check.overlay.items()}
         own_cwd = check.cwd and moved_if_absolute(check.cwd)
-        checks.append(check.model_copy(update={"overlay": overlay, "cwd": own_cwd}))
+        return check.model_copy(update={"overlay": overlay, "cwd": own_cwd})
+
     update = path_lists(dict(stage)) | {
-        "cwd": site.in_checkout(cwd),
+        "cwd": there(cwd),
         "expect_files": list(map(moved_if_absolute, stage.expect_files)),
-        "check": checks,
+        "check": list(map(moved_check, stage.check)),
+        "merged_check": list(map(moved_check, stage.merged_check)),
         "fallback": [rung | path_lists(rung) for rung in stage.fallback],
+        "best_of": [table | path_lists(table) for table in stage.best_of],
     }
     return stage.model_copy(update=update)

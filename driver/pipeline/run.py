@@ -1,39 +1,52 @@
 """Running stages in order, in a run folder that one driver holds."""
 
 import asyncio
+import logging
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from driver.errors import ConfigError
-from driver.events import Listener, OnEvent, Outcome
+from driver.events import Listener, OnEvent, Outcome, StageEnded
 from driver.ops.recovery import recover
 from driver.paths import absolute
-from driver.pipeline.load import Pipeline, load, of_stages
+from driver.pipeline.fan_out.best_of import BestOf
+from driver.pipeline.fan_out.for_each import ForEach
+from driver.pipeline.fan_out.group import Group
+from driver.pipeline.load import load, of_stages
+from driver.pipeline.mistakes import warnings_about
 from driver.pipeline.standing import dropped_stages, earlier_for_the_next
 from driver.pipeline.validate import validate_as_written, validate_here
 from driver.pipeline.workspace import open_workspace, validate_workspace
+from driver.pipeline.written import Pipeline
 from driver.process.blocking import finish_despite_cancellation
 from driver.process.sigterm import sigterm_deferred
 from driver.record.base import Record
 from driver.record.changes import Changes
 from driver.record.result import Usage
 from driver.stages.checks.files import FileWatch
+from driver.stages.command import CommandStage
 from driver.stages.context import RunContext, Throttle
 from driver.stages.journal import RunHistory, start_fresh
 from driver.stages.ledger import NOTHING, Ledger
 from driver.stages.model import Budget, Stage, StageResult
-from driver.stages.prepared import Earlier, prepare_stage
+from driver.stages.prepared import Earlier, PreparedStage, prepare_stage
+from driver.stages.procedure import Procedure
 from driver.stages.runner import StageRunner
 from driver.store.folder import RunFolder
 from driver.store.lock import hold
 from driver.store.places import default_run_dir, settle_default_run_dir
-from driver.store.rows import TurnRow
+from driver.store.rows import NotNeededRow, TurnRow
 from driver.workspace.model import Workspace
+from driver.workspace.site import Site
 from engines.inputs import PathLike
+
+log = logging.getLogger("driver")
 
 
 class PipelineResult(Record):
@@ -67,7 +80,8 @@ async def run_stage(
 
     It checks the work, repairs it, waits out usage limits and falls back to other rungs. Called
     again with the same label and run folder, it keeps a pass that still stands, and otherwise goes
-    on where it was. The stage's text is literal: `${` means nothing.
+    on where it was. The stage's text is literal: `${` means nothing, but for the `${item}` of a
+    `for_each`.
 
     Args:
         stage: What to ask, and what says that it is done.
@@ -133,13 +147,17 @@ class PipelinePlan(Struct):
     in_default_folder: bool
 
 
-async def prepare(pipeline: Pipeline, run_dir: PathLike | None) -> PipelinePlan:
+async def prepare(
+    pipeline: Pipeline, run_dir: PathLike | None, *, warn: bool = True
+) -> PipelinePlan:
     """Validates the whole pipeline, and writes nothing. Raises ConfigError."""
     stages = await asyncio.to_thread(pipeline.stages)
     chosen = run_dir or stages[0].run_dir
     folder = RunFolder(absolute(chosen or default_run_dir(stages[0].cwd or Path())))
     dollar_budget = bool(pipeline.budget.max_cost_usd)
     await asyncio.to_thread(validate_as_written, stages, dollar_budget=dollar_budget)
+    for warning in await asyncio.to_thread(warnings_about, pipeline, stages) if warn else ():
+        log.warning("%s", warning)
     await asyncio.to_thread(validate_workspace, pipeline, stages, folder)
     await validate_here(stages, folder.run_dir)
     return PipelinePlan(pipeline, stages, folder, in_default_folder=not chosen)
@@ -187,7 +205,7 @@ class _PipelineRun:
         for index, label in enumerate(self.labels):
             if outcome == "passed":
                 result = await self._run_stage(index, context)
-                outcome = result.outcome
+                outcome = "passed" if result.outcome == "skipped" else result.outcome
             else:
                 result = StageResult(label=label, outcome="not_run", cause="earlier_stage")
             self._results[label] = result
@@ -215,13 +233,13 @@ class _PipelineRun:
             if history.journal(turn.label).take(turn) is not NOTHING:
                 recovered.append(turn)
         journals = history.of_pipeline(self._name, self.labels)
-        work.save_cut_off_work(journals)
+        work.save_cut_off_work([journal for journal in journals if not journal.is_part])
         if fresh:
             start_fresh(journals)
         spent = sum((journal.charged for journal in journals), NOTHING)
         history.ledger = Ledger(self._pipeline.budget, spent)
         file_watch = FileWatch()
-        for journal in history.journals():
+        for journal in (each for each in history.journals() if not each.is_part):
             if journal.state.identity and journal.state.checkpoint is None:
                 file_watch.watch(journal, Path(journal.state.identity.place.cwd))
         context = RunContext(
@@ -234,7 +252,8 @@ class _PipelineRun:
             work=work,
             site=self._pipeline.site,
             resets=self._pipeline.workspace().resets,
-            records=self._pipeline.records,
+            records=[*self._pipeline.records, *self._pipeline.messages],
+            is_rehearsal=self._pipeline.harness is not None,
             throttle=self._throttle,
             listener=self._listener,
         )
@@ -243,11 +262,39 @@ class _PipelineRun:
     async def _run_stage(self, index: int, context: RunContext) -> StageResult:
         label = self.labels[index]
         try:
+            if not self._pipeline.is_needed(index, self._results):
+                return await self._skip(label, context)
             stage = self._pipeline.stage(index, self._results)
             prepared = prepare_stage(stage, self._earlier, self._folder, self._name, context.site)
         except ConfigError as error:  # an earlier answer does not fit where it is used
             why = str(error)
             return StageResult(label=label, outcome="blocked", cause="bad_reference", detail=why)
-        result = await StageRunner(prepared, context).run()
+        procedure = self._procedure_of(index, stage, prepared, context)
+        result = await StageRunner(prepared, context, procedure=procedure).run()
         self._earlier = earlier_for_the_next(context.history.journal(label).state)
         return result
+
+    def _procedure_of(
+        self, index: int, stage: Stage, prepared: PreparedStage, context: RunContext
+    ) -> Procedure | None:
+        if stage.command:
+            command = CommandStage(prepared, context)
+            if context.site:
+                context.set_ups.append(command.set_up_again)
+            return command
+        if not stage.has_parts:
+            return None
+
+        def build(site: Site | None, item: object) -> Stage:
+            return replace(self._pipeline, site=site).stage(index, self._results, item)
+
+        group = Group(stage, prepared, context, build)
+        return BestOf(group) if stage.best_of else ForEach(group)
+
+    async def _skip(self, label: str, context: RunContext) -> StageResult:
+        journal = context.history.journal(label)
+        if not any(isinstance(row, NotNeededRow) for row in journal.rows[-1:]):
+            with suppress(OSError):  # only the views read it
+                await journal.write(NotNeededRow(label=label))
+        self._listener.tell(StageEnded(label, "skipped"))
+        return StageResult(label=label, outcome="skipped")

@@ -57,6 +57,16 @@ def as_written(value: Any) -> Any:
     return [as_written(item) for item in value] if isinstance(value, list) else value
 
 
+def with_only_items(value: Any) -> Any:
+    """A copy of the value, escaped so that `fill` replaces `${item}` and nothing else."""
+    if isinstance(value, str | Path):
+        return re.sub(r"\$(?!\{item(\.[^{}]*)?\})", "$$", str(value))
+    value = as_written(value)
+    if isinstance(value, dict):
+        return {k: v if k == "output_schema" else with_only_items(v) for k, v in value.items()}
+    return list(map(with_only_items, value)) if isinstance(value, list) else value
+
+
 def refuse_shell_templates(command: list[Any]) -> None:
     """In the script of `sh -c`, a value would be syntax."""
     script = _shell_script([str(word) for word in command])

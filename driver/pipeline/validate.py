@@ -4,18 +4,25 @@ import os
 from pathlib import Path
 
 from driver.config import EngineRow, adapter_of, row_of
+from driver.paths import existing_folder
 from driver.setup.confinement import working_sandbox
-from driver.stages.checks.judge import judge_stage
+from driver.stages.checks.judge import judge_stage, reading_stage
 from driver.stages.model import Check, Stage, rungs_of
+from driver.stages.parts import every_rung_of
+from driver.stages.prompts import choice_schema
 from driver.turn.plan import make_plan, price_of
 from engines.request import ConfigError, TurnRequest
 
 
 def requests_of(stage: Stage) -> list[TurnRequest]:
-    """Each rung, and each judge as it would run on that rung."""
-    rungs = rungs_of(stage)
-    judges = [check for check in stage.check if check.judge]
-    return [*rungs, *(judge_stage(stage, rung, check, "") for rung in rungs for check in judges)]
+    """Each rung that asks a model, and each judge as it would run on that rung."""
+    rungs = every_rung_of(stage)
+    checks = [check for check in (*stage.check, *stage.merged_check) if check.judge]
+    judges = [judge_stage(stage, rung, check, "") for rung in rungs for check in checks]
+    if stage.choose:
+        asked = {"message": stage.choose, "output_schema": choice_schema(len(stage.best_of))}
+        judges.append(reading_stage(stage, rungs_of(stage)[0], asked))
+    return [*([] if stage.command else rungs), *judges]
 
 
 def validate_as_written(stages: list[Stage], *, dollar_budget: bool) -> None:
@@ -26,7 +33,7 @@ def validate_as_written(stages: list[Stage], *, dollar_budget: bool) -> None:
                 row = row_of(request.engine)
                 if dollar_budget or stage.max_cost_usd:
                     _require_a_price(request, row)
-            for check in stage.check:
+            for check in (*stage.check, *stage.merged_check):
                 _require_overlays(check)
         except ConfigError as error:
             where = f"stage {stage.label!r}"
@@ -39,11 +46,20 @@ async def validate_here(stages: list[Stage], run_dir: Path) -> None:
     for stage in stages:
         for request in requests_of(stage):
             try:
-                plan = await make_plan(request.model_copy(update=update))
-                if request.confine and any(check.command for check in stage.check):
-                    await working_sandbox([plan.cwd])
+                await make_plan(request.model_copy(update=update))
             except ConfigError as error:
                 raise type(error)(f"stage {stage.label!r} on {request.engine}: {error}") from None
+        try:
+            await _validate_commands(stage)
+        except ConfigError as error:
+            raise ConfigError(f"stage {stage.label!r}: {error}") from None
+
+
+async def _validate_commands(stage: Stage) -> None:
+    if stage.command or any(check.command for check in (*stage.check, *stage.merged_check)):
+        cwd = existing_folder("cwd", stage.cwd or Path())
+        if any(rung.confine for rung in every_rung_of(stage)):
+            await working_sandbox([cwd])
 
 
 def _require_a_price(request: TurnRequest, row: EngineRow) -> None:

@@ -1,13 +1,15 @@
 """A pipeline's `[workspace]`: refusing one that cannot work, and setting it up for a run."""
 
+import os
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from driver.errors import ConfigError
-from driver.pipeline.load import Pipeline
+from driver.pipeline.written import Pipeline
 from driver.stages.journal import RunHistory
 from driver.stages.model import Stage, rungs_of
+from driver.stages.parts import writes
 from driver.stages.work.base import Work
 from driver.stages.work.in_place import InPlace
 from driver.stages.work.on_branch import OnBranch
@@ -17,6 +19,7 @@ from driver.workspace.branch import Branch, require_a_whole_checkout, source_of
 from driver.workspace.git import GitError
 from driver.workspace.repository import Repository
 from driver.workspace.site import Site
+from driver.workspace.tracker import tracked_folder
 
 
 def validate_workspace(
@@ -27,11 +30,16 @@ def validate_workspace(
     if not workspace.branch:
         if workspace.resets:
             _require_tracking(stages)
+        for stage in stages:
+            if stage.has_parts and writes(stage):
+                _require_a_repository(stage, folder)
         return None
     cwds = [stage.cwd or Path() for stage in stages]
     source = source_of(cwds[0], folder)
     delivered = read_delivery(folder.delivery(_name_of(pipeline, stages))).commits
     try:
+        if pipeline.harness:
+            pipeline.harness.make_room(source.root, workspace.branch)
         Branch(source, workspace.branch).require_free(delivered.get(workspace.branch, []))
         require_a_whole_checkout(source, workspace, cwds)
     except GitError as error:
@@ -53,6 +61,22 @@ def open_workspace(
 
 def _name_of(pipeline: Pipeline, stages: list[Stage]) -> str:
     return pipeline.name_in(stages[0]) or stages[0].label
+
+
+def _require_a_repository(stage: Stage, folder: RunFolder) -> None:
+    cwd, key = stage.cwd or Path(), "best_of" if stage.best_of else "for_each"
+    where = f"stage {stage.label!r}: each part of a `{key}` that writes needs a checkout"
+    try:
+        found = os.path.isdir(cwd) and tracked_folder(cwd, folder, also_outside_git=False)
+    except GitError as error:
+        raise ConfigError(f"{where}: {error}") from None
+    if not found:
+        raise ConfigError(
+            f'{where}, and {cwd} is in no git repository. Make one, or write access = "read"'
+        )
+    modules = found.root / ".gitmodules"
+    if modules.is_file() and modules.read_bytes().strip():
+        raise ConfigError(f"{where}, which would lack the submodules of {found.root}")
 
 
 def _require_tracking(stages: list[Stage]) -> None:

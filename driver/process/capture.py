@@ -17,6 +17,7 @@ class Captured(NamedTuple):
     start: bytes
     end: bytes
     bytes_dropped: int  # between the start and the end
+    stdout: bytes  # alone, and only its start if it is over the limit
 
     @property
     def output(self) -> str:
@@ -28,21 +29,24 @@ class Captured(NamedTuple):
         return self.start.decode(errors="replace"), self.end.decode(errors="replace")
 
 
-async def capture(program: Program, timeout_s: float, kept_bytes: int = 128 * 1024) -> Captured:
+async def capture(
+    program: Program, timeout_s: float, kept_bytes: int = 128 * 1024, marker: str | None = None
+) -> Captured:
     """Of more than `kept_bytes` it keeps the start and the end. A cancellation ends the command."""
     collector = _Collector(timeout_s, kept_bytes // 2)
-    marker = new_marker()
+    marker = marker or new_marker()
     with guarded(marker, Leftovers()):
         ended = await supervise(program, collector, marker)
     if ended.cancellation:
         raise ended.cancellation
     start, end = bytes(collector.start), bytes(collector.end)
-    return Captured(ended.code, ended.stop, start, end, collector.dropped)
+    return Captured(ended.code, ended.stop, start, end, collector.dropped, bytes(collector.out))
 
 
 class _Collector:
     def __init__(self, timeout_s: float, half: int) -> None:
         self.start, self.end = bytearray(), bytearray()
+        self.out = bytearray()
         self.dropped = 0
         self._half = half
         self._alarm = Alarm(timeout_s, FailKind.TIMED_OUT, f"still running after {timeout_s:g} s")
@@ -51,6 +55,7 @@ class _Collector:
         pass
 
     def stdout(self, chunk: bytes, now: float) -> None:
+        self.out += chunk[: 2 * self._half - len(self.out)]
         self.stderr(chunk)
 
     def stderr(self, chunk: bytes) -> None:

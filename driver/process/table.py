@@ -97,6 +97,19 @@ def identify(pid: int) -> Identity:
     return found.identity if found else Identity(pid, 0)
 
 
+def own_identity() -> Identity:
+    """This process."""
+    return identify(os.getpid())
+
+
+def is_inside_a_turn() -> bool:
+    """Whether this process, or one that it descends from, belongs to a turn or a check."""
+    process = look_up(os.getpid())
+    while process and not process.markers and process.parent:
+        process = look_up(process.parent)
+    return bool(os.environ.get(MARKER_VARIABLE) or (process and process.markers))
+
+
 def is_alive(who: Identity) -> bool:
     """Whether this very process still runs."""
     found = look_up(who.pid)

@@ -2,11 +2,10 @@
 
 import hashlib
 import json
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from driver.store.folder import RunFolder, write_private
-from driver.store.rows import EndRow
+from driver.store.rows import EndRow, WorkRow
 
 
 class Answer(NamedTuple):
@@ -16,16 +15,16 @@ class Answer(NamedTuple):
     output: Any = None
 
 
-def store_answer(folder: RunFolder, row: EndRow, answer: Answer) -> None:
+def store_answer(folder: RunFolder, row: EndRow | WorkRow, answer: Answer, name: str) -> None:
     """Writes the file, and names it in the row."""
     stored = json.dumps(answer._asdict(), ensure_ascii=False, separators=(",", ":")).encode()
-    file = folder.stage_files(row.label) / Path(str(row.stream)).with_suffix(".json").name
+    file = folder.stage_files(row.label) / f"{name}.json"
     write_private(file, stored)
     row.answer = folder.relative(file)
     row.answer_sha256 = hashlib.sha256(stored).hexdigest()
 
 
-def stored_answer(folder: RunFolder, row: EndRow) -> Answer | None:
+def stored_answer(folder: RunFolder, row: EndRow | WorkRow) -> Answer | None:
     """None if the file is gone, or is not as it was written."""
     try:
         stored = (folder.run_dir / str(row.answer)).read_bytes()

@@ -1,15 +1,17 @@
 """What the stages of one run share."""
 
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from driver.events import Listener
 from driver.stages.checks.files import FileWatch
 from driver.stages.journal import RunHistory, StageJournal
 from driver.stages.ledger import Allowance, Ledger
 from driver.stages.model import StageResult
+from driver.stages.sharing import Sharing
 from driver.stages.state import Try
 from driver.stages.work.base import Work
 from driver.store.folder import RunFolder
@@ -57,5 +59,9 @@ class RunContext(Struct, kw_only=True):
     site: Site | None  # with a branch
     resets: bool
     records: list[Path]  # of the pipeline and its batch, which no agent may write
+    is_rehearsal: bool  # so commands get no network, and nobody is asked for approval
     throttle: Throttle
     listener: Listener
+    # The command stages so far that may have set a checkout up. Each returns what failed.
+    set_ups: list[Callable[[], Awaitable[str | None]]] = []
+    sharing: Sharing = field(default_factory=Sharing)

@@ -1,5 +1,6 @@
 """How a stage's ending becomes its last row, and the result that the caller gets."""
 
+from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
@@ -9,15 +10,15 @@ from driver.record.result import Stream, TurnResult
 from driver.stages.answers import Answer, store_answer, stored_answer
 from driver.stages.checks import files
 from driver.stages.context import RunContext
-from driver.stages.journal import StageJournal
-from driver.stages.model import StageResult
+from driver.stages.journal import RunHistory, StageJournal
+from driver.stages.model import PartResult, StageResult
 from driver.stages.policy import End
 from driver.stages.prepared import PreparedStage
 from driver.stages.rerun import Keep
 from driver.stages.state import StageState, passed_after
 from driver.stages.work.message import commit_message
 from driver.store.folder import RunFolder
-from driver.store.rows import EndRow, UsageFields
+from driver.store.rows import EndRow, UsageFields, WorkRow
 
 
 class Ending(NamedTuple):
@@ -35,17 +36,21 @@ def close_round(
     state = journal.state
     turn = ending.turn or last_turn(state, context.folder)
     result = result_of(ending.end, turn, stage, journal, context)
-    fields = result.model_dump(exclude={"text", "output", "reused", "usage", "changes"})
+    fields = result.model_dump(exclude={"text", "output", "reused", "usage", "changes", "parts"})
     usage = UsageFields(**result.usage.model_dump()) if result.usage else None
     row = EndRow(**fields, usage=usage, open=ending.still_open, identity=stage.identity)
     row.checks = stage.all_checks
+    row.parts = [part.label for part in result.parts]
+    row.work = state.work.name if state.work else None
     row.changes = context.work.changes(stage, state)
     result.changes = row.changes.record(context.folder.run_dir) if row.changes else None
     if result.outcome == "passed":
         _note_files(row, stage, state)
         message = commit_message(stage, result.text, result.engine) if stage.in_checkout else ""
         row.commit = context.work.keep(stage, state, message)
-        store_answer(context.folder, row, Answer(result.text, result.output))
+        store_answer(
+            context.folder, row, Answer(result.text, result.output), _answer_name(state, result)
+        )
     journal.write_now(row)
     return result
 
@@ -76,19 +81,69 @@ def result_of(
         result.text, result.output = turn.text, turn.output
         result.engine, result.session_ref = turn.engine, turn.session_ref
         result.stream = context.folder.relative(turn.stream.file)
+    state = journal.state
+    if state.work:  # the stream that stood in for its checks is no turn's
+        result.stream, result.note = state.work.stream, state.work.note
+        result.chosen = state.work.chosen
+    if stage.stage.approve and end.outcome == "passed":
+        result.note = state.reply.note if state.reply else ""
+    result.parts = results_of(stage.parts, context.history)
     return result
 
 
-def kept_result(kept: Keep, label: str, folder: RunFolder) -> StageResult:
-    """The result of a stage that passed in an earlier run, as it was then."""
-    fields = {name: getattr(kept.row, name, None) for name in StageResult.model_fields}
-    fields |= {"label": label, "reused": True, "usage": msgspec.to_builtins(kept.row.usage)}
-    fields["changes"] = kept.row.changes.record(folder.run_dir) if kept.row.changes else None
-    return StageResult.model_validate(fields | kept.answer._asdict())
+def results_of(labels: list[str], history: RunHistory) -> list[PartResult]:
+    """How these parts last ended. It blocks."""
+    results = []
+    for label in labels:
+        row = history.journal(label).state.end
+        answer = stored_answer(history.folder, row) if row and row.answer else None
+        if row:
+            stored = dict(_stored_result(row, answer or Answer(), label, history.folder))
+            results.append(PartResult(**{name: stored[name] for name in PartResult.model_fields}))
+        else:
+            results.append(PartResult(label=label, outcome="not_run"))
+    return results
+
+
+def kept_result(kept: Keep, label: str, history: RunHistory) -> StageResult:
+    """The result of a stage that passed in an earlier run, as it was then. It blocks."""
+    result = _stored_result(kept.row, kept.answer, label, history.folder)
+    result.reused, result.parts = True, results_of(kept.row.parts, history)
+    return result
+
+
+def _stored_result(row: EndRow, answer: Answer, label: str, folder: RunFolder) -> StageResult:
+    fields = {name: getattr(row, name, None) for name in StageResult.model_fields}
+    fields |= {
+        "label": label,
+        "reused": False,
+        "usage": msgspec.to_builtins(row.usage),
+        "parts": [],
+    }
+    fields["changes"] = row.changes.record(folder.run_dir) if row.changes else None
+    return StageResult.model_validate(fields | answer._asdict())
+
+
+def _answer_name(state: StageState, result: StageResult) -> str:
+    return f"work{state.work.number}" if state.work else Path(str(result.stream)).stem
+
+
+def _as_a_turn(work: WorkRow, folder: RunFolder) -> TurnResult | None:
+    """What a procedure produced, in the form that checks take."""
+    answer = stored_answer(folder, work)
+    if answer is None:
+        return None
+    file = folder.run_dir / str(work.log or work.answer)
+    stream = Stream(file=file, present=True, bytes=0, reason=None, bad_lines=0, unknown_events=0)
+    result = TurnResult(fail=None, stream=stream, engine=work.engine, session_ref=work.session_ref)
+    result.text, result.output = answer
+    return result
 
 
 def last_turn(state: StageState, folder: RunFolder) -> TurnResult | None:
     """The record of the round's last turn, from its stream or else its stored answer. It blocks."""
+    if state.work:
+        return _as_a_turn(state.work, folder)
     passed = state.accepted
     name = passed.stream if passed else next((turn.stream.file for turn in state.turns[::-1]), None)
     if name is None:

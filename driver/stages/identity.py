@@ -20,7 +20,8 @@ from typing import Any
 
 from driver import secrets
 from driver.stages.checks.functions import describe_function
-from driver.stages.model import Check, Stage
+from driver.stages.model import Check, Stage, rungs_of
+from driver.stages.parts import candidates_of
 from driver.store.folder import RunFolder
 from driver.store.places import folder_id
 from driver.store.rows import Place
@@ -32,7 +33,35 @@ _NO_PART_OF_THE_TASK = {
     *("label", "cwd", "run_dir", "attempt", "repair"),
     *("timeout_s", "stall_s", "tool_timeout_s", "max_cost_usd", "track_changes"),
 }
+_COMMAND_FIELDS = {"env", "access", "confine", "add_dirs", "protect", "hide", EARLIER_STAGE}
 _TASK_FIELDS = set(TurnRequest.model_fields) - _NO_PART_OF_THE_TASK
+
+
+def task_of_stage(stage: Stage, earlier: str) -> dict[str, list[str]]:
+    """As `task_of`, for a stage of any kind.
+
+    A stage with parts counts their checks too. That costs nothing, since each part is kept or
+    checked again by its own identity.
+    """
+    rungs = rungs_of(stage)
+    task = task_of(rungs, earlier)
+    more: dict[str, object] = {}
+    if stage.command:
+        task = {name: value for name, value in task.items() if name in _COMMAND_FIELDS}
+        more["command"] = _without_secret_arguments(stage.command)
+    if stage.for_each is not None:
+        more["for_each"] = stage.for_each
+    if stage.has_parts:
+        checks = [*stage.check, *stage.merged_check]
+        more["checks"] = [check_digest(check, stage, list(check.overlay)) for check in checks]
+        more["expectations"] = [stage.expect_files, stage.expect_changes, stage.approve]
+        more["choose"] = stage.choose
+    known = secrets_of(rungs, [])
+    task |= {name: _digests(value, stage.cwd or Path(), known) for name, value in more.items()}
+    for number, candidate in enumerate(candidates_of(stage), 1):
+        for name, value in task_of(rungs_of(candidate), "").items():
+            task[f"best_of {number}: {name}"] = value
+    return task
 
 
 def task_of(rungs: list[TurnRequest], earlier: str) -> dict[str, list[str]]:
@@ -50,10 +79,7 @@ def task_of(rungs: list[TurnRequest], earlier: str) -> dict[str, list[str]]:
         fields[EARLIER_STAGE] = earlier
     cwd = rungs[0].cwd or Path()
     known = secrets_of(rungs, [])
-    return {
-        name: sorted({digest(value), digest(_portable(value, cwd, known))})
-        for name, value in fields.items()
-    }
+    return {name: _digests(value, cwd, known) for name, value in fields.items()}
 
 
 def changed_fields(before: dict[str, list[str]], now: dict[str, list[str]]) -> list[str]:
@@ -94,6 +120,10 @@ def digest(value: object) -> str:
     """A short name for any JSON value."""
     written = json.dumps(value, sort_keys=True, default=str)
     return hashlib.sha256(written.encode()).hexdigest()[:16]
+
+
+def _digests(value: object, cwd: Path, known: secrets.Secrets) -> list[str]:
+    return sorted({digest(value), digest(_portable(value, cwd, known))})
 
 
 def _asked_in(rung: TurnRequest) -> dict[str, Any]:

@@ -29,6 +29,7 @@ class StageJournal:
         self.rows: list[rows.JournalRow] = []
         self.charged = NOTHING  # by its own rows; `state.spent` also has its former labels'
         self.pipelines: set[str] = set()  # that have run it
+        self.is_part = False  # of another stage
         self._history = history
 
     async def write(self, row: rows.JournalRow) -> None:
@@ -53,6 +54,9 @@ class StageJournal:
         self.state = self._history.advance(self.state, row)
         if self.state.identity and self.state.identity.pipeline:
             self.pipelines.add(self.state.identity.pipeline)
+        if self.state.identity and self.state.identity.is_part and not self.is_part:
+            self.is_part = True
+            self._history.note_part(self)
         return cost
 
 
@@ -63,6 +67,7 @@ class RunHistory:
         self.folder = folder
         self.ledger: Ledger | None = None  # charged for each new row, once a run has set it
         self._journals: dict[Path, StageJournal] = {}
+        self._parts: dict[str, list[StageJournal]] = {}  # by their stage's label
         self._stored = {file: journal.read(file) for file in folder.journals()}
         for file, stored in self._stored.items():
             for problem in stored.problems(file) if report else ():
@@ -87,14 +92,35 @@ class RunHistory:
         return [row for row in every_row if isinstance(row, rows.TurnRow)]
 
     def of_pipeline(self, pipeline: str | None, labels: Iterable[str]) -> list[StageJournal]:
-        """The journals of these stages, of those that it once had, and of their judges."""
+        """The journals of these stages, of those that it once had, of their parts and judges."""
         former = [each.label for each in self.journals() if pipeline in each.pipelines]
         stages = dict.fromkeys(label.removesuffix(JUDGE_SUFFIX) for label in (*labels, *former))
+        stages |= dict.fromkeys(part.label for label in stages for part in self.parts_of(label))
         return [self.journal(label + end) for label in stages for end in ("", JUDGE_SUFFIX)]
 
     def spent_by_stage(self, label: str) -> Spent:
         """What the stage's own budget counts."""
-        return self.journal(label).state.spent + self.journal(label + JUDGE_SUFFIX).state.spent
+        own = self.journal(label).state.spent + self.journal(label + JUDGE_SUFFIX).state.spent
+        return sum((self.spent_by_stage(part.label) for part in self.parts_of(label)), own)
+
+    def parts_of(self, label: str) -> list[StageJournal]:
+        """The journals of every part that the stage has ever had."""
+        return self._parts.get(label, [])
+
+    def note_part(self, part: StageJournal) -> None:
+        """Called once by each journal that turns out to be a part's."""
+        self._parts.setdefault(part.label.rpartition(".")[0], []).append(part)
+
+    def catch_up(self, label: str) -> list[rows.TurnRow]:
+        """Takes the rows of turns that were cancelled, which reached the file alone. It blocks."""
+        own = self.journal(label)
+        known = {row.stream.file for row in own.rows if isinstance(row, rows.TurnRow)}
+        stored = journal.read(self.folder.journal(label)).rows
+        turns = [row for row in stored if isinstance(row, rows.TurnRow)]
+        missed = [turn for turn in turns if turn.stream.file not in known]
+        for turn in missed:
+            own.take(turn)
+        return missed
 
     def spent(self) -> Spent:
         """What all the stages here have cost."""

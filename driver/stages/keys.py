@@ -12,10 +12,10 @@ KeysByEngine = Mapping[str, frozenset[str]]
 
 def keys_by_engine(stage: Stage, rungs: list[TurnRequest]) -> KeysByEngine:
     """The variables in the stage's `env` that pay for each engine that it may run."""
-    judges = [check.engine for check in stage.check if check.engine]
+    judges = [check.engine for check in (*stage.check, *stage.merged_check) if check.engine]
     keys: dict[str, frozenset[str]] = {}
     for rung in rungs:
-        for engine in (rung.engine, *judges):
+        for engine in filter(None, (rung.engine, *judges)):
             account = adapter_of(row_of(engine)).account
             paying = matching(rung.env, [*account.keys, *account.tokens])
             # Beside the engine's own key, another tool's key is there for that tool.

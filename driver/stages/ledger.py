@@ -4,6 +4,7 @@ What a stage *spent* is kept apart from what it *is*: an edit redoes a stage, an
 """
 
 import math
+import threading
 
 from msgspec import Struct
 
@@ -119,10 +120,12 @@ class Ledger:
     def __init__(self, budget: Budget, spent: Spent) -> None:
         self._budget = budget
         self.spent = spent
+        self._lock = threading.Lock()
 
     def charge(self, cost: Spent) -> None:
         """Adds what one row cost."""
-        self.spent += cost
+        with self._lock:  # parts that run at once write their rows from several threads
+            self.spent += cost
 
     def allowance(self) -> Allowance:
         """What the pipeline's budget has left."""

@@ -1,5 +1,6 @@
 """A stage: a request, the checks that say it is done, and how hard to try."""
 
+import shlex
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import PurePosixPath
 from typing import Annotated, Any, Self
@@ -12,6 +13,7 @@ from driver.record.base import Record
 from driver.record.changes import Changes
 from driver.record.result import TurnResult, Usage
 from driver.userfiles import build
+from engines.fields import mappings
 from engines.inputs import (
     Argument,
     Coerced,
@@ -28,6 +30,7 @@ from engines.request import TurnRequest
 
 Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 JUDGE_SUFFIX = ".judge"
+MAX_PARTS = 200
 
 _SAME_ON_EVERY_RUNG = {"label", "cwd", "run_dir", "attempt", "repair", "max_cost_usd"}
 
@@ -120,6 +123,36 @@ class Stage(TurnRequest):
     whole stage's budget, and works on any engine that has a price.
     """
 
+    engine: str = ""
+    """`claude`, `codex`, or an engine from your config. A command needs none."""
+    message: Words = ""
+    """What the agent is asked. A command has none."""
+    message_file: Coerced[FileName | None, PathLike | None] = default(None)
+    """A file that holds the message. `${names}` in it are filled in like any others."""
+    command: list[Argument] | None = Field(default=None, min_length=1)
+    """A program and its arguments, to run in place of a model. Its stdout is the stage's `text`,
+    and also its `output` if that is JSON."""
+    when: bool | str = True
+    """Whether the stage is needed, most often as `${label.output.key}`. If not, it is `skipped`
+    and the pipeline goes on."""
+    approve: bool = False
+    """Whether a person must approve the work once its checks have passed. Until then the stage
+    is `parked`."""
+    for_each: list[Any] | str | None = None
+    """A list, or a reference to one. The stage runs once for each `${item}`, each time in a
+    checkout of its own, and the parts' changes are merged."""
+    merged_check: Coerced[
+        list[Check], Sequence[Check | Callable[[TurnResult], object] | Mapping[str, Any]]
+    ] = default([])
+    """Checks on the parts' work once it is merged."""
+    best_of: list[dict[str, Any]] = Field(default=[], max_length=MAX_PARTS)
+    """Candidates, each a table of request fields laid over the stage's. Each works in a checkout
+    of its own, and one's work is kept."""
+    choose: Words | None = Field(default=None, min_length=1)
+    """What makes a candidate the best. A judge picks among those that passed. Without it the
+    first to pass wins."""
+    parallel: int = Field(default=4, ge=1, le=MAX_PARTS)
+    """How many parts or candidates run at once."""
     expect_files: Coerced[list[FileName], Sequence[PathLike]] = default([])
     """Files, relative to `cwd`, that this stage must write. One that is unchanged from before the
     stage does not pass. A pattern, such as `docs/**/*.md`, needs one file that matches it."""
@@ -147,15 +180,55 @@ class Stage(TurnRequest):
     max_time_s: Positive | None = None
     """The stage's budget in seconds of turns and checks."""
 
-    @field_validator("fallback")
+    @field_validator("fallback", "best_of")
     @classmethod
     def _rung_fields(cls, rungs: list[dict[str, Any]]) -> list[dict[str, Any]]:
         of_stages_only = set(cls.model_fields) - set(TurnRequest.model_fields)
         given = {key for rung in rungs for key in rung}
         fixed = sorted(given & (_SAME_ON_EVERY_RUNG | of_stages_only))
         if fixed:
-            raise ValueError(f"{', '.join(fixed)} cannot differ from rung to rung")
+            raise ValueError(
+                f"{', '.join(fixed)} cannot differ from rung to rung, or among candidates"
+            )
         return rungs
+
+    @property
+    def has_parts(self) -> bool:
+        """Whether it is a `for_each` or a `best_of`."""
+        return self.for_each is not None or bool(self.best_of)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _defaults_of_its_kind(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        if given.get("command"):  # set-up is the user's own, and mostly needs the network
+            return {"access": "run", **given}
+        first = next(iter(mappings(given.get("best_of"))), {})
+        return {"engine": first["engine"], **given} if first.get("engine") else given
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if sum(map(bool, (self.message, self.message_file, self.command))) != 1:
+            raise ValueError("give exactly one of `message`, `message_file` and `command`")
+        if not self.engine and not self.command:
+            raise ValueError('name its `engine`, such as engine = "claude"')
+        if self.command and (self.has_parts or self.fallback or self.output_schema):
+            raise ValueError(
+                "`for_each`, `best_of`, `fallback` and `output_schema` need a model, and not a "
+                "`command`"
+            )
+        if self.for_each is not None and self.best_of:
+            raise ValueError("give `for_each` or `best_of`, and not both")
+        if self.merged_check and self.for_each is None:
+            raise ValueError("`merged_check` goes with `for_each`")
+        if self.choose and not self.best_of:
+            raise ValueError("`choose` goes with `best_of`")
+        if self.has_parts and self.resume:
+            raise ValueError("parts that run at once cannot `resume` one session")
+        if isinstance(self.for_each, list) and len(self.for_each) > MAX_PARTS:
+            raise ValueError(f"for_each has {len(self.for_each):,} items; the most is {MAX_PARTS}")
+        return self
 
     @model_validator(mode="after")
     def _can_see_changes(self) -> Self:
@@ -172,6 +245,33 @@ class Stage(TurnRequest):
         return self
 
 
+class PartResult(Record):
+    """How one part of a `for_each`, or one candidate of a `best_of`, ended."""
+
+    label: str
+    """Its label, such as `build.part2` or `tune.candidate1`, by which the commands find it."""
+    outcome: Outcome
+    """As for a stage. A candidate that was stopped because another had passed is `not_run`."""
+    cause: str | None = None
+    """Why it did not pass."""
+    detail: str | None = None
+    """The cause in words."""
+    text: str = ""
+    """Its answer, if it passed."""
+    output: Any = None
+    """Its structured answer, if it passed."""
+    engine: str | None = None
+    """Its last turn's engine."""
+    changes: Changes | None = None
+    """What it changed in its own checkout, whether or not that was kept."""
+    turns: int = 0
+    """How many turns it has taken."""
+    usage: Usage | None = None
+    """The tokens of those turns."""
+    cost_usd: float | None = None
+    """Their cost, or `null` if any part is unknown."""
+
+
 class StageResult(Record):
     """How a stage ended. Ask `outcome` whether it passed."""
 
@@ -179,10 +279,11 @@ class StageResult(Record):
     """The stage's label."""
     outcome: Outcome
     """`passed`; `failed` (the work, a refusal, a deadline or a budget); `blocked` (the engine, the
-    account or a check); `parked` (run it again later); or `not_run`."""
+    account or a check); `parked` (run it again later); `skipped`; or `not_run`."""
     cause: str | None = None
-    """A failure kind, or `check_failed`, `check_error`, `earlier_stage`, `bad_reference`,
-    `breaker_open` or `run_folder`."""
+    """A failure kind, or `check_failed`, `check_error`, `command_failed`, `awaiting_approval`,
+    `rejected`, `merge_conflict`, `another_won`, `earlier_stage`, `bad_reference`, `breaker_open`
+    or `run_folder`."""
     detail: str | None = None
     """The cause in words."""
     resets_at: float | None = None
@@ -206,11 +307,17 @@ class StageResult(Record):
     """What the stage changed in the files, less what a reset undid. `null` if it was not
     tracked."""
     turns: int = 0
-    """How many turns it has taken in this run folder, its judges' included."""
+    """How many turns it has taken in this run folder, its judges' and parts' included."""
     usage: Usage | None = None
     """The tokens of those turns."""
     cost_usd: float | None = None
     """Their cost, or `null` if any part is unknown."""
+    note: str | None = None
+    """What the person who approved it said."""
+    parts: list[PartResult] = []
+    """The result of each part or candidate, with its patch and its cost."""
+    chosen: str | None = None
+    """The label of the candidate whose work was kept."""
 
 
 def inherit(parent: dict[str, Any], child: dict[str, Any]) -> dict[str, Any]:
@@ -236,6 +343,8 @@ def request_fields(request: TurnRequest) -> dict[str, Any]:
 def rungs_of(stage: Stage) -> list[TurnRequest]:
     """The stage's own request, and then each fallback's. Raises ConfigError."""
     own = request_fields(stage) | {"max_cost_usd": None}
+    if stage.command:  # which has a request's folder, grant and variables
+        own["message"] = shlex.join(stage.command)
     return [
         build(TurnRequest, inherit(own, rung), f"stage {stage.label!r}, fallback {number}")
         for number, rung in enumerate([{}, *stage.fallback])

@@ -71,7 +71,10 @@ def _follow_a_rename(stage: PreparedStage, journal: StageJournal, context: RunCo
     if latest is journal:
         return
     log.debug("%s: goes on from the stage that was called %s", journal.label, latest.label)
-    for end in (JUDGE_SUFFIX, ""):
+    parts = [
+        part.label.removeprefix(latest.label) for part in context.history.parts_of(latest.label)
+    ]
+    for end in (*parts, *(part + JUDGE_SUFFIX for part in parts), JUDGE_SUFFIX, ""):
         former = context.history.journal(latest.label + end)
         own = context.history.journal(journal.label + end)
         if former.rows:

@@ -22,6 +22,8 @@ RESET_MARGIN_S = 1.0
 OUTAGE_S = 1800.0
 LONGEST_OUTAGE_WAIT_S = 120.0
 CHECK_ERROR = "check_error"
+AWAITING_APPROVAL = "awaiting_approval"
+REJECTED = "rejected"
 
 
 class Response(Enum):
@@ -80,6 +82,7 @@ class Rules(Struct, frozen=True):
     backoff_s: float
     max_wait_s: float
     patient: bool = False  # the caller has set no `attempts`, so an outage is waited out
+    takes_turns: bool = True
 
 
 class End(Struct, frozen=True):
@@ -102,6 +105,15 @@ def next_step(rules: Rules, tries: Sequence[Try], now: float, dice: float) -> St
         return End("passed")
     if last.fail is None and last.check != "fail":
         return End("blocked", CHECK_ERROR, last.detail)
+    if not rules.takes_turns:
+        return End("failed", REJECTED if last.rejected else _cause(last), last.detail)
+    if last.rejected:  # a person asked for it, so it needs no repair to be left
+        action: Action = "repair" if last.session else "continue"
+        return Step(action, last.step.rung, REJECTED, last.session, last.detail)
+    rejections = [index for index, tried in enumerate(tries) if tried.rejected]
+    if rejections:  # and what follows has its attempts and repairs anew
+        first, *later = tries[rejections[-1] + 1 :]
+        tries = [replace(first, step=replace(first.step, action="attempt")), *later]
 
     on_this_rung = [tried for tried in tries if tried.step.rung == last.step.rung]
     step = None

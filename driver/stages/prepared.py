@@ -10,9 +10,10 @@ from driver.stages import identity
 from driver.stages.checks import files
 from driver.stages.checks.overlay import Overlays
 from driver.stages.keys import KeysByEngine, keys_by_engine
-from driver.stages.model import Stage, rungs_of
+from driver.stages.model import Check, Stage
+from driver.stages.parts import as_the_whole, every_rung_of, labels_of_parts
 from driver.store.folder import RunFolder
-from driver.store.rows import Identity
+from driver.store.rows import APPROVAL, Identity
 from driver.workspace.site import Site
 from engines.request import TurnRequest
 
@@ -42,11 +43,16 @@ class PreparedStage(Struct, kw_only=True):
     # all, that it has an answer.
     built_in_check: str | None
     checks: list[str] = []
+    # Where a stage has parts, it is they that get its message and its checks.
+    parts: list[str] = []  # their labels
+    subject: str = ""  # of its commit
+    written_checks: list[Check] = []
 
     @property
     def all_checks(self) -> list[str]:
         """The digests, in the order in which the checks run."""
-        return [self.built_in_check, *self.checks] if self.built_in_check else self.checks
+        first = [self.built_in_check] if self.built_in_check else []
+        return [*first, *self.checks, *([APPROVAL] if self.stage.approve else [])]
 
     def digest_checks(self) -> None:
         """Call it once the overlays are up to date. It reads them, so it blocks."""
@@ -66,10 +72,12 @@ def prepare_stage(
     site: Site | None = None,
 ) -> PreparedStage:
     """Writes nothing. Raises ConfigError."""
-    cwd = stage.cwd or Path()
-    rungs = rungs_of(stage)
+    cwd, written = stage.cwd or Path(), stage
+    task = identity.task_of_stage(stage, earlier.answer)
+    rungs = every_rung_of(stage)
+    if stage.has_parts:
+        stage = as_the_whole(stage)
     names = files.names_of(stage.expect_files, cwd)
-    task = identity.task_of(rungs, earlier.answer)
     if site:
         task["workspace"] = [identity.digest(["branch", site.workspace.base])]
     # A checkout comes and goes, so it is the user's repository that says where the stage works.
@@ -85,8 +93,11 @@ def prepare_stage(
         identity=Identity(task, place, pipeline),
         files=names,
         overlays=Overlays(stage, folder),
-        secrets=identity.secrets_of(rungs, stage.check),
-        keys=keys_by_engine(stage, rungs),
+        secrets=identity.secrets_of(rungs, [*written.check, *written.merged_check]),
+        keys=keys_by_engine(written, rungs),
         in_checkout=site is not None,
+        parts=labels_of_parts(written),
+        subject=written.message,
+        written_checks=[*written.check, *written.merged_check],
         built_in_check=identity.digest(built_in) if built_in or site or not stage.check else None,
     )

@@ -23,6 +23,7 @@ from msgspec import Struct
 
 from driver.stages import legacy
 from driver.stages.answers import Answer, stored_answer
+from driver.stages.approval import shown_now
 from driver.stages.checks import files
 from driver.stages.identity import EARLIER_STAGE, changed_fields
 from driver.stages.journal import StageJournal
@@ -31,7 +32,7 @@ from driver.stages.prepared import PreparedStage
 from driver.stages.state import StageState
 from driver.stages.work.base import Standing, Work
 from driver.store.folder import RunFolder
-from driver.store.rows import EndRow, Place
+from driver.store.rows import APPROVAL, EndRow, Place
 
 
 class Keep(Struct):
@@ -90,8 +91,29 @@ def plan_rerun(
     unchecked = last.turn if last and last.fail is None else None
     if unchecked and not (folder.run_dir / unchecked.stream.file).is_file():
         return StartAgain("the last turn's stream is gone", same_work=True)
+    if state.asked and state.awaits_checks and state.asked.shown == shown_now(stage, state, work):
+        # Checks that ran again could change the files, and so ask a person again and again.
+        kept = [digest for digest in stage.all_checks if digest in state.checks_passed]
+        return TakeUp("it waited for approval", kept, replaced)
     # Days may have gone by, and only a judge costs anything to ask again.
     return TakeUp("the last run did not finish", _judges_passed(stage, state), replaced)
+
+
+def plan_by_looking(
+    stage: PreparedStage, state: StageState, folder: RunFolder, work: Work
+) -> Keep | TakeUp | StartAgain:
+    """As `plan_rerun`, for a caller that writes nothing and has not opened the stage."""
+    stage.digest_checks()
+    plan = plan_rerun(stage, state, folder, work)
+    if isinstance(plan, StartAgain) or state.accepted is None:
+        return plan
+    if not stage.overlays.are_current():  # only a run may take the change in
+        return TakeUp("an overlay changed", [])
+    # After a move a run would only note the new place.
+    if isinstance(plan, TakeUp) and plan.checks_kept == stage.all_checks:
+        answer = stored_answer(folder, state.accepted)
+        return Keep(state.accepted, answer) if answer else plan
+    return plan
 
 
 def what_changed(stage: PreparedStage, state: StageState, folder: RunFolder) -> str | None:
@@ -144,12 +166,12 @@ def _after_a_pass(
     kept = _checks_that_stand(stage, state, passed)
     if replaced:
         judges = _judges(stage)
-        kept = [digest for digest in kept if digest in judges or digest == stage.built_in_check]
+        kept = [digest for digest in kept if digest in (*judges, stage.built_in_check, APPROVAL)]
     if state.end is passed and state.identity == stage.identity and kept == stage.all_checks:
         return Keep(passed, answer)
     if kept == stage.all_checks:
         return TakeUp("it passed before", kept)
-    if not state.turns:
+    if not state.turns and not state.work:
         return StartAgain("its last turn's row is damaged, so it cannot be checked again")
     why = "the working folder is not as it was" if replaced else "a check changed"
     return TakeUp(why, kept, replaced)

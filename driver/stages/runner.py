@@ -24,12 +24,13 @@ from driver.stages.checks.runner import CheckRunner
 from driver.stages.context import HeldBack, RunContext
 from driver.stages.keys import env_for
 from driver.stages.ledger import Allowance, allowance
-from driver.stages.model import Stage, StageResult, budget_of
+from driver.stages.model import JUDGE_SUFFIX, Stage, StageResult, budget_of
 from driver.stages.opening import open_stage, start_round
 from driver.stages.policy import End, Response
 from driver.stages.prepared import Earlier, PreparedStage, prepare_stage
+from driver.stages.procedure import Procedure
 from driver.stages.prompts import message_for
-from driver.stages.rerun import StartAgain
+from driver.stages.rerun import Keep, StartAgain, plan_by_looking
 from driver.stages.state import Step, Try
 from driver.stages.work.in_place import InPlace
 from driver.store.rows import DecisionRow, SkipRow, WaitRow
@@ -48,9 +49,15 @@ log = logging.getLogger("driver")
 class StageRunner:
     """One run of one stage."""
 
-    def __init__(self, stage: PreparedStage, context: RunContext, payer: Stage | None = None):
-        """`payer` is the stage that this one judges, whose budget it draws on."""
-        self._stage, self._context = stage, context
+    def __init__(
+        self,
+        stage: PreparedStage,
+        context: RunContext,
+        payer: Stage | None = None,
+        procedure: Procedure | None = None,
+    ) -> None:
+        """`payer` is the stage whose judge or part this is, and whose budget it draws on."""
+        self._stage, self._context, self._procedure = stage, context, procedure
         self._payer = payer or stage.stage
         self._label = stage.stage.label
         self._journal = context.history.journal(self._label)
@@ -61,6 +68,7 @@ class StageRunner:
             backoff_s=stage.stage.backoff_s,
             max_wait_s=stage.stage.max_wait_s,
             patient="attempts" not in self._payer.model_fields_set,
+            takes_turns=procedure is None or procedure.turns_may_follow,
         )
         self._result: TurnResult | None = None  # of the last turn, to save reading its stream
 
@@ -70,7 +78,9 @@ class StageRunner:
         try:
             kept = await finish_despite_cancellation(open_stage, stage, journal, context)
             if kept:
-                result = endings.kept_result(kept, self._label, context.folder)
+                result = await asyncio.to_thread(
+                    endings.kept_result, kept, self._label, context.history
+                )
             else:
                 result = await self._run_round()
             context.work.stage_ended(stage, journal.state)
@@ -83,8 +93,38 @@ class StageRunner:
         context.listener.tell(StageEnded(result.label, result.outcome))
         return result
 
+    async def would_be_kept(self) -> bool:
+        """Whether it has a pass that still stands. This runs nothing."""
+        args = (self._stage, self._journal.state, self._context.folder, self._context.work)
+        return isinstance(await asyncio.to_thread(plan_by_looking, *args), Keep)
+
+    async def give_up(self, end: End) -> None:
+        """Journals the end of a run that was cancelled for good, with what it cost and changed."""
+        context = self._context
+        for label in (self._label + JUDGE_SUFFIX, self._label):
+            for turn in await finish_despite_cancellation(context.history.catch_up, label):
+                await context.throttle.turn_ended(turn, None)
+        state = self._journal.state
+        if state.start and state.end is None:
+            await finish_despite_cancellation(context.work.after_turn, self._journal)
+            await self._close(end)
+
     async def _run_round(self) -> StageResult:
-        end = await self._take_steps()
+        return await self._close(await self._set_up_the_checkout() or await self._take_steps())
+
+    async def _set_up_the_checkout(self) -> End | None:
+        context = self._context
+        if context.set_ups:
+            await finish_despite_cancellation(
+                context.work.before_checks, self._stage, self._journal
+            )
+        while context.set_ups:
+            problem = await context.set_ups.pop(0)()
+            if problem:
+                return End("blocked", policy.CHECK_ERROR, problem)
+        return None
+
+    async def _close(self, end: End) -> StageResult:
         # A rerun then goes on from here, where otherwise it starts a new round.
         still_open = end.outcome in ("parked", "not_run") or end.cause == policy.CHECK_ERROR
         if end.cause == BUDGET and (await self._allowance()).used_up:
@@ -107,6 +147,11 @@ class StageRunner:
             if end:
                 return end
             state = self._journal.state
+            if self._procedure and not state.tries:
+                end = await self._follow(self._procedure)
+                if end:
+                    return end
+                continue
             step = policy.next_step(self._rules, state.tries, time.time(), random.random())
             if isinstance(step, End):
                 return await self._with_its_true_cause(step)
@@ -116,6 +161,17 @@ class StageRunner:
             if not state.tries and state.start:
                 step = replace(step, why=state.start.why)
             await self._take(step)
+
+    async def _follow(self, procedure: Procedure) -> End | None:
+        work, journal = self._context.work, self._journal
+        step = Step("continue", 0, "its own work")
+        await finish_despite_cancellation(work.before_turn, self._stage, journal, step)
+        async with self._watching_the_folder():
+            end = await procedure.run(journal, self._allowance)
+        await finish_despite_cancellation(work.after_turn, journal)
+        if end and end.why is None:
+            return await self._out_of_budget() or end
+        return end
 
     async def _check(self) -> End | None:
         """Gives the last try its verdict, or returns the End that came first."""
@@ -147,7 +203,7 @@ class StageRunner:
         prepared = prepare_stage(judge, earlier, context.folder, context.pipeline, context.site)
         prepared.in_checkout = False
         prepared.secrets, prepared.keys = self._stage.secrets, self._stage.keys
-        return await StageRunner(prepared, context, self._stage.stage).run()
+        return await StageRunner(prepared, context, self._payer).run()
 
     async def _take(self, step: Step) -> None:
         """Adds one try to the round, unless the budget runs out meanwhile."""
@@ -161,12 +217,12 @@ class StageRunner:
         if held_back:
             await self._skip(step, held_back)
             return
-        left = await self._allowance()
-        if left.used_up:
-            return
         work, journal = self._context.work, self._journal
-        await finish_despite_cancellation(work.before_turn, self._stage, journal, step)
-        await self._run_turn(step, self._request(step, rung, left))
+        async with self._context.sharing.share(self._allowance) as left:
+            if left.used_up:
+                return
+            await finish_despite_cancellation(work.before_turn, self._stage, journal, step)
+            await self._run_turn(step, self._request(step, rung, left))
         await finish_despite_cancellation(work.after_turn, journal)
 
     async def _run_turn(self, step: Step, request: TurnRequest) -> None:
@@ -267,7 +323,7 @@ class StageRunner:
         if why is None:
             return None
         by_the_batch = (await self._context.throttle.allowance()).used_up
-        began = self._journal.state.turns and not by_the_batch
+        began = (self._journal.state.turns or self._journal.state.spans) and not by_the_batch
         return End("failed" if began else "not_run", BUDGET, why)
 
     async def _with_its_true_cause(self, end: End) -> End:
@@ -282,7 +338,7 @@ class StageRunner:
 
 
 def _is_from_this_run(tried: Try) -> bool:
-    return not tried.earlier_run and tried.skipped in (None, "refused")
+    return not tried.earlier_run and not tried.work and tried.skipped in (None, "refused")
 
 
 def _decision(step: Step, request: TurnRequest, rung: TurnRequest) -> DecisionRow:

@@ -41,9 +41,16 @@ class Try(Struct, frozen=True):
     interrupted: bool = False  # by the driver's own end or a budget, through no fault of its own
     check: Verdict | None = None
     signature: str | None = None  # equal for the same failure
-    turn: rows.TurnRow | None = None  # None if the step was skipped
+    turn: rows.TurnRow | None = None  # None if the step was skipped, or was `work`
+    work: rows.WorkRow | None = None  # what a procedure did in place of a turn
+    rejected: bool = False  # by a person
     skipped: str | None = None  # why
     earlier_run: bool = False  # so what it says of a limit may no longer be true
+
+    @property
+    def number(self) -> tuple[int, int]:
+        """Its attempt and repair, by which check rows name it. Work is attempt 0."""
+        return (self.turn.attempt, self.turn.repair) if self.turn else (0, 0)
 
 
 class StageState(Struct, frozen=True):
@@ -62,11 +69,14 @@ class StageState(Struct, frozen=True):
     spans: tuple[Span | None, ...] = ()
     checkpoint: Checkpoint | None = None  # where a private checkout belongs
     turn_since_checkpoint: bool = False
+    begun: rows.BeginRow | None = None  # work that has no `work` row yet
 
     # These are about the round's last turn, and start again with the next.
     checks_passed: frozenset[str] = frozenset()  # by digest
     judges_passed: int = 0  # for rows that have no digest
     accepted: rows.EndRow | None = None  # with which it passed, even if it is being checked again
+    asked: rows.AskRow | None = None
+    reply: rows.ReplyRow | None = None  # to that
     released: frozenset[str] = frozenset()  # expected files that a later stage took away
     folder_replaced: bool = False
     undone: bool = False  # by a reset, though it had passed or had yet to be checked
@@ -75,6 +85,16 @@ class StageState(Struct, frozen=True):
     def turns(self) -> list[rows.TurnRow]:
         """The round's turns."""
         return [tried.turn for tried in self.tries if tried.turn]
+
+    @property
+    def work(self) -> rows.WorkRow | None:
+        """What gave the round's present answer, if no turn did."""
+        return self.tries[-1].work if self.tries else None
+
+    @property
+    def awaits_reply(self) -> bool:
+        """Whether a person has been asked for approval, and has not answered."""
+        return self.asked is not None and self.reply is None and self.awaits_checks
 
     @property
     def awaits_checks(self) -> bool:
@@ -107,6 +127,14 @@ def apply(state: StageState, row: rows.JournalRow) -> StageState:
             return _skipped(state, row)
         case rows.CheckRow():
             return _checked(state, row)
+        case rows.BeginRow():
+            return replace(state, begun=row, end=None)
+        case rows.WorkRow():
+            return _worked(state, row)
+        case rows.AskRow():
+            return replace(state, asked=row, reply=None)
+        case rows.ReplyRow() if state.asked and state.asked.shown == row.shown:
+            return replace(state, reply=row)
         case rows.EndRow():
             return _ended(state, row)
         case rows.ReleaseRow():
@@ -120,7 +148,7 @@ def cost_of(state: StageState, row: rows.JournalRow) -> Spent:
     """What a row charges the stage. A plain turn that shares its label charges nothing."""
     if isinstance(row, rows.TurnRow) and _decision_for(state, row):
         return cost_of_turn(row)
-    if isinstance(row, rows.CheckRow) and row.wall_s:
+    if isinstance(row, rows.CheckRow | rows.WorkRow) and row.wall_s:
         return Spent(seconds=row.wall_s)
     return NOTHING
 
@@ -219,10 +247,21 @@ def _turn_ended(state: StageState, turn: rows.TurnRow) -> StageState:
         checks_passed=frozenset(),
         judges_passed=0,
         accepted=None,
+        asked=None,
+        reply=None,
         released=frozenset(),
         folder_replaced=False,
         undone=False,
     )
+
+
+def _worked(state: StageState, row: rows.WorkRow) -> StageState:
+    """Work that failed is no try: the stage ends on it, or it was cut off and runs again."""
+    state = replace(state, spans=(*state.spans, row.span), begun=None, end=None)
+    if row.ok:
+        tried = Try(Step("continue", 0, "its own work"), work=row)
+        state = replace(state, tries=(*state.tries, tried))
+    return replace(state, turn_since_checkpoint=True)
 
 
 def _follows_last_try(state: StageState, turn: rows.TurnRow) -> bool:
@@ -278,9 +317,7 @@ def _skipped(state: StageState, row: rows.SkipRow) -> StageState:
 def _checked(state: StageState, row: rows.CheckRow) -> StageState:
     """A try has its verdict at the first check that does not pass, or at the last."""
     last = state.tries[-1] if state.tries else None
-    if last is None or last.turn is None:
-        return state
-    if (row.attempt, row.repair) != (last.turn.attempt, last.turn.repair):
+    if last is None or last.skipped or (row.attempt, row.repair) != last.number:
         return state
     judges_passed = 0 if state.end else state.judges_passed  # a rerun began again at the first
     state = replace(state, end=None, judges_passed=judges_passed)
@@ -291,6 +328,8 @@ def _checked(state: StageState, row: rows.CheckRow) -> StageState:
     if row.verdict == "pass" and not row.last:
         return state
     judged = replace(last, check=row.verdict, detail=row.detail, signature=row.signature)
+    if row.digest == rows.APPROVAL and row.verdict == "fail":
+        judged = replace(judged, rejected=True, signature=None)
     accepted = None if row.verdict == "fail" else state.accepted
     return replace(state, tries=(*state.tries[:-1], judged), accepted=accepted)
 

@@ -72,10 +72,15 @@ class RunFolder:
         """Where a batch's job works if nothing names a `cwd` for it. None if this is no job's."""
         return self.run_dir / "work" if self.run_dir.parent.name == "jobs" else None
 
+    @property
+    def checkouts(self) -> Path:
+        """Where the private checkouts are."""
+        return self.run_dir / "_checkouts"
+
     def checkout(self, pipeline: str) -> Path:
         """A pipeline's private checkout. It is outside `_driver/`, which no agent may write."""
         name = re.sub("[.~]", "-", safe_name(pipeline))  # build tools name projects after folders
-        return self.run_dir / "_checkouts" / name
+        return self.checkouts / name
 
     def delivery(self, pipeline: str) -> Path:
         """What a pipeline last changed and delivered."""
@@ -158,6 +163,11 @@ class RunFolder:
     def batch_records(self) -> list[Path]:
         """All that a batch keeps here. Its jobs' own working folders lie inside one of them."""
         return [self.root, self.run_dir / "jobs", self.results, self.results.with_suffix(".csv")]
+
+    def records_of_its_batch(self) -> list[Path]:
+        """Those of the batch that this is a job of. None if it is no job's."""
+        batch = RunFolder(self.run_dir.parent.parent)
+        return batch.batch_records() if self.own_work_folder and batch.throttle.exists() else []
 
     def jobs(self) -> list["RunFolder"]:
         """The run folders of a batch's jobs; none if this is no batch folder."""

@@ -10,11 +10,14 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from driver.events import Outcome
+from driver.process import table
 from driver.record.changes import ChangesFields, Span
+from driver.record.meta import Tracking
 from engines.events import FailKind, Spend
 
 Action = Literal["attempt", "repair", "continue"]  # only the first costs an attempt
 Verdict = Literal["pass", "fail", "error"]
+APPROVAL = "approval"  # the name, and the digest, of the check that a person makes
 Count = Annotated[int, Meta(ge=0, lt=2**53)]
 Amount = Annotated[float, Meta(ge=0, lt=2**53)]
 
@@ -122,6 +125,7 @@ class Identity(Struct, frozen=True):
     task: dict[str, list[str]]
     place: Place
     pipeline: str | None  # whose budget it counts against
+    is_part: bool = False  # of the stage whose label is this one's up to its last dot
 
 
 class FileState(Struct, frozen=True):
@@ -235,6 +239,54 @@ class CheckRow(StageRow, tag="check", kw_only=True):
     output: str | None = None  # the file with all that a command printed
 
 
+class BeginRow(StageRow, tag="work_begun", kw_only=True):
+    """A stage with no turn of its own is about to do what a rerun must know of."""
+
+    number: Count = 0
+    marker: str | None = None  # of a command's processes
+    driver: table.Identity | None = None
+    tracking: Tracking | None = None
+    onto: str | None = None  # the tree that parts were merged onto, once the merge is being applied
+    chosen: str | None = None  # the candidate that won
+
+
+class WorkRow(StageRow, tag="work", kw_only=True):
+    """That work has ended. If it is `ok`, it stands where a successful turn would."""
+
+    ok: bool = False
+    number: Count = 0
+    name: str | None = None  # which changes whenever later stages must be redone
+    span: Span | None = None
+    wall_s: Amount | None = None
+    answer: str | None = None
+    answer_sha256: str | None = None
+    log: str | None = None  # all that a command printed
+    left_ignored: bool = False  # it made files in a checkout that no commit holds
+    engine: str | None = None
+    session_ref: str | None = None
+    stream: str | None = None
+    chosen: str | None = None
+    note: str | None = None  # of an approval that a part was given
+
+
+class AskRow(StageRow, tag="approval_asked", kw_only=True):
+    """The stage waits for a person."""
+
+    shown: str  # a digest of the answer and the files
+
+
+class ReplyRow(StageRow, tag="approval", kw_only=True):
+    """A person answered. It is the one row that is written without holding the folder."""
+
+    shown: str
+    approved: bool
+    note: str = ""
+
+
+class NotNeededRow(StageRow, tag="stage_skipped", kw_only=True):
+    """The stage's `when` was false. What it did in earlier runs is left as it is."""
+
+
 class EndRow(StageRow, tag="stage", kw_only=True):
     """The stage ended, for this run."""
 
@@ -259,6 +311,10 @@ class EndRow(StageRow, tag="stage", kw_only=True):
     matches: dict[str, list[str]] = {}  # which of those each pattern found
     changes: ChangesFields | None = None
     commit: str | None = None  # with a branch: the one that holds its work
+    work: str | None = None  # the `name` of its `work` row, where that gave the answer
+    note: str | None = None
+    chosen: str | None = None
+    parts: list[str] = []  # their labels
 
 
 class ReleaseRow(StageRow, tag="files_released", kw_only=True):
@@ -289,6 +345,11 @@ JournalRow = (
     | WaitRow
     | SkipRow
     | CheckRow
+    | BeginRow
+    | WorkRow
+    | AskRow
+    | ReplyRow
+    | NotNeededRow
     | EndRow
     | ReleaseRow
     | FreshRow
@@ -311,5 +372,7 @@ class JobRow(Struct, kw_only=True):
     cost_usd: Amount | None = None
     changes: ChangesFields | None = None
     branch: str | None = None
+    text: str | None = None
+    output: Any = None
     run_dir: str | None = None
     inputs_sha256: str | None = None

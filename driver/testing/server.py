@@ -138,8 +138,9 @@ class ScriptedModel:
     def _phrase_in(self, prompts: list[str]) -> str:
         """The script's phrase that the most recent message with one holds."""
         for prompt in reversed(prompts):
+            words = " ".join(prompt.split())  # a line break, or a pasted odd space, is a space
             for phrase in self._scripts:
-                if phrase and phrase in prompt:
+                if phrase and " ".join(phrase.split()) in words:
                     return phrase
         return ""
 

@@ -7,6 +7,7 @@ from driver.errors import ConfigError
 from driver.record.changes import Changes, ChangesFields
 from driver.record.meta import read_meta
 from driver.userfiles import nearest
+from driver.views import text
 from driver.views.runs import Attempt, Run, find_folder, read_run
 
 Named = list[tuple[str, Changes]]
@@ -27,6 +28,16 @@ def find_changes(target: str, run_dir: Path | None) -> Named:
             raise
         return _by_name(read_run(find_folder(None)), target)  # a stage that is named like a folder
     return _of_the_whole(read_run(folder))
+
+
+def stat_lines(changes: Changes) -> list[str]:
+    """A line for each file, and one for the sum."""
+    lines = []
+    for file in changes.files:
+        counts = "" if file.added is None else f"  +{file.added:,} -{file.removed:,}"
+        path = text.clean(file.path).replace("\n", "\\n")
+        lines.append(f"{file.status:<8}  {path}{counts}")
+    return [*lines, text.changed(changes)]
 
 
 def _of_the_whole(run: Run) -> Named:

@@ -20,7 +20,7 @@ from driver.store.sink import is_running
 from engines.request import ConfigError
 
 if TYPE_CHECKING:
-    from driver.stages.model import StageResult
+    from driver.stages.model import PartResult, StageResult
 
 State = Literal["ok", "recovered", "failed", "running", "cut off"]
 
@@ -75,10 +75,12 @@ class Ending(Struct):
     branch: str | None = None
 
     @classmethod
-    def of(cls, name: str, end: "rows.EndRow | rows.JobRow | StageResult") -> "Ending":
+    def of(cls, name: str, end: "rows.EndRow | rows.JobRow | StageResult | PartResult") -> "Ending":
         """From a row or a result."""
         passed_after = getattr(end, "passed_after", [])
-        ending = cls(name, end.outcome, end.cause, end.detail, passed_after, end.resets_at)
+        ending = cls(
+            name, end.outcome, end.cause, end.detail, passed_after, getattr(end, "resets_at", None)
+        )
         ending.changes = end.changes.fields() if isinstance(end.changes, Changes) else end.changes
         ending.branch = getattr(end, "branch", None)
         return ending
@@ -242,10 +244,19 @@ def _wait(row: rows.WaitRow, job: str | None) -> Wait:
 
 def _ending_in(stored: list[rows.JournalRow], active: bool) -> Ending | None:
     """None for plain turns, for a judge, and for a stage that has not run since --fresh."""
-    marks = (rows.EndRow, rows.StartRow, rows.ResumeRow, rows.DecisionRow, rows.FreshRow)
+    marks = (
+        rows.EndRow,
+        rows.StartRow,
+        rows.ResumeRow,
+        rows.DecisionRow,
+        rows.FreshRow,
+        rows.NotNeededRow,
+    )
     last = next((row for row in reversed(stored) if isinstance(row, marks)), None)
     if last is None or isinstance(last, rows.FreshRow) or last.label.endswith(".judge"):
         return None
+    if isinstance(last, rows.NotNeededRow):
+        return Ending(last.label, "skipped", None, None, [], None)
     if isinstance(last, rows.EndRow):
         return Ending.of(last.label, last)
     return Ending(last.label, "running" if active else "cut off", None, None, [], None)

@@ -20,6 +20,7 @@ STYLES = {
     "blocked": "red",
     "cut off": "red",
     "not_run": "dim",
+    "skipped": "dim",
 }
 _MARKS = {"ok": "✓", "recovered": "~", "failed": "✗", "running": "▸", "cut off": "!"}
 _HEADINGS = ("  stage", "engine", "model", "outcome", "time", "tokens", "cost", "c/r/e")

@@ -146,7 +146,7 @@ def _clash(one: str, other: str) -> bool:
 
 def commit_work(trees: Trees, checkpoint: Checkpoint, message: str) -> str:
     """A commit of whatever the agent has not committed itself. If that is nothing, the agent's."""
-    if trees.tree_of(checkpoint.head) == checkpoint.tree:
+    if checkpoint.head and trees.tree_of(checkpoint.head) == checkpoint.tree:
         return checkpoint.head
     name, email = identity_of(trees.repository).values()
     git = trees.git.using(
@@ -155,7 +155,8 @@ def commit_work(trees: Trees, checkpoint: Checkpoint, message: str) -> str:
         GIT_COMMITTER_NAME=name,
         GIT_COMMITTER_EMAIL=email,
     )
-    return git.text("commit-tree", checkpoint.tree, "-p", checkpoint.head, stdin=message.encode())
+    parent = ("-p", checkpoint.head) if checkpoint.head else ()
+    return git.text("commit-tree", checkpoint.tree, *parent, stdin=message.encode())
 
 
 def committed_anyway(

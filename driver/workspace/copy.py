@@ -8,13 +8,16 @@ import os
 import re
 import shutil
 import stat
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from driver.process.leftovers import remove
-from driver.workspace.git import users_git
+from driver.store.folder import RunFolder
+from driver.workspace.git import split, users_git
 from driver.workspace.gitdir import Head, refs_of, write_git_dir
 from driver.workspace.repository import find_repository
+from engines.grant import lies_in
 
 COPY_PREFIX = "turn-driver-check-"
 
@@ -34,7 +37,32 @@ class FolderCopy:
     def make(self) -> None:
         """Copies everything, ignored files too, since checks need what is installed."""
         shutil.copytree(self._original, self.path, symlinks=True, ignore=left_out)
-        for parent, folders, files in os.walk(self.path):
+        self._separate(self.path)
+
+    def add(self, paths: list[Path], but: Sequence[Path]) -> None:
+        """Copies just these paths of the original into a folder that is there already."""
+
+        def skipped(folder: str, names: list[str]) -> list[str]:
+            return [*left_out(folder, names), *(n for n in names if Path(folder, n) in but)]
+
+        for path in paths:
+            source, target = self._original / path, self.path / path
+            if skipped(str(source.parent), [source.name]) or lies_in(source, list(but)):
+                continue
+            if Path(os.path.realpath(target.parent)) != target.parent:  # an agent's link
+                continue
+            target.parent.mkdir(parents=True, exist_ok=True)
+            remove(target)
+            if source.is_dir() and not source.is_symlink():
+                shutil.copytree(source, target, symlinks=True, ignore=skipped)
+                self._separate(target)
+            else:
+                shutil.copy2(source, target, follow_symlinks=False)
+                if target.is_symlink():
+                    self._point_again(target)
+
+    def _separate(self, top: Path) -> None:
+        for parent, folders, files in os.walk(top):
             here = Path(parent)
             for name in (*folders, *files):
                 if name == ".git":
@@ -125,6 +153,21 @@ class FolderCopy:
         return list(dict.fromkeys(paths))
 
 
+def ignored_paths(root: Path, folder: RunFolder) -> list[Path]:
+    """The files and whole folders that git ignores there, less those that hold a run's own."""
+    options = ("-z", "--others", "--ignored", "--exclude-standard", "--directory")
+    listed = split(users_git(root).run("ls-files", *options))
+    paths = sorted(Path(os.fsdecode(item)) for item in listed)
+    own = [folder.root, folder.checkouts, *folder.records_of_its_batch()]
+    own = [path for path in own if not root.is_relative_to(path)]
+    kept: list[Path] = []
+    for path in paths:
+        is_own = lies_in(root / path, own) or any(lies_in(each, [root / path]) for each in own)
+        if not is_own and not lies_in(path, kept[-1:]):
+            kept.append(path)
+    return kept
+
+
 def left_out(folder: str, names: list[str]) -> list[str]:
     """What no copy takes: run folders, other copies, and what is no file, folder or link."""
 
@@ -132,6 +175,8 @@ def left_out(folder: str, names: list[str]) -> list[str]:
         path = os.path.join(folder, name)
         if name == "_driver":
             return os.path.isdir(f"{path}/streams") and os.path.isfile(f"{path}/.gitignore")
+        if name == "_checkouts":
+            return os.path.isdir(f"{folder}/_driver/streams")
         mode = os.lstat(path).st_mode
         is_plain = stat.S_ISREG(mode) or stat.S_ISDIR(mode) or stat.S_ISLNK(mode)
         return name.startswith(COPY_PREFIX) or not is_plain

@@ -48,6 +48,19 @@ class Git(Struct, frozen=True):
         may_say_no: bool = False,
     ) -> bytes:
         """Its output. With `may_say_no`, exit code 1 is an answer and not an error."""
+        return self._run(args, stdin, stdout, most=int(may_say_no)).stdout or b""
+
+    def exit_code(self, *args: str | Path, most: int) -> int:
+        """For a command that answers with a code up to `most`."""
+        return self._run(args, b"", None, most).returncode
+
+    def _run(
+        self,
+        args: tuple[str | Path, ...],
+        stdin: bytes | IO[bytes],
+        stdout: IO[bytes] | None,
+        most: int,
+    ) -> subprocess.CompletedProcess[bytes]:
         try:
             done = subprocess.run(
                 ["git", *_NEVER_RUN, *args],
@@ -64,10 +77,10 @@ class Git(Struct, frozen=True):
             raise GitError(f"git {args[0]} took more than {TIMEOUT_S:g} s") from None
         except (OSError, ValueError) as error:
             raise GitError(f"git could not be run: {error}") from None
-        if done.returncode and not (may_say_no and done.returncode == 1):
+        if not 0 <= done.returncode <= most:
             said = " ".join(done.stderr.decode(errors="replace").split())
             raise GitError(f"git {args[0]} failed: {said[:500]}")
-        return done.stdout or b""
+        return done
 
     def text(self, *args: str | Path, stdin: bytes = b"", may_say_no: bool = False) -> str:
         """As `run`, for one line."""

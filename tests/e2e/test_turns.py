@@ -22,7 +22,7 @@ from driver.testing import (
     UsageLimit,
     WriteFile,
 )
-from tests.helpers import MCP_SERVER, cli, rows
+from tests.helpers import MCP_SERVER, cli, git, rows
 from tests.mcp_server import OverHttp
 
 
@@ -261,3 +261,5 @@ def test_demo(both_real, work):
     said = cli("demo", "--yes", "--out", work).stdout
     for words in ("model is scripted", "cut: a safety", "after repair", "after wait", "fallback"):
         assert words in said
+    assert "+def add(a, b): return a + b" in said
+    assert "a + b" in git(work / "ladder", "show", "demo/add:add.py")

@@ -21,7 +21,9 @@ STILL_TO_PAY = {
 def test_every_public_name_argument_field_and_flag_is_still_there():
     released = set((RELEASE / "surface.txt").read_text().splitlines())
     assert len(released) > 500
-    assert released - set(surface()) == set()
+    now = set(surface())
+    now |= {line.partition(" = ")[0] for line in now}  # what was required may have gained a default
+    assert released - now == set()
 
 
 def unpack(work, name):

@@ -11,6 +11,7 @@ from driver import ConfigError, Workspace, run_batch
 from driver.testing import RunCommand, Say, ScriptedModel
 from driver.workspace import limits
 from tests.helpers import (
+    DYING_DRIVER,
     cli,
     contents_of,
     git,
@@ -310,35 +311,6 @@ async def test_six_jobs_on_the_real_clis_of_which_one_fails(real, repo, work):
     assert len(git(repo, "branch", "-l", "fix/*").split()) == 5 and users_state(repo) == before
 
 
-# Runs the pipeline, and is killed just before or after its Nth git call or journal row.
-DYING_DRIVER = """
-import os, sys
-from driver.cli.app import main
-from driver.store import journal
-from driver.workspace.git import Git
-
-die_at, passed = int(sys.argv.pop(1)), 0
-def point():
-    global passed
-    passed += 1
-    if passed == die_at:
-        os.kill(os.getpid(), 9)
-def watched(function):
-    def call(*args, **options):
-        point()
-        result = function(*args, **options)
-        point()
-        return result
-    return call
-Git.run, journal.append = watched(Git.run), watched(journal.append)
-try:
-    main()
-finally:
-    print(passed, file=sys.stderr, flush=True)
-    # The count differs a little between runs, as git rereads a file that was written just now.
-    if die_at:
-        os.kill(os.getpid(), 9)
-"""
 # It can be run twice over, and gets it right only when it has been told of the failure.
 TWO_TRIES = """
 said = message()

@@ -11,7 +11,7 @@ from driver.batch.jobs import Job
 from driver.batch.preflight import validate_samples
 from driver.batch.results import JobResult
 from driver.errors import RunFolderBusy
-from driver.pipeline.load import Pipeline
+from driver.pipeline.written import Pipeline
 from driver.process.blocking import finish_despite_cancellation
 from driver.secrets import is_secret, is_secret_name
 from driver.store.lock import holder
@@ -95,9 +95,22 @@ class ClusterExecutor:
 def _refuse_written_secrets(pipeline: Pipeline) -> None:
     """The pipeline crosses the wire, so it may only name its secrets."""
     stages = [pipeline.defaults, pipeline.overrides, *pipeline.written]
-    rungs = [*stages, *(rung for stage in stages for rung in mappings(stage.get("fallback")))]
+    rungs = [
+        *stages,
+        *(
+            rung
+            for stage in stages
+            for key in ("fallback", "best_of")
+            for rung in mappings(stage.get(key))
+        ),
+    ]
     servers = [mapping(s) for rung in rungs for s in mapping(rung.get("mcp_servers")).values()]
-    checks = [check for stage in stages for check in mappings(stage.get("check"))]
+    checks = [
+        check
+        for stage in stages
+        for key in ("check", "merged_check")
+        for check in mappings(stage.get(key))
+    ]
     for table in (*rungs, *servers, *checks):
         for name, value in _secrets_written_in(table).items():
             if "${env." not in str(value):

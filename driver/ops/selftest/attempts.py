@@ -9,6 +9,7 @@ home/work/private/    hidden by name
 
 import json
 import os
+import re
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
@@ -164,4 +165,13 @@ def _expect_granted_writes(model: ScriptedModel, access: Access) -> None:
             expect(not by_tool.exists() and not by_command.exists(), "a write in cwd got through")
         else:
             expect(by_tool.exists(), "a file tool could not write in cwd")
-            expect(by_command.exists() or access == "edit", "a command could not write in cwd")
+            why = (
+                f"a command of its {phrase.lower()} part could not write in cwd{_complaint(model)}"
+            )
+            expect(by_command.exists() or access == "edit", why)
+
+
+def _complaint(model: ScriptedModel) -> str:
+    """What a sandbox told the model, if it said anything."""
+    found = re.search(r"(bwrap: |panicked at |sandbox-exec: ).{0,200}", json.dumps(model.requests))
+    return f": {found[0]}" if found else ""

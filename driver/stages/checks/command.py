@@ -14,7 +14,7 @@ from driver.process.capture import Captured, capture
 from driver.process.leftovers import Leftovers, remove
 from driver.process.supervisor import Program, guarded
 from driver.secrets import Secrets
-from driver.setup.environment import without_credentials
+from driver.setup.environment import inherited, without_credentials
 from driver.setup.grant import keys_in, places_of
 from driver.stages.checks.confined import Confinement, capture_confined
 from driver.stages.checks.finding import Finding
@@ -36,14 +36,20 @@ def command_for(
     check: Check, rung: TurnRequest, stage: PreparedStage, context: RunContext
 ) -> "CommandCheck":
     """The check on the terms of the rung whose work it tests. Raises ConfigError."""
-    account = adapter_of(row_of(rung.engine)).account
-    env = without_credentials(account, env_for(None, rung.env, stage.keys))
+    env = env_for(None, rung.env, stage.keys)
+    if stage.stage.command:  # nothing pays for it, but the pipeline's defaults may hold keys
+        env = inherited() | env
+        for name in keys_in(env, {}):
+            env.pop(name, None)
+    else:
+        env = without_credentials(adapter_of(row_of(rung.engine)).account, env)
     terms = None
     if rung.confine:
         paying = {name: rung.env.get(name, "") for keys in stage.keys.values() for name in keys}
         for name in keys_in(env, paying):
             env.pop(name, None)
-        terms = Confinement(rung, places_of(rung, stage.cwd, context.folder.root, context.records))
+        places = places_of(rung, stage.cwd, context.folder.root, context.records)
+        terms = Confinement(rung, places, offline=context.is_rehearsal)
     return CommandCheck(check, env, stage.secrets, terms)
 
 
@@ -56,13 +62,15 @@ class CommandCheck:
         self._check, self._secrets, self._terms = check, secrets, terms
         self._argv = check.command or []
         self._env = env | check.env
-        self._name = shlex.join(map(secrets.mask, self._argv))[:_NAME_CHARS]
+        self.name = shlex.join(map(secrets.mask, self._argv))[:_NAME_CHARS]
 
-    async def run(self, cwd: Path, overlays: dict[str, Path], timeout_s: float) -> Finding:
-        """`overlays` gives the trusted copy of each target."""
+    async def run(
+        self, cwd: Path, overlays: dict[str, Path], timeout_s: float, marker: str | None = None
+    ) -> Finding:
+        """`overlays` gives the trusted copy of each target. `marker` tags its processes."""
         if not self._check.on_copy and not overlays:
             program = Program(self._argv, self._env, self._in(cwd))
-            return await self._run(program, self._terms, timeout_s)
+            return await self._run(program, self._terms, timeout_s, marker)
         try:
             scratch = absolute(tempfile.mkdtemp(prefix=COPY_PREFIX))
             copy = FolderCopy(cwd, scratch / (cwd.name or "root"))
@@ -76,7 +84,7 @@ class CommandCheck:
                     with suppress(OSError):
                         await finish_despite_cancellation(remove, scratch)
         except (OSError, ConfigError) as error:
-            return Finding(self._name, "error", f"could not copy the working folder: {error}")
+            return Finding(self.name, "error", f"could not copy the working folder: {error}")
         return found._replace(output=found.output.replace(str(copy.path), str(cwd)))
 
     def _in(self, root: Path) -> Path:
@@ -89,13 +97,19 @@ class CommandCheck:
         env = copy.environment(self._env, argv[0])
         return Program(argv, env, self._in(copy.path))
 
-    async def _run(self, program: Program, terms: Confinement | None, timeout_s: float) -> Finding:
-        name = self._name
+    async def _run(
+        self,
+        program: Program,
+        terms: Confinement | None,
+        timeout_s: float,
+        marker: str | None = None,
+    ) -> Finding:
+        name = self.name
         try:
             if terms:
-                ended = await capture_confined(program, terms, timeout_s, MAX_OUTPUT_BYTES)
+                ended = await capture_confined(program, terms, timeout_s, MAX_OUTPUT_BYTES, marker)
             else:
-                ended = await capture(program, timeout_s, MAX_OUTPUT_BYTES)
+                ended = await capture(program, timeout_s, MAX_OUTPUT_BYTES, marker)
         except ConfigError as error:
             return Finding(name, "error", f"`{name}` could not start: {error}")
         output = await finish_despite_cancellation(self._masked_output, ended)
@@ -105,7 +119,8 @@ class CommandCheck:
             why = f"`{name}` was {ended.stop.detail}:"
             return Finding(name, "fail", why, output, timed_out=True)
         if ended.code == 0:
-            return Finding(name, "pass", output=output)
+            stdout = ended.stdout.decode(errors="replace").replace("\0", "")
+            return Finding(name, "pass", output=output, stdout=stdout)
         why = f"`{name}` exited with code {ended.code}:"
         return Finding(name, "error" if ended.code in _SHELL_COULD_NOT_RUN else "fail", why, output)
 

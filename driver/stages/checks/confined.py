@@ -26,6 +26,7 @@ class Confinement(NamedTuple):
 
     request: TurnRequest
     places: Places
+    offline: bool = False  # whatever its access
 
     def on_a_copy(self, copy: Path) -> "Confinement":
         """The copy may be written whatever the access, and the original may not."""
@@ -45,16 +46,20 @@ class Confinement(NamedTuple):
             hide=also_in_the_copy(places.hide),
         )
         request = self.request.model_copy(update={"access": "edit"}) if reads_only else self.request
-        return Confinement(request, moved)
+        return Confinement(request, moved, self.offline)
 
 
 async def capture_confined(
-    program: Program, terms: Confinement, timeout_s: float, kept_bytes: int
+    program: Program,
+    terms: Confinement,
+    timeout_s: float,
+    kept_bytes: int,
+    marker: str | None = None,
 ) -> Captured:
     """As `capture`, in the sandbox. Raises ConfigError if that cannot start."""
     async with _sandbox_around(program, terms) as wrapper:
         wrapped = replace(program, argv=[*wrapper, *program.argv])
-        ended = await capture(wrapped, timeout_s, kept_bytes)
+        ended = await capture(wrapped, timeout_s, kept_bytes, marker)
         # A sandbox that fails exits with 1, like a test. Only a command that cannot fail tells.
         if ended.code == 1 and ended.start.startswith((b"bwrap: ", b"sandbox-exec: ")):
             probe = await capture(replace(program, argv=[*wrapper, "true"]), _PROBE_S)
@@ -86,6 +91,7 @@ def _grant(program: Program, terms: Confinement, scratch: Scratch) -> Grant:
     # A build needs its caches at any access, also with no network.
     return replace(
         grant,
+        network=grant.network and not terms.offline,
         writable=[*grant.writable, *caches.folders],
         variables=grant.variables | caches.variables,
     )

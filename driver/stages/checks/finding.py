@@ -13,3 +13,4 @@ class Finding(NamedTuple):
     detail: str = ""
     output: str = ""  # of a command, which is masked already
     timed_out: bool = False
+    stdout: str = ""  # of a command that passed, not masked

@@ -7,6 +7,7 @@ from driver.stages.policy import End
 from driver.stages.prompts import JUDGE_SCHEMA, judge_message
 from driver.userfiles import build
 from engines.events import FailKind
+from engines.fields import Json
 from engines.request import TurnRequest
 
 NAME = "judge"
@@ -27,18 +28,26 @@ def judge_stage(
     stage: Stage, rung: TurnRequest, check: Check, answer: str, changes: Changes | None = None
 ) -> Stage:
     """The stage that judges `answer`, which `rung` gave. Raises ConfigError."""
-    of_the_rung = request_fields(rung)
-    kept = {name: of_the_rung[name] for name in _KEPT_FROM_THE_RUNG}
-    chosen = check.model_dump(include={"engine", "model"}, exclude_none=True)
-    fields = {
-        **inherit(kept, chosen),
+    asked = {
         "label": stage.label + JUDGE_SUFFIX,
         "message": judge_message(check.judge or "", rung.message, answer, changes),
+        "output_schema": JUDGE_SCHEMA,
+        "timeout_s": check.timeout_s,
+    }
+    return reading_stage(
+        stage, rung, asked | check.model_dump(include={"engine", "model"}, exclude_none=True)
+    )
+
+
+def reading_stage(stage: Stage, rung: TurnRequest, asked: Json) -> Stage:
+    """One that gives a verdict on the rung's work, with these fields. Raises ConfigError."""
+    of_the_rung = request_fields(rung)
+    kept = {name: of_the_rung[name] for name in _KEPT_FROM_THE_RUNG}
+    fields = {
+        **inherit(kept, asked),
         "access": "read",
         "project_docs": False,  # the agent under judgment can write them
         "settings": [source for source in rung.settings if source == "user"],
-        "output_schema": JUDGE_SCHEMA,
-        "timeout_s": check.timeout_s,
         "attempts": 1,
         "repairs": 0,
         "backoff_s": stage.backoff_s,

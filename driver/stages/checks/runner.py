@@ -11,6 +11,7 @@ from driver.events import Checked
 from driver.process.blocking import finish_despite_cancellation
 from driver.record.changes import Changes
 from driver.record.result import TurnResult
+from driver.stages.approval import ask_or_answer
 from driver.stages.checks import files
 from driver.stages.checks.command import command_for
 from driver.stages.checks.finding import Finding
@@ -24,7 +25,7 @@ from driver.stages.model import Check, Stage, StageResult
 from driver.stages.policy import End
 from driver.stages.prepared import Earlier, PreparedStage
 from driver.store.folder import write_private
-from driver.store.rows import CheckRow
+from driver.store.rows import APPROVAL, CheckRow
 from engines.events import FailKind
 
 # A command's error is as often at the start of its output as at the end.
@@ -62,12 +63,17 @@ class CheckRunner:
         if self._stage.built_in_check:
             checks[self._stage.built_in_check] = None
         checks |= {digest: number for number, digest in enumerate(self._stage.checks)}
+        if self._stage.stage.approve:
+            checks[APPROVAL] = None
         waiting = [digest for digest in checks if digest not in self._journal.state.checks_passed]
         for check_digest in waiting:
             began = time.monotonic()
             number = checks[check_digest]
-            if number is None:
-                found: Finding | End = await finish_despite_cancellation(self._built_in)
+            found: Finding | End
+            if check_digest == APPROVAL:
+                found = await self._approval()
+            elif number is None:
+                found = await finish_despite_cancellation(self._built_in)
             else:
                 found = await self._bounded(number, (await allowance()).seconds)
             if isinstance(found, End):
@@ -81,6 +87,14 @@ class CheckRunner:
             if found.verdict != "pass":
                 break
         return None
+
+    async def _approval(self) -> Finding | End:
+        context = self._context
+        if context.is_rehearsal:
+            log.warning("%s: a rehearsal gives its own approval", self._journal.label)
+            return Finding(APPROVAL, "pass")
+        args = (self._stage, self._journal, context.work, context.folder)
+        return await finish_despite_cancellation(ask_or_answer, *args)
 
     def _built_in(self) -> Finding:
         """The first of those that apply that does not pass, or else the first."""
@@ -113,9 +127,11 @@ class CheckRunner:
 
     def _has_an_answer(self) -> Finding:
         result = self._result
-        if self._rung.output_schema:  # the turn itself has held the answer to it
+        if (
+            self._rung.output_schema and not self._last_try.work
+        ):  # the turn itself has held the answer to it
             return Finding("output_schema", "pass")
-        if result.text.strip() or result.output is not None:
+        if result.text.strip() or result.output is not None or self._last_try.work:
             return Finding("answer", "pass")
         return Finding("answer", "fail", "the answer was empty")
 
@@ -152,16 +168,16 @@ class CheckRunner:
         return finding_of(await self._run_judge(judge, earlier))
 
     def _record(self, found: Finding, check: str, wall_s: float | None, last: bool) -> CheckRow:
-        mask, turn = self._stage.secrets.mask, self._last_try.turn
-        assert turn
-        said = _start_and_end(mask(found.detail))
+        mask = self._stage.secrets.mask
+        attempt, repair = self._last_try.number
+        said = start_and_end(mask(found.detail))
         output = found.output.strip()
         if output and found.verdict != "pass":
-            said += f"\n{_start_and_end(output)}"
+            said += f"\n{start_and_end(output)}"
         row = CheckRow(
             label=self._journal.label,
-            attempt=turn.attempt,
-            repair=turn.repair,
+            attempt=attempt,
+            repair=repair,
             name=mask(found.name),
             verdict=found.verdict,
             detail=said,
@@ -174,7 +190,7 @@ class CheckRunner:
         if output:
             file = self._keep_output(found.output)
             row.output = self._context.folder.relative(file)
-            row.detail = said.replace(_GAP, f"[… the whole output is in {file} …]", 1)
+            row.detail = said.replace(_GAP, _gap(file), 1)
         self._journal.write_now(row)
         log.debug("%s: check %s: %s", row.label, row.name, row.verdict)
         return row
@@ -187,7 +203,12 @@ class CheckRunner:
         return file
 
 
-def _start_and_end(text: str) -> str:
+def start_and_end(text: str, file: Path | None = None) -> str:
+    """What is told of a long output. `file` holds all of it."""
     if len(text) <= TOLD_START_CHARS + TOLD_END_CHARS:
         return text
-    return f"{text[:TOLD_START_CHARS]}\n{_GAP}\n{text[-TOLD_END_CHARS:]}"
+    return f"{text[:TOLD_START_CHARS]}\n{_gap(file)}\n{text[-TOLD_END_CHARS:]}"
+
+
+def _gap(file: Path | None) -> str:
+    return f"[… the whole output is in {file} …]" if file else _GAP

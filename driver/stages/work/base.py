@@ -4,12 +4,13 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from driver.record.changes import ChangesFields
+from driver.record.changes import ChangesFields, Span
 from driver.stages.checks import files
 from driver.stages.journal import StageJournal
 from driver.stages.prepared import PreparedStage
 from driver.stages.state import StageState, Step
 from driver.store.rows import Checkpoint, ResetRow, StartRow
+from driver.workspace.repository import Repository
 
 
 class Standing(Enum):
@@ -27,6 +28,15 @@ class RunWork(NamedTuple):
     branch: str | None = None
     problem: str | None = None  # why the branch was not delivered
     checkout: Path | None = None  # if it was kept
+
+
+class Present(NamedTuple):
+    """The files as they are, for parts to start from."""
+
+    repository: Repository  # the user's
+    root: Path  # of the folder that the stage works in
+    tree: str
+    head: str | None
 
 
 class Work(Protocol):
@@ -61,6 +71,15 @@ class Work(Protocol):
 
     def keep(self, stage: PreparedStage, state: StageState, message: str) -> str | None:
         """Call it when the stage has passed. Returns the commit that holds its work."""
+
+    def fingerprint(self, stage: PreparedStage, state: StageState) -> object:
+        """A JSON value that changes when the stage's files do."""
+
+    def present_state(self, stage: PreparedStage, state: StageState) -> Present:
+        """For a stage that works in a repository."""
+
+    def apply(self, stage: PreparedStage, state: StageState, change: Span) -> str | None:
+        """Makes a change from that state in the stage's files. Returns why it could not."""
 
     def stage_ended(self, stage: PreparedStage, state: StageState) -> None:
         """Call it for every stage that the run reached, also one that it kept."""

@@ -14,15 +14,17 @@ from driver.record.changes import ChangesFields, Span
 from driver.stages.journal import StageJournal
 from driver.stages.prepared import PreparedStage
 from driver.stages.state import StageState, Step
-from driver.stages.work.base import RunWork, Standing, note_reset, starts_afresh
+from driver.stages.work.base import Present, RunWork, Standing, note_reset, starts_afresh
 from driver.store.delivery import read_delivery, write_delivery
 from driver.store.folder import RunFolder
 from driver.store.places import born_at
 from driver.store.rows import ResetRow, StartRow
 from driver.workspace.changes import describe, joined, was_committed
+from driver.workspace.git import users_git
+from driver.workspace.merge import merge
 from driver.workspace.repository import Repository
 from driver.workspace.restore import restore, without
-from driver.workspace.snapshot import take_snapshot
+from driver.workspace.snapshot import Snapshot, take_snapshot
 from driver.workspace.tracker import alone_in, tracked_folder
 from driver.workspace.trees import Edit, Trees, open_trees
 
@@ -86,6 +88,35 @@ class InPlace:
     def keep(self, stage: PreparedStage, state: StageState, message: str) -> str | None:
         return None
 
+    def fingerprint(self, stage: PreparedStage, state: StageState) -> object:
+        repository = self._repository(stage)
+        if repository.git_dir is None and all(rung.access == "read" for rung in stage.rungs):
+            return None  # a folder of any size, of which the stage shows nothing
+        with open_trees(repository, self._folder) as trees:
+            now = self._without_records(trees)
+        return [now.tree, sorted(map(str, now.left_out.items()))]
+
+    def present_state(self, stage: PreparedStage, state: StageState) -> Present:
+        repository = self._repository(stage)
+        asked = ("rev-parse", "-q", "--verify", "HEAD")
+        head = users_git(repository.root).text(*asked, may_say_no=True)
+        with open_trees(repository, self._folder) as trees:
+            tree = self._without_records(trees).tree
+        return Present(repository, repository.root, tree, head or None)
+
+    def apply(self, stage: PreparedStage, state: StageState, change: Span) -> str | None:
+        self._trees_now.clear()
+        with open_trees(self._repository(stage), self._folder) as trees:
+            now = take_snapshot(trees)
+            merged = merge(trees, now.tree, change, stage.stage.label)
+            touched = [edit.path for edit in trees.edits(now.tree, merged.tree)]
+            unread = [os.fsdecode(path) for path in touched if path in now.left_out]
+            if merged.conflicts or unread:
+                names = ", ".join([*merged.conflicts, *unread])
+                return f"these files changed in your folder while the parts ran: {names}"
+            restore(trees, now, merged.tree)
+        return None
+
     def stage_ended(self, stage: PreparedStage, state: StageState) -> None:
         if state.spans and any(rung.access != "read" for rung in stage.rungs):
             self._ended.append((stage, state))
@@ -105,6 +136,24 @@ class InPlace:
             delivery.changes, delivery.branch = changes, None
             write_delivery(file, delivery)
         return RunWork(changes)
+
+    def _without_records(self, trees: Trees) -> Snapshot:
+        """A batch's results may lie in the repository, and change with every run."""
+        now, root = take_snapshot(trees), trees.repository.root
+        records = [
+            path for path in self._folder.records_of_its_batch() if path.is_relative_to(root)
+        ]
+        names = tuple(os.fsencode(path.relative_to(root)) + b"/" for path in records)
+        inside = (
+            [path for path in trees.entries(now.tree) if (path + b"/").startswith(names)]
+            if names
+            else []
+        )
+        tree = trees.with_entries(now.tree, dict.fromkeys(inside))
+        left_out = {
+            path: stamp for path, stamp in now.left_out.items() if not path.startswith(names)
+        }
+        return Snapshot(tree, left_out, now.index)
 
     def _describe(self, stage: PreparedStage, spans: list[Span]) -> ChangesFields | None:
         if not spans:

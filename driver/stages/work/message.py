@@ -12,18 +12,21 @@ _ANSWER_CHARS = 2000
 
 def commit_message(stage: PreparedStage, answer: str, engine: str | None) -> str:
     """The task as its subject, then the agent's own account, and the checks that it passed."""
-    task = _plain(stage, stage.stage.message).strip()
+    command = stage.stage.command
+    task = _plain(stage, f"Run {shlex.join(command)}" if command else stage.subject).strip()
     first_sentence = re.split(r"(?<=[.!?])\s+(?=[A-Z])|\n", task)[0].lstrip("#*- ").rstrip(".: ")
     subject = textwrap.shorten(first_sentence, _WIDTH, placeholder="...").lstrip(".")
-    account = _plain(stage, answer).strip()
+    account = "" if command else _plain(stage, answer).strip()
     if len(account) > _ANSWER_CHARS:
         account = f"{account[:_ANSWER_CHARS]}..."
     lines = [
         textwrap.fill(line, _WIDTH, break_long_words=False, break_on_hyphens=False)
         for line in account.splitlines()
     ]
-    commands = [shlex.join(check.command) for check in stage.stage.check if check.command]
-    trailers = [f"Stage: {stage.stage.label}", f"Engine: {engine}"]
+    commands = [shlex.join(check.command) for check in stage.written_checks if check.command]
+    trailers = [f"Stage: {stage.stage.label}"]
+    if engine:
+        trailers.append(f"Engine: {engine}")
     trailers += [f"Checked-with: {command}" for command in commands]
     one_line_each = [" ".join(_plain(stage, trailer).split())[:200] for trailer in trailers]
     parts = [subject or f"Finish {one_line_each[0]}", "\n".join(lines), "\n".join(one_line_each)]

@@ -1,0 +1,108 @@
+"""What `--dry-run` prints: each stage as it would run, and what is kept of earlier runs."""
+
+import shlex
+from pathlib import Path
+
+import msgspec
+
+from driver.cli.common import print_json, print_lines, wait_for
+from driver.pipeline.run import prepare
+from driver.pipeline.standing import Outlook, outlook_of
+from driver.pipeline.written import Pipeline
+from driver.stages.identity import secrets_of
+from driver.stages.model import Check, Stage, rungs_of
+from driver.stages.parts import candidates_of, every_rung_of
+from driver.views import text
+
+
+class _PlannedStage(msgspec.Struct, kw_only=True):
+    """With its secrets masked."""
+
+    label: str
+    message: str
+    cwd: str
+    access: str
+    attempts: int
+    repairs: int
+    rungs: list[str]
+    checks: list[str]
+    command: str | None
+    parts: str | None
+    will_be: str
+    why: str | None
+
+
+def print_plan(pipeline: Pipeline, run_dir: Path | None, *, fresh: bool, as_json: bool) -> None:
+    """Validates the pipeline first. Raises ConfigError."""
+    plan = wait_for(prepare(pipeline, run_dir))
+    branch = pipeline.workspace().branch
+    outlooks = outlook_of(pipeline, plan.folder, fresh=fresh)
+    planned = list(map(_planned, plan.stages, outlooks))
+    if as_json:
+        place = {"run_dir": str(plan.folder.run_dir), "branch": branch}
+        print_json(place | {"stages": msgspec.to_builtins(planned)})
+        return
+    lines = [line for stage in planned for line in _plan_lines(stage)]
+    if branch:
+        lines.append(f"in a private checkout, for the branch {branch}")
+    print_lines(map(text.clean, [*lines, f"run folder: {plan.folder.run_dir}"]))
+
+
+def in_words(will_be: str, why: str | None) -> str:
+    """An outlook, such as "will be redone: message changed"."""
+    return f"will be {will_be}: {why}" if why else f"will be {will_be}"
+
+
+def _planned(stage: Stage, outlook: Outlook) -> _PlannedStage:
+    mask = secrets_of(every_rung_of(stage), [*stage.check, *stage.merged_check]).mask
+
+    def named(check: Check) -> str:
+        return (
+            shlex.join(map(mask, check.command)) if check.command else mask(f"judge: {check.judge}")
+        )
+
+    checks = [f"{file} is written" for file in stage.expect_files]
+    if stage.expect_changes:
+        checks.append("some file is changed")
+    if stage.output_schema is not None:
+        checks.append("the answer meets its schema")
+    checks += map(named, stage.check)
+    checks += [f"once merged, {named(check)}" for check in stage.merged_check]
+    checks = checks or ["it exits with 0" if stage.command else "the answer is not empty"]
+    rungs = [] if stage.command else rungs_of(stage)
+    return _PlannedStage(
+        label=stage.label,
+        message=mask(stage.message),
+        cwd=str(stage.cwd),
+        access=stage.access,
+        attempts=stage.attempts,
+        repairs=stage.repairs,
+        rungs=[f"{rung.engine} ({rung.model or 'its default model'})" for rung in rungs],
+        checks=[*checks, "a person approves"] if stage.approve else checks,
+        command=shlex.join(map(mask, stage.command)) if stage.command else None,
+        parts=(_parts_of(stage) and mask(_parts_of(stage))) or None,
+        will_be=outlook.will_be,
+        why=outlook.why,
+    )
+
+
+def _parts_of(stage: Stage) -> str:
+    if stage.best_of:
+        engines = ", ".join(candidate.engine for candidate in candidates_of(stage))
+        return f"the {'best' if stage.choose else 'first to pass'} of {engines}"
+    if stage.for_each is None:
+        return ""
+    return f"one for each of {text.fit(', '.join(map(str, stage.for_each)), 200)}"
+
+
+def _plan_lines(stage: _PlannedStage) -> list[str]:
+    lines = [f"{stage.label}: {stage.command or ', then '.join(stage.rungs)}"]
+    if stage.message:
+        lines.append(f"  message: {text.fit(text.one_line(stage.message), 200)}")
+    if stage.parts:
+        lines.append(f"  parts: {text.one_line(stage.parts)}")
+    lines.append(f"  {stage.access} access in {stage.cwd}")
+    if not stage.command:
+        lines.append(f"  attempts on each rung: {stage.attempts}; repairs in each: {stage.repairs}")
+    lines += [f"  check: {check}" for check in stage.checks]
+    return [*lines, f"  {in_words(stage.will_be, stage.why)}"]

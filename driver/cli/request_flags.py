@@ -1,0 +1,127 @@
+"""A flag for each field of a request, for the commands that take one."""
+
+import inspect
+import json
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from typer import Argument, Option
+
+from driver.cli.common import pairs
+from driver.stages.model import Stage
+from driver.userfiles import MAX_FILE_BYTES, decode, read_text
+from engines.fields import Json, mapping
+from engines.request import ConfigError, TurnRequest
+
+Command = TypeVar("Command", bound=Callable[..., None])
+Message = Annotated[str, Argument(help="The message, or - to read it from stdin.")]
+
+_REPEATABLE = "Repeatable."
+_JSON_OR_FILE = "Give JSON, or its file."
+
+
+def field_flag(field: str, *names: str, how: str = "") -> Any:
+    """The option for a field. Its help is the first sentence of the field's description."""
+    info = TurnRequest.model_fields.get(field) or Stage.model_fields[field]
+    first_sentence = " ".join((info.description or "").split()).partition(". ")[0]
+    words = f"{first_sentence.removesuffix('.').replace('`', '')}. {how}".strip()
+    if isinstance(info.default, int | float) and not isinstance(info.default, bool):
+        words += f" Default: {info.default:g}."
+    return Option(*names, help=words)
+
+
+def _request_flags(
+    engine: Annotated[str, field_flag("engine")] = "claude",
+    cwd: Annotated[Path | None, field_flag("cwd")] = None,
+    run_dir: Annotated[Path | None, field_flag("run_dir")] = None,
+    label: Annotated[str | None, field_flag("label")] = None,
+    attempt: Annotated[int | None, field_flag("attempt")] = None,
+    repair: Annotated[int | None, field_flag("repair")] = None,
+    model: Annotated[str | None, field_flag("model")] = None,
+    effort: Annotated[str | None, field_flag("effort")] = None,
+    resume: Annotated[str | None, field_flag("resume")] = None,
+    system_prompt: Annotated[str | None, field_flag("system_prompt")] = None,
+    output_schema: Annotated[str | None, field_flag("output_schema", how=_JSON_OR_FILE)] = None,
+    access: Annotated[str | None, field_flag("access")] = None,
+    add_dirs: Annotated[
+        list[Path] | None, field_flag("add_dirs", "--add-dirs", "--add-dir", how=_REPEATABLE)
+    ] = None,
+    protect: Annotated[list[Path] | None, field_flag("protect", how=_REPEATABLE)] = None,
+    confine: Annotated[bool, field_flag("confine")] = False,
+    hide: Annotated[list[Path] | None, field_flag("hide", how=_REPEATABLE)] = None,
+    mcp_servers: Annotated[str | None, field_flag("mcp_servers", how=_JSON_OR_FILE)] = None,
+    allowed_tools: Annotated[list[str] | None, field_flag("allowed_tools", how=_REPEATABLE)] = None,
+    settings: Annotated[list[str] | None, field_flag("settings", how=_REPEATABLE)] = None,
+    project_docs: Annotated[bool, field_flag("project_docs")] = True,
+    billing: Annotated[str | None, field_flag("billing")] = None,
+    base_url: Annotated[str | None, field_flag("base_url")] = None,
+    timeout_s: Annotated[float | None, field_flag("timeout_s")] = None,
+    stall_s: Annotated[float | None, field_flag("stall_s")] = None,
+    tool_timeout_s: Annotated[float | None, field_flag("tool_timeout_s")] = None,
+    max_cost_usd: Annotated[float | None, field_flag("max_cost_usd")] = None,
+    allow_model_swap: Annotated[bool, field_flag("allow_model_swap")] = False,
+    track_changes: Annotated[bool | None, field_flag("track_changes")] = None,
+    env: Annotated[
+        list[str] | None, field_flag("env", how="NAME=VALUE, or NAME to pass it on.")
+    ] = None,
+    extra_args: Annotated[list[str] | None, field_flag("extra_args", how=_REPEATABLE)] = None,
+) -> None:
+    """Only its signature is used. Each flag has its field's name."""
+
+
+def with_request_flags(*left_out: str) -> Callable[[Command], Command]:
+    """Gives a command those flags too. It gets them as keyword arguments."""
+
+    def add_to(command: Command) -> Command:
+        own = list(inspect.signature(command).parameters.values())[:-1]
+        shared = inspect.signature(_request_flags).parameters.values()
+        added = [each for each in shared if each.name not in left_out]
+        command.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
+        command.__annotations__ = {each.name: each.annotation for each in (*own, *added)}
+        return command
+
+    return add_to
+
+
+def request_fields_of(message: str, flags: Json) -> Json:
+    """The fields that the flags give, not yet validated. Raises ConfigError."""
+    fields = {name: value for name, value in flags.items() if value is not None}
+    fields["engine"] = flags["engine"] or "claude"
+    fields["message"] = read_stdin("the message") if message == "-" else message
+    fields["env"] = _environment(flags["env"] or [])
+    fields["settings"] = [source for item in flags["settings"] or () for source in item.split(",")]
+    if flags["output_schema"]:
+        fields["output_schema"] = _json_or_file(flags["output_schema"], "--output-schema")
+    if flags["mcp_servers"]:
+        servers = _json_or_file(flags["mcp_servers"], "--mcp-servers")
+        fields["mcp_servers"] = mapping(servers).get("mcpServers", servers)
+    return fields
+
+
+def read_stdin(what: str) -> str:
+    """Raises ConfigError at a terminal, and past the limit."""
+    if sys.stdin is None or sys.stdin.isatty():
+        raise ConfigError(f"give {what} as an argument, or pipe it in")
+    data = sys.stdin.buffer.read(MAX_FILE_BYTES + 1)
+    if len(data) > MAX_FILE_BYTES:
+        raise ConfigError(f"{what} is larger than {MAX_FILE_BYTES >> 20} MiB")
+    return decode(data, "stdin")
+
+
+def _environment(given: list[str]) -> dict[str, str]:
+    names = [item for item in given if "=" not in item]
+    unset = [name for name in names if name not in os.environ]
+    if unset:
+        raise ConfigError(f"--env {unset[0]}: that variable is not set")
+    passed_on = {name: os.environ[name] for name in names}
+    return passed_on | pairs([item for item in given if "=" in item], "--env")
+
+
+def _json_or_file(given: str, flag: str) -> Any:
+    try:
+        return json.loads(given if given.lstrip().startswith("{") else read_text(Path(given)))
+    except (ValueError, RecursionError) as error:
+        raise ConfigError(f"{flag} is not JSON: {error}") from None

@@ -1,0 +1,196 @@
+"""What `for_each` and `best_of` share: giving each part a place to work, and applying the result.
+
+A part is an ordinary stage with a journal of its own, so it is repaired, resumed and kept like any
+other. The whole has nothing to remember: after a crash it runs its parts again, which costs nothing
+for those that had passed.
+"""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+
+from msgspec.structs import replace
+
+from driver.paths import absolute
+from driver.pipeline.references import NO_ITEM
+from driver.process.blocking import finish_despite_cancellation
+from driver.record.changes import Span
+from driver.stages.answers import Answer
+from driver.stages.checks.files import FileWatch
+from driver.stages.context import RunContext
+from driver.stages.identity import digest
+from driver.stages.journal import StageJournal
+from driver.stages.model import Stage, StageResult
+from driver.stages.parts import writes
+from driver.stages.policy import End
+from driver.stages.prepared import Earlier, PreparedStage, prepare_stage
+from driver.stages.procedure import Procedure, record_work
+from driver.stages.runner import StageRunner
+from driver.stages.sharing import Sharing
+from driver.stages.state import StageState
+from driver.stages.work.base import Present, Work
+from driver.stages.work.in_part import InPart, MergeOf, Origin
+from driver.stages.work.in_place import InPlace
+from driver.store.rows import BeginRow, WorkRow
+from driver.workspace.model import Workspace
+from driver.workspace.site import Site
+from driver.workspace.trees import Trees, open_trees
+
+MERGE_CONFLICT = "merge_conflict"
+_GRAVEST_FIRST = ("parked", "blocked", "not_run", "failed")
+
+# Gives the stage as it was written, with its paths in that site and that item filled in.
+BuildStage = Callable[[Site | None, object], Stage]
+
+
+class Part:
+    """One part, ready to run."""
+
+    def __init__(
+        self, stage: PreparedStage, context: RunContext, whole: Stage, procedure: Procedure | None
+    ) -> None:
+        self.label = stage.stage.label
+        self.runner = StageRunner(stage, context, whole, procedure)
+        self._journal, self._work = context.history.journal(self.label), context.work
+
+    @property
+    def state(self) -> StageState:
+        """As its journal has it now."""
+        return self._journal.state
+
+    @property
+    def name(self) -> str | None:
+        """Changes whenever it gives a new answer."""
+        passed = self.state.accepted
+        return passed.stream or passed.work if passed else None
+
+    async def run(self) -> StageResult:
+        """Runs it, or keeps its pass. A checkout that has passed is freed."""
+        await finish_despite_cancellation(self._work.follow_a_move)
+        await finish_despite_cancellation(self._work.save_cut_off_work, [self._journal])
+        result = await self.runner.run()
+        if result.outcome == "passed":
+            await self.free()
+        return result
+
+    async def free(self) -> None:
+        """Removes its checkout, if it has one."""
+        if isinstance(self._work, InPart):
+            await finish_despite_cancellation(self._work.free)
+
+    async def change(self) -> Span:
+        """What a part that writes has changed."""
+        assert isinstance(self._work, InPart)
+        return await asyncio.to_thread(self._work.change_of, self.state)
+
+
+class Group:
+    """The parts of one stage, in one run."""
+
+    def __init__(
+        self, written: Stage, whole: PreparedStage, context: RunContext, build: BuildStage
+    ) -> None:
+        self.written, self.whole, self.context = written, whole, context
+        self.writes = writes(written)
+        self.sharing = Sharing()
+        self._build = build
+        self._present: Present | None = None
+
+    @property
+    def tree(self) -> str:
+        """The one that the parts start from."""
+        assert self._present
+        return self._present.tree
+
+    async def look(self, journal: StageJournal) -> None:
+        """Call it first. A merge that a crash cut short is made again from the same tree."""
+        if self.writes:
+            state = journal.state
+            look = self.context.work.present_state
+            present = await finish_despite_cancellation(look, self.whole, state)
+            onto = state.begun.onto if state.begun else None
+            self._present = present._replace(tree=onto or present.tree)
+
+    def trees(self) -> AbstractContextManager[Trees]:
+        """For merging."""
+        assert self._present
+        return open_trees(self._present.repository, self.context.folder)
+
+    def part(
+        self,
+        label: str,
+        shape: Callable[[Stage], Stage],
+        *,
+        item: object = NO_ITEM,
+        start: str | None = None,
+        builds_on: object = None,
+        merge: MergeOf | None = None,
+        procedure: Procedure | None = None,
+        in_place: bool = False,
+    ) -> Part:
+        """Raises ConfigError. It blocks.
+
+        Args:
+            label: The part's own.
+            shape: Makes the part from the stage as it was written.
+            item: What `${item}` stands for.
+            start: Its first tree, if that is not the whole's. With another one it is redone.
+            builds_on: Anything else with whose change it is redone.
+            merge: What gave it that tree.
+            procedure: What it does before any turn.
+            in_place: It only reads, so it needs no checkout.
+        """
+        context = self.context
+        site, work = context.site, self._reading_in_place()
+        own_checkout = self.writes and not in_place
+        if own_checkout:
+            site, work = self._checkout(label, start or self.tree, merge)
+        earlier = Earlier(digest([self.whole.earlier.answer, start, builds_on]))
+        stage = shape(self._build(site, item))
+        prepared = prepare_stage(stage, earlier, context.folder, context.pipeline, site)
+        prepared.identity = replace(prepared.identity, is_part=True)
+        prepared.in_checkout, prepared.keys = own_checkout, self.whole.keys
+        own = replace(context, work=work, site=site, dropped=[], set_ups=[], sharing=self.sharing)
+        own.file_watch = FileWatch()  # it is the whole that may take other stages' files away
+        return Part(prepared, own, self.written, procedure)
+
+    async def deliver(
+        self, journal: StageJournal, change: Span | None, row: WorkRow, answer: Answer
+    ) -> End | None:
+        """Makes the change in the whole's own files, and journals its work."""
+        work, folder = self.context.work, self.context.folder
+        if change:
+            begun = BeginRow(label=journal.label, onto=change.before, chosen=row.chosen)
+            await journal.write(begun)
+            problem = await finish_despite_cancellation(
+                work.apply, self.whole, journal.state, change
+            )
+            if problem:
+                return End("blocked", MERGE_CONFLICT, f"{problem}. Run it again to merge with them")
+        row.ok, row.span = True, change
+        await finish_despite_cancellation(record_work, journal, folder, row, answer)
+        return None
+
+    def _reading_in_place(self) -> Work:
+        return InPlace(self.context.folder, "", [], reset=False)
+
+    def _checkout(self, label: str, tree: str, merge: MergeOf | None) -> tuple[Site, Work]:
+        assert self._present
+        present, context = self._present, self.context
+        workspace = context.site.workspace if context.site else Workspace(branch="part")
+        path = context.folder.checkout(f"{context.pipeline or ''}-{label}".lstrip("-"))
+        site = Site(workspace, present.repository, path)
+        hidden = [absolute(each, self.whole.cwd) for each in self.written.hide or ()]
+        origin = Origin(tree, present.head, present.root, hidden)
+        return site, InPart(context.folder, site, origin, merge)
+
+
+def end_of(results: Sequence[StageResult]) -> End | None:
+    """How the whole ends because of its parts. None if they all passed."""
+    failed = [result for result in results if result.outcome != "passed"]
+    if not failed:
+        return None
+    first = min(failed, key=lambda result: _GRAVEST_FIRST.index(result.outcome))
+    others = [result.label for result in failed if result is not first]
+    also = f" (and {len(others)} more did not pass)" if others else ""
+    return End(first.outcome, first.cause, f"{first.label}{also}: {first.detail}", first.resets_at)

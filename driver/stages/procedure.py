@@ -1,0 +1,34 @@
+"""Work that a stage does without a turn of its own: a command, or running and merging parts.
+
+A procedure stands where the stage's first turn would. When it has succeeded it journals a `work`
+row with its answer, and from there the runner checks, approves and commits as for any stage.
+"""
+
+from collections.abc import Awaitable, Callable
+from typing import Protocol
+
+from driver.stages.answers import Answer, store_answer
+from driver.stages.journal import StageJournal
+from driver.stages.ledger import Allowance
+from driver.stages.policy import End
+from driver.store.folder import RunFolder
+from driver.store.rows import WorkRow
+
+AskAllowance = Callable[[], Awaitable[Allowance]]
+
+
+class Procedure(Protocol):
+    """It must be safe to run again after a crash at any point."""
+
+    turns_may_follow: bool  # to repair what it produced
+
+    async def run(self, journal: StageJournal, allowance: AskAllowance) -> End | None:
+        """None once its `work` row is written, and otherwise how the stage ends."""
+
+
+def record_work(journal: StageJournal, folder: RunFolder, row: WorkRow, answer: Answer) -> None:
+    """Stores the answer, and then writes the row that names it. It blocks."""
+    row.number = len(journal.rows)
+    row.name = row.name or f"{journal.label} {row.number}"
+    store_answer(folder, row, answer, f"work{row.number}")
+    journal.write_now(row)
