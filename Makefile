@@ -52,7 +52,7 @@ check-install: .venv/dev $(ENGINES)
 check-lowest: .venv/dev
 	$(BIN)/pip install -q uv
 	$(BIN)/uv venv -q --clear --python $(PYTHON) .peers/lowest
-	$(BIN)/uv pip install -q --python .peers/lowest --resolution lowest-direct -e ".[dask]"
+	$(BIN)/uv pip install -q --python .peers/lowest --resolution lowest-direct -e ".[dask,tools]"
 	$(BIN)/uv pip install -q --python .peers/lowest hypothesis pytest pytest-asyncio pytest-xdist
 	.peers/lowest/bin/pytest -q -n 4 -m "not real and not browser and not soak and not harbor"
 

@@ -34,6 +34,7 @@ __all__ = [
     "Stream",
     "TurnRequest",
     "TurnResult",
+    "TurnStream",
     "Usage",
     "Workspace",
     "replay",
@@ -42,6 +43,7 @@ __all__ = [
     "run_stage",
     "run_turn",
     "run_turn_sync",
+    "stream_turn",
 ]
 
 # A name is imported when it is first used, so that the guardian and `--help` start quickly.
@@ -56,6 +58,7 @@ _NAMES_BY_MODULE = {
     "driver.record.result": ("Failure", "Session", "Stream", "TurnResult", "Usage"),
     "driver.stages.model": ("Budget", "Check", "PartResult", "Stage", "StageResult"),
     "driver.turn.run": ("run_turn", "run_turn_sync"),
+    "driver.turn.stream": ("TurnStream", "stream_turn"),
     "driver.workspace.model": ("Workspace",),
     "engines.events": ("FailKind",),
     "engines.request": ("McpServer", "TurnRequest"),
@@ -73,6 +76,7 @@ if TYPE_CHECKING:
     from driver.record.result import Failure, Session, Stream, TurnResult, Usage
     from driver.stages.model import Budget, Check, PartResult, Stage, StageResult
     from driver.turn.run import run_turn, run_turn_sync
+    from driver.turn.stream import TurnStream, stream_turn
     from driver.workspace.model import Workspace
     from engines.events import FailKind
     from engines.request import McpServer, TurnRequest

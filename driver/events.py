@@ -71,6 +71,16 @@ class JobEnded(turn_events.Event, tag="job"):
     """How many there are."""
 
 
+class JobStarted(turn_events.Event, tag="job_started"):
+    """A job of a batch began. Only `--events` gives it."""
+
+    kind: ClassVar[Literal["job_started"]] = "job_started"
+    done: int
+    """How many of the batch's jobs have ended."""
+    total: int
+    """How many there are."""
+
+
 Event = (
     turn_events.SessionNamed
     | turn_events.Started
@@ -97,6 +107,7 @@ Event = (
     | JobEnded
 )
 OnEvent = Callable[[Event], object]
+OnJobEvent = Callable[[str, turn_events.Event], object]  # with the job's id
 
 
 class Listener:

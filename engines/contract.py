@@ -34,6 +34,13 @@ class SideFiles(Protocol):
         """A file's text. A relative path is under the CLI's home; no link leaves `within`."""
 
 
+class Image(Struct, frozen=True):
+    """One to attach to the message."""
+
+    kind: str  # `png`, `jpeg`, `gif` or `webp`
+    data: bytes
+
+
 class Launch(Struct, frozen=True, kw_only=True):
     """A request, with everything that depends on the machine worked out."""
 
@@ -55,6 +62,7 @@ class Launch(Struct, frozen=True, kw_only=True):
     model: str | None
     effort: str | None
     schema: Json | None
+    images: list[Image] = []
     session_has_system_prompt: bool  # the session that is resumed began with this one
     env: dict[str, str]
     cli_only: list[str]  # the variables in `env` that the agent's commands have no use for
@@ -124,6 +132,7 @@ class Command(Struct):
     probe_program: list[str] | None = None  # the same, where it is not the CLI that is run
     gap: str | None = None  # why it is not `enforced`
     forced_env: dict[str, str] = {}  # laid over `Launch.env`
+    binary_files: dict[str, bytes] = {}  # beside `files`
     temp_folders: list[Path] = []  # for the driver to make in `Launch.temp`
     placeholders: list[Path] = []  # that the CLI may make and leave behind, empty
     warnings: list[str] = []
@@ -143,6 +152,7 @@ OPTIONS = frozenset(
     {
         *("model", "effort", "resume", "system_prompt", "output_schema", "add_dirs", "protect"),
         *("mcp_servers", "allowed_tools", "settings", "base_url", "max_cost_usd", "extra_args"),
+        *("images", "tools"),  # the driver turns the second into one of the `mcp_servers`
     }
 )
 
@@ -166,6 +176,13 @@ class Reader(Protocol):
         """The events that this line stands for."""
 
 
+class SavedReader(Reader, Protocol):
+    """Reads a file that a CLI keeps for itself, which may say nothing of how it ends."""
+
+    def close(self) -> Iterable[Event]:
+        """The events that the end of the file stands for."""
+
+
 class Engine:
     """One CLI. An adapter module holds an instance named `ENGINE`."""
 
@@ -187,6 +204,14 @@ class Engine:
     def recognises(self, line: Json) -> bool:
         """Whether this CLI could have written the line."""
         raise NotImplementedError
+
+    def saved_reader(self, line: Json) -> SavedReader | None:
+        """A reader for the CLI's own session file, if the line is from one."""
+        return None
+
+    def attach_args(self, ref: str, model: str | None, effort: str | None, cwd: Path) -> list[str]:
+        """The arguments that open a session for a person. Raises ConfigError if there are none."""
+        raise ConfigError("this engine has no interactive mode to attach to")
 
     def stored_sign_in(self, code: int, output: str) -> Billing | None:
         """Reads what `status_args` printed. None if the CLI is signed out."""

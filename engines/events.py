@@ -261,6 +261,10 @@ class GrantReplaced(Notice):
     """The CLI says that it does not run on the permissions that it was given."""
 
 
+class NextRun(Notice):
+    """A saved file goes on with another run."""
+
+
 class Streamed(Event, tag="usage"):
     """More tokens were seen."""
 

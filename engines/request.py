@@ -1,12 +1,13 @@
 """What a caller asks for. Knows nothing of this machine or of any one engine."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import BaseModel, Field, field_validator, model_validator
+from pydantic.json_schema import SkipJsonSchema
 
 from engines.inputs import (
     Argument,
@@ -22,10 +23,25 @@ from engines.inputs import (
 
 Access = Literal["read", "edit", "run"]
 Billing = Literal["subscription", "api-key", "cloud"]
+TOOLS_SERVER = "tools"  # so a function is the tool `mcp__tools__<name>`
 
 
 class ConfigError(Exception):
     """A problem that was known before the spawn. Nothing was spent."""
+
+
+class ClassSchema(dict[str, Any]):
+    """The JSON Schema of a pydantic class, which remembers the class."""
+
+    def __init__(self, model: type[BaseModel]) -> None:
+        super().__init__(model.model_json_schema())
+        self.model = model
+
+
+def name_of_tool(function: Callable[..., Any]) -> str:
+    """That of a function, of the function in a `partial`, or of a callable object's class."""
+    named = getattr(function, "func", function)
+    return str(getattr(named, "__name__", type(named).__name__)).lstrip("_")
 
 
 class McpServer(Input):
@@ -87,9 +103,15 @@ class TurnRequest(Input):
     system_prompt: Argument | None = None
     """Added instructions. Codex keeps a thread's first ones, so on a resume new ones go before
     the message."""
-    output_schema: dict[str, Any] | type[BaseModel] | None = None
-    """A JSON Schema for the answer. A pydantic class works too. The driver itself enforces it: a
-    fenced answer is unwrapped, and nothing is coerced."""
+    output_schema: dict[str, Any] | SkipJsonSchema[type[BaseModel]] | None = None
+    """A JSON Schema for the answer. The driver itself enforces it: a fenced answer is unwrapped,
+    and nothing is coerced. With a pydantic class, the result's `instance` is one of it."""
+    images: Coerced[list[Path], Sequence[PathLike]] = default([])
+    """Image files to attach to the message, relative to `cwd`. They can be PNG, JPEG, GIF or WebP,
+    up to 20 of them and of up to 20 MiB each."""
+    tools: SkipJsonSchema[list[Callable[..., Any]]] = []
+    """Python functions for the agent to call, sync or async. Each one's schema comes from its type
+    hints, and its description from its docstring."""
     access: Access = "edit"
     """What the agent may do: `read`, `edit` or `run`."""
     add_dirs: Coerced[list[Path], Sequence[PathLike]] = default([])
@@ -148,12 +170,27 @@ class TurnRequest(Input):
             raise ValueError("is blank")
         return message
 
-    @field_validator("output_schema")
+    @field_validator("output_schema", mode="wrap")
     @classmethod
-    def _as_json_schema(cls, schema: object) -> object:
-        if isinstance(schema, type) and issubclass(schema, BaseModel):
-            return schema.model_json_schema()
-        return schema
+    def _as_json_schema(cls, given: object, validate: Callable[[object], object]) -> object:
+        if isinstance(given, type) and issubclass(given, BaseModel):
+            return ClassSchema(given)
+        return given if isinstance(given, ClassSchema) else validate(given)
+
+    @model_validator(mode="after")
+    def _tools_have_names(self) -> Self:
+        names = [name_of_tool(function) for function in self.tools]
+        for name in names:
+            if (
+                not re.fullmatch(r"[A-Za-z]([A-Za-z0-9]|_(?!_)){0,49}", name)
+                or names.count(name) > 1
+            ):
+                raise ValueError(
+                    f"tools: {name!r}: give each function a short, plain name of its own"
+                )
+        if names and TOOLS_SERVER in self.mcp_servers:
+            raise ValueError(f"with `tools`, no MCP server can be named {TOOLS_SERVER!r}")
+        return self
 
     @field_validator("mcp_servers")
     @classmethod

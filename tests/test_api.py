@@ -50,7 +50,8 @@ def test_so_has_every_field_of_an_event_or_a_step():
 
 
 def test_the_event_union_has_every_event_and_each_kind_is_its_tag():
-    assert {*get_args(driver.Event), events.Progress} == set(events.Event.__subclasses__())
+    never_given_to_on_event = {events.Progress, driver.events.JobStarted}
+    assert {*get_args(driver.Event), *never_given_to_on_event} == set(events.Event.__subclasses__())
     assert all(event.kind == event.__struct_config__.tag for event in get_args(driver.Event))
 
 

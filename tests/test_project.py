@@ -102,9 +102,10 @@ def test_the_driver_knows_no_engine_by_name():
         if isinstance(node, ast.Constant) and node.value in ("claude", "codex")
     }
     assert named == {
+        "driver/cli/catalogue.py",
         "driver/cli/request_flags.py",
         "driver/cli/tour.py",
-    }  # a default, and the demo's cast
+    }  # an example, a default, and the demo's cast
 
 
 def test_import_is_light():

@@ -10,7 +10,7 @@ from driver.batch.jobs import Job
 from driver.batch.results import JobResult
 from driver.batch.throttle import SharedThrottle, ThrottleFile
 from driver.errors import ConfigError, RunFolderBusy
-from driver.events import Outcome
+from driver.events import OnEvent, Outcome
 from driver.pipeline.run import prepare, run_prepared
 from driver.pipeline.written import Pipeline
 from driver.secrets import Secrets, own_secrets
@@ -56,14 +56,16 @@ class Batch(Struct, frozen=True):
         )
 
 
-async def run_job(batch: Batch, job: Job, *, shared: bool = False) -> JobResult:
+async def run_job(
+    batch: Batch, job: Job, *, shared: bool = False, on_event: OnEvent | None = None
+) -> JobResult:
     """Gives a row whatever goes wrong. Only on a `shared` worker does it raise RunFolderBusy."""
     throttle = SharedThrottle(batch.throttle, batch.budget)
     try:
         if not job.cwd:
             batch.own_work_folder(job).mkdir(parents=True, exist_ok=True)
         plan = await prepare(batch.pipeline_of(job), batch.folder.job(job.id).run_dir, warn=False)
-        result = await run_prepared(plan, throttle=throttle, shared=shared)
+        result = await run_prepared(plan, on_event=on_event, throttle=throttle, shared=shared)
         await throttle.job_ended()
     except (ConfigError, OSError) as error:
         if shared and isinstance(error, RunFolderBusy):

@@ -44,6 +44,7 @@ class Preflight(Struct):
 
     inputs: dict[str, str] = {}  # a digest of each job's stages, by its id
     folders: dict[str, set[Path]] = {}  # where each job works
+    cwds: set[Path] = set()  # the user's own folders among those
     samples: list[Job] = []  # one job for each way in which the CLIs are called
 
 
@@ -82,6 +83,7 @@ def preflight(batch: Batch, jobs: list[Job], source: Path) -> Preflight:
             for folder in folders - {batch.own_work_folder(job)}:
                 if not os.path.isdir(folder):
                     raise ConfigError(f"cwd: {folder} is not a folder")
+                found.cwds.add(folder)
             pipeline = replace(batch.pipeline_of(job), env_known=False)
             for warning in warnings_about(pipeline, stages):
                 warnings.setdefault(warning, []).append(job)

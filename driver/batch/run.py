@@ -1,6 +1,7 @@
 """One pipeline over many jobs, each of which ends as exactly one row."""
 
 import asyncio
+import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -14,7 +15,7 @@ from driver.batch.preflight import Preflight, lanes, preflight
 from driver.batch.results import JobResult, append_result, read_results, write_results
 from driver.batch.selection import JOB_OUTCOMES, Terms, is_kept, selected_among
 from driver.errors import ConfigError
-from driver.events import JobEnded, Listener, OnEvent
+from driver.events import JobEnded, JobStarted, Listener, OnEvent, OnJobEvent
 from driver.paths import absolute
 from driver.pipeline.load import load
 from driver.process.blocking import finish_despite_cancellation
@@ -24,6 +25,8 @@ from driver.record.result import Usage
 from driver.stages.journal import RunHistory, start_fresh
 from driver.stages.ledger import NOTHING
 from driver.stages.model import Budget
+from driver.store.folder import write_private
+from driver.store.index import note_run
 from driver.store.lock import hold
 from driver.userfiles import build
 from driver.workspace.model import Workspace
@@ -104,15 +107,17 @@ async def run_jobs(
     parallel: int | None,
     dask: str | None,
     on_event: OnEvent | None,
+    on_job_event: OnJobEvent | None = None,
 ) -> BatchResult:
-    """As `run_batch`, for a batch that has been read."""
+    """As `run_batch`, for a batch that has been read. Only local jobs tell their own events."""
     if parallel is not None and parallel < 1:
         raise ConfigError("the number of jobs at once must be at least 1")
     listed = await asyncio.to_thread(read_jobs, jobs)
     selected = await asyncio.to_thread(selected_among, batch, listed, terms)
     found = await asyncio.to_thread(preflight, batch, selected, jobs)
     run = _BatchRun(batch, listed, selected, terms, found, Listener(on_event))
-    executor = ClusterExecutor(batch, dask) if dask else LocalExecutor(batch)
+    executor = ClusterExecutor(batch, dask) if dask else LocalExecutor(batch, on_job_event)
+    run.on_job_event = on_job_event
     with sigterm_deferred():
         async with hold(batch.folder, [""]):
             try:
@@ -153,6 +158,7 @@ class _BatchRun:
         self._rows: dict[str, JobResult] = {}
         self._to_do: list[Job] | None = None  # known once the earlier rows have been looked at
         self._left = 0
+        self.on_job_event: OnJobEvent | None = None
 
     async def run(self, executor: Executor, slots: int) -> None:
         try:
@@ -194,6 +200,8 @@ class _BatchRun:
             for folder in batch.folder.jobs() if terms.only is None else selected:
                 start_fresh(RunHistory(folder, report=False).journals())
         batch.throttle.reset()
+        write_private(batch.folder.job_list, json.dumps([job.id for job in self._jobs]).encode())
+        note_run(batch.folder, self._found.cwds)
         write_results(batch.folder, self._rows.values())
         self._to_do = [job for job in self._selected if job.id not in self._rows]
         self._left = len(self._to_do)
@@ -202,6 +210,9 @@ class _BatchRun:
     async def _work(self, executor: Executor, waiting: Iterator[list[Job]]) -> None:
         for lane in waiting:
             for job in lane:
+                if self.on_job_event:
+                    total = len(self._selected)
+                    self.on_job_event(job.id, JobStarted(total - self._left, total))
                 await self._record(await executor.run(job))
 
     async def _record(self, row: JobResult) -> None:

@@ -10,6 +10,7 @@ from typer import Argument, Option
 
 from driver.cli.common import (
     EXIT_CODES,
+    AsEvents,
     AsJson,
     BranchName,
     DryRun,
@@ -18,15 +19,17 @@ from driver.cli.common import (
     Rehearse,
     Values,
     Verbose,
+    ending_its_events,
     note,
     pairs,
     print_json,
     print_lines,
+    print_result,
     spending_line,
     wait_for,
     workspace_for,
 )
-from driver.cli.stages import REHEARSED
+from driver.cli.stages import REHEARSED, refuse_both
 from driver.errors import ConfigError
 from driver.views import text
 
@@ -58,6 +61,7 @@ def batch(
     dry_run: DryRun = False,
     rehearse: Rehearse = None,
     as_json: AsJson = False,
+    as_events: AsEvents = False,
     verbose: Verbose = False,
 ) -> None:
     """Run a pipeline for each job in a file. Run it again to continue."""
@@ -65,11 +69,13 @@ def batch(
 
     from driver.batch.run import make_batch, run_jobs
     from driver.batch.selection import Terms
-    from driver.cli.progress import Progress
+    from driver.cli.batch_progress import BatchProgress
+    from driver.cli.event_lines import EventLines
 
     budget = {"max_cost_usd": max_cost_usd, "max_tokens": max_tokens}
     planned = make_batch(file, out, budget, pairs(values, "--set"), None, workspace_for(branch))
     terms = Terms(retry_failed=retry_failed, fresh=fresh, only=only)
+    refuse_both(dry_run, as_events)
     with ExitStack() as stack:
         if rehearse:
             from driver.batch.jobs import read_jobs
@@ -86,10 +92,12 @@ def batch(
         if dry_run:
             _print_jobs(planned, jobs_file, terms, as_json, runs_here=not dask)
             return
-        with Progress("batch") as progress:
-            result = wait_for(run_jobs(planned, jobs_file, terms, jobs, dask, progress))
-    if as_json:
-        print_json(result.model_dump(mode="json"))
+        watcher = EventLines() if as_events else BatchProgress()
+        with ending_its_events(as_events), watcher:
+            work = run_jobs(planned, jobs_file, terms, jobs, dask, watcher, watcher.of_job)
+            result = wait_for(work)
+    if as_json or as_events:
+        print_result(result, as_events=as_events)
     else:
         counts = ", ".join(f"{n:,} {outcome}" for outcome, n in result.counts.items())
         delivered = sum(bool(job.branch) for job in result.jobs)
@@ -109,6 +117,8 @@ def batch(
         note(f"waiting for approval: {waiting:,}; see {listing}", "yellow")
     if rehearse:
         note(REHEARSED, "yellow")
+    if any(job.outcome in ("failed", "blocked") for job in result.jobs):
+        note(f"next: {shlex.join(['turn-driver', 'status', str(result.out)])}")
     counted = None if result.selected is None else set(result.selected)
     outcomes = {job.outcome for job in result.jobs if counted is None or job.id in counted}
     raise typer.Exit(EXIT_CODES[min(outcomes, key=_GRAVEST_FIRST.index, default="passed")])

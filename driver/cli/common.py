@@ -4,8 +4,8 @@ import json
 import logging
 import os
 import sys
-from collections.abc import Coroutine, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Coroutine, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
@@ -17,11 +17,14 @@ from driver.views import text
 from driver.views.text import Screen
 
 if TYPE_CHECKING:
+    from pydantic import BaseModel
+
     from driver.batch.run import BatchResult
     from driver.pipeline.run import PipelineResult
     from driver.workspace.model import Workspace
 
 T = TypeVar("T")
+OUTPUT = "Output"  # a group of options in the help
 
 FAILED, REFUSED, BLOCKED, PARKED, INTERRUPTED = 1, 2, 3, 75, 130
 EXIT_CODES = {
@@ -58,9 +61,13 @@ Verbose = Annotated[
         "-v",
         callback=_show_debug_lines,
         help="Log the CLI, the payer, the command line and each decision.",
+        rich_help_panel=OUTPUT,
     ),
 ]
-AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+AsJson = Annotated[bool, Option("--json", help="Print JSON.", rich_help_panel=OUTPUT)]
+AsEvents = Annotated[
+    bool, Option("--events", help="Print what happens as JSON Lines.", rich_help_panel=OUTPUT)
+]
 DryRun = Annotated[bool, Option("--dry-run", help="Validate, print the plan, and spend nothing.")]
 Fresh = Annotated[bool, Option("--fresh", help="Reuse nothing, and start the budgets at zero.")]
 Rehearse = Annotated[
@@ -72,15 +79,21 @@ BranchName = Annotated[
     Option("--branch", metavar="NAME", help="Work in a private checkout, and deliver this branch."),
 ]
 Yes = Annotated[bool, Option("--yes", "-y", help="Install without asking.")]
-Values = Annotated[list[str] | None, Option("--set", help="NAME=VALUE for ${NAME}; repeatable.")]
-RunDir = Annotated[Path | None, Option(help="Where to look for a label.")]
+Values = Annotated[
+    list[str] | None,
+    Option("--set", metavar="NAME=VALUE", help="What ${NAME} stands for. Repeatable."),
+]
+RunDir = Annotated[Path | None, Option(help="Where to look for a job, a stage or an attempt.")]
 EngineName = Annotated[str | None, Argument(metavar="[ENGINE]", help="Default: every engine.")]
 PipelineFile = Annotated[Path, Argument(metavar="PIPELINE.toml", help="The pipeline.")]
 Folder = Annotated[
     Path | None, Argument(metavar="[DIR]", help="A run, batch or working folder (default: here).")
 ]
 Target = Annotated[
-    str, Argument(metavar="FILE|DIR|LABEL", help="A stream, - for stdin, a folder or a label.")
+    str,
+    Argument(
+        metavar="[TARGET]", help="A file, - for stdin, a folder, a job, a stage or an attempt."
+    ),
 ]
 
 
@@ -118,10 +131,16 @@ def print_lines(lines: Iterable[str], *, flush: bool = False) -> bool:
     return True
 
 
-def print_json(value: object) -> None:
+def print_json(value: object, *, on_one_line: bool = False) -> None:
     """In ASCII, so that no control character reaches a terminal."""
-    written = json.dumps(value, indent=2 if sys.stdout.isatty() else None)
+    written = json.dumps(value, indent=2 if sys.stdout.isatty() and not on_one_line else None)
     print_lines([written.replace("\x7f", "\\u007f")])
+
+
+def print_result(result: "BaseModel", *, as_events: bool) -> None:
+    """As `--json` has it, or as the last line of `--events`."""
+    fields = result.model_dump(mode="json")
+    print_json({"kind": "done", "result": fields} if as_events else fields, on_one_line=as_events)
 
 
 def pairs(given: list[str] | None, flag: str) -> dict[str, str]:
@@ -145,3 +164,14 @@ def spending_line(result: "PipelineResult | BatchResult") -> str:
     usage = result.usage
     used = text.tokens(usage.total, at_least=usage.basis != "turn") if usage else "unknown"
     return f"{used} tokens, cost {text.dollars(result.cost_usd)}"
+
+
+@contextmanager
+def ending_its_events(wanted: bool, result: Callable[[], object] = lambda: None) -> Iterator[None]:
+    """Gives `--events` its last line when the run is interrupted."""
+    try:
+        yield
+    except typer.Exit as stop:
+        if wanted and stop.exit_code == INTERRUPTED:
+            print_json({"kind": "done", "result": result(), "interrupted": True}, on_one_line=True)
+        raise

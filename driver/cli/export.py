@@ -12,7 +12,7 @@ from driver.cli.common import (
     print_json,
     print_lines,
 )
-from driver.cli.streams import find_streams, open_playback, refuse_unrecognised
+from driver.cli.streams import latest_stream, open_playback, refuse_unrecognised
 
 
 class Format(StrEnum):
@@ -30,8 +30,7 @@ def export(
     """Print a stream in a format for other tools."""
     from driver.views.export import event_rows, trajectory
 
-    _, latest = find_streams(target, run_dir)[-1]
-    playback = open_playback(latest, follow=False)
+    playback = open_playback(latest_stream(target, run_dir), follow=False)
     if format is Format.ATIF:
         print_json(trajectory(playback))
     else:

@@ -5,20 +5,19 @@ import sys
 import threading
 import time
 from collections import deque
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from typing import Self
 
-from driver.events import Checked, Decided, JobEnded, StageEnded
+from driver.events import Checked, Decided, OnEvent, StageEnded
 from driver.views import text
 from driver.views.entries import alert, call_title
-from driver.views.status import STYLES, gist
+from driver.views.reasons import reason_in
 from driver.views.text import Screen
 from engines import events as ev
 
 _REDRAW_S = 0.2
 _LOG_COUNTDOWN_S = 300
 _MOST_WAITING = 10_000
-_BAR = 24
 
 
 class Progress:
@@ -57,11 +56,11 @@ class Progress:
                 self._decided(event)
             case Checked():
                 style = "dim" if event.verdict == "pass" else "yellow"
-                self._say(f"  check {event.verdict}: {gist(event.detail) or event.name}", style)
+                self._say(
+                    f"  check {event.verdict}: {reason_in(event.detail) or event.name}", style
+                )
             case StageEnded():
                 self._log(f"{event.label}: {event.outcome}")
-            case JobEnded():
-                self._job_ended(event)
             case _:
                 trouble = alert(event)
                 if trouble:
@@ -78,16 +77,6 @@ class Progress:
             self._say(f"{self._title}: waiting {until} ({step.why})", "cyan")
         else:
             self._say(f"{self._title}: {step.action} ({step.why})")
-
-    def _job_ended(self, job: JobEnded) -> None:
-        filled = _BAR * job.done // job.total
-        self._title = f"{'█' * filled}{'░' * (_BAR - filled)} {job.done:,}/{job.total:,}"
-        self._doing = "jobs ended"
-        line = f"[{job.done}/{job.total}] {job.id}: {job.outcome}"
-        if job.outcome == "passed":
-            self._log(line)
-        else:
-            self._say(f"{line} ({job.cause})", STYLES[job.outcome])
 
     def _say(self, line: str, style: str | None = None) -> None:
         self._lines.append(self._screen.line(line, style))
@@ -119,3 +108,12 @@ class Progress:
                 data = out.encode(sys.stderr.encoding, "replace")
                 while data:  # past Python's buffer, whose lock a stuck write would keep
                     data = data[os.write(2, data) :]
+
+
+def watcher_for(as_events: bool, title: str = "") -> AbstractContextManager[OnEvent]:
+    """What follows a run: JSON Lines for a program, or else progress for a person."""
+    if as_events:
+        from driver.cli.event_lines import EventLines
+
+        return EventLines()
+    return Progress(title)

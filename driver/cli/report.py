@@ -1,5 +1,6 @@
 """`turn-driver report`: a run as one page."""
 
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -8,24 +9,42 @@ from typer import Option
 from driver.cli.common import (
     Folder,
     note,
+    print_lines,
 )
 from driver.errors import ConfigError
 from driver.paths import absolute
+from driver.store.folder import private
+from driver.views import markdown
+from driver.views.report import render
+from driver.views.runs import find_folder, read_run
+
+
+class Format(StrEnum):
+    """What `report` can write."""
+
+    HTML = "html"
+    MARKDOWN = "md"
 
 
 def report(
     directory: Folder = None,
-    output: Annotated[Path, Option("--output", "-o", help="The page.")] = Path("report.html"),
+    output: Annotated[
+        Path | None,
+        Option("--output", "-o", help="The file. Default: report.html, or stdout for Markdown."),
+    ] = None,
+    format: Annotated[
+        Format, Option(help="A page with every transcript (the default), or a short summary.")
+    ] = Format.HTML,
 ) -> None:
-    """Write a run as one self-contained HTML page."""
-    from driver.store.folder import private
-    from driver.views.report import render
-    from driver.views.runs import find_folder, read_run
-
-    folder = find_folder(directory)
+    """Writes a run as one self-contained HTML page, or as Markdown."""
+    run = read_run(find_folder(directory))
+    if format is Format.MARKDOWN and output is None:
+        print_lines([markdown.render(run)])
+        return
+    output = output or Path("report.html")
     if "_driver" in absolute(output).parts and output.exists():
         raise ConfigError(f"{output} belongs to a run, and is never overwritten")
-    page = render(read_run(folder))
+    page = markdown.render(run) if format is Format.MARKDOWN else render(run)
     with open(output, "w", encoding="utf-8", opener=private) as file:
         file.write(page)
     note(f"wrote {output}")

@@ -6,31 +6,66 @@ import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar, get_args
 
 from typer import Argument, Option
 
 from driver.cli.common import pairs
-from driver.stages.model import Stage
 from driver.userfiles import MAX_FILE_BYTES, decode, read_text
 from engines.fields import Json, mapping
 from engines.request import ConfigError, TurnRequest
 
 Command = TypeVar("Command", bound=Callable[..., None])
-Message = Annotated[str, Argument(help="The message, or - to read it from stdin.")]
+Message = Annotated[
+    str, Argument(metavar="[MESSAGE]", help="The message, or - to read it from stdin.")
+]
 
 _REPEATABLE = "Repeatable."
 _JSON_OR_FILE = "Give JSON, or its file."
+_GROUPS = {
+    "The model": {"engine", "model", "effort", "resume", "allow_model_swap"},
+    "What it is told": {"system_prompt", "output_schema", "images", "project_docs", "settings"},
+    "What it may do": {
+        "cwd",
+        "access",
+        "confine",
+        "hide",
+        "add_dirs",
+        "protect",
+        "mcp_servers",
+        "allowed_tools",
+    },
+    "The CLI and who pays": {"billing", "base_url", "env", "extra_args"},
+    "The record": {"run_dir", "label", "attempt", "repair", "track_changes"},
+}
+_VALUES = {
+    **dict.fromkeys(("timeout_s", "stall_s", "tool_timeout_s", "max_time_s"), "SECONDS"),
+    **dict.fromkeys(("engine", "model", "label"), "NAME"),
+    **dict.fromkeys(("output_schema", "mcp_servers"), "JSON"),
+    **{"resume": "SESSION", "base_url": "URL", "max_cost_usd": "DOLLARS", "env": "NAME=VALUE"},
+}
 
 
-def field_flag(field: str, *names: str, how: str = "") -> Any:
+def field_flag(field: str, *names: str, how: str = "", of: type[TurnRequest] = TurnRequest) -> Any:
     """The option for a field. Its help is the first sentence of the field's description."""
-    info = TurnRequest.model_fields.get(field) or Stage.model_fields[field]
+    info = of.model_fields[field]
     first_sentence = " ".join((info.description or "").split()).partition(". ")[0]
     words = f"{first_sentence.removesuffix('.').replace('`', '')}. {how}".strip()
     if isinstance(info.default, int | float) and not isinstance(info.default, bool):
         words += f" Default: {info.default:g}."
-    return Option(*names, help=words)
+    group = next((title for title, fields in _GROUPS.items() if field in fields), "Limits")
+    choices = "|".join(word for word in _literals_in(info.annotation))
+    return Option(
+        *names, help=words, rich_help_panel=group, metavar=_VALUES.get(field, choices) or None
+    )
+
+
+def _literals_in(annotation: object) -> list[str]:
+    return [
+        word
+        for each in get_args(annotation)
+        for word in ([each] if isinstance(each, str) else _literals_in(each))
+    ]
 
 
 def _request_flags(
@@ -45,6 +80,9 @@ def _request_flags(
     resume: Annotated[str | None, field_flag("resume")] = None,
     system_prompt: Annotated[str | None, field_flag("system_prompt")] = None,
     output_schema: Annotated[str | None, field_flag("output_schema", how=_JSON_OR_FILE)] = None,
+    images: Annotated[
+        list[Path] | None, field_flag("images", "--images", "--image", how=_REPEATABLE)
+    ] = None,
     access: Annotated[str | None, field_flag("access")] = None,
     add_dirs: Annotated[
         list[Path] | None, field_flag("add_dirs", "--add-dirs", "--add-dir", how=_REPEATABLE)
@@ -84,6 +122,13 @@ def with_request_flags(*left_out: str) -> Callable[[Command], Command]:
         return command
 
     return add_to
+
+
+def given_flags(flags: Json) -> list[str]:
+    """Those that differ from their defaults, as a person writes them."""
+    shared = inspect.signature(_request_flags).parameters
+    names = [name for name, value in flags.items() if value not in (shared[name].default, [])]
+    return [f"--{name.replace('_', '-')}" for name in names]
 
 
 def request_fields_of(message: str, flags: Json) -> Json:

@@ -1,6 +1,9 @@
 """`turn-driver show`: a stream as a transcript."""
 
+import os
 import sys
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Annotated
 
 from typer import Option
@@ -11,8 +14,21 @@ from driver.cli.common import (
     print_json,
     print_lines,
 )
-from driver.cli.streams import find_streams, open_playback, refuse_unrecognised
+from driver.cli.streams import (
+    find_attempts,
+    is_a_file,
+    latest_stream,
+    nothing_matches,
+    open_playback,
+    refuse_unrecognised,
+)
+from driver.store.folder import RunFolder
+from driver.views import text
+from driver.views.runs import Ending, Run
+from driver.views.status import ending
+from driver.views.story import check_lines, checks_of, stage_lines
 from driver.views.text import Screen
+from driver.views.transcript import transcript
 
 
 def show(
@@ -24,20 +40,54 @@ def show(
     full: Annotated[bool, Option("--full", help="Fold nothing.")] = False,
     as_json: Annotated[bool, Option("--json", help="Print the latest attempt's record.")] = False,
 ) -> None:
-    """Print a stream as a transcript."""
-    from driver.views.transcript import transcript
-
-    streams, screen = find_streams(target, run_dir), Screen(sys.stdout)
-    if follow or as_json:
-        streams = streams[-1:]
-    for name, file in streams:
-        playback = open_playback(file, follow)
-        if as_json:
-            print_json(playback.finish().model_dump(mode="json"))
-        else:
-            if name:
-                print_lines([screen.line(f"── {name} ──", "bold")])
-            lines = transcript(playback, screen, errors=errors, tool=tool, full=full)
-            if not print_lines(lines, flush=follow or file is None):
-                return
+    """Prints a transcript, and for a stage also its checks and its ending."""
+    screen = Screen(sys.stdout)
+    if not (as_json or follow or is_a_file(target)):
+        print_lines(_story(target, run_dir, screen, errors=errors, tool=tool, full=full))
+        return
+    file = latest_stream(target, run_dir)
+    playback = open_playback(file, follow)
+    if as_json:
+        print_json(playback.finish().model_dump(mode="json"))
+    else:
+        lines = transcript(playback, screen, errors=errors, tool=tool, full=full)
+        if not print_lines(lines, flush=follow or file is None):
+            return
     refuse_unrecognised(playback)
+
+
+def _story(
+    target: str, run_dir: Path | None, screen: Screen, *, errors: bool, tool: str | None, full: bool
+) -> Iterator[str]:
+    run, attempts, is_whole = find_attempts(target, run_dir)
+    stages = list(_stages_named(run, target, is_whole))
+    ended = [job for job in run.jobs if job.name == target]
+    if not (attempts or stages or ended):
+        raise nothing_matches(target, run)
+    for attempt in attempts:
+        yield screen.line(f"── {attempt.name} ──", "bold")
+        checks = checks_of(attempt)
+        if os.path.exists(attempt.stream):
+            playback = open_playback(Path(attempt.stream), follow=False)
+            yield from transcript(
+                playback, screen, errors=errors, tool=tool, full=full, was_checked=bool(checks)
+            )
+        else:
+            yield screen.line("its stream is gone", "yellow")
+        yield from check_lines(checks, screen, errors=errors, full=full)
+    for folder, stage, name in stages:
+        yield from stage_lines(folder, stage, name, screen, errors=errors, full=full)
+    for job in ended:
+        yield screen.paint(text.one_line(f"job {ending(job)}"), text.STYLES.get(job.outcome))
+
+
+def _stages_named(run: Run, target: str, is_whole: bool) -> Iterator[tuple[RunFolder, Ending, str]]:
+    """Each with its folder and its full name. A part goes with its stage."""
+    folder = RunFolder(Path(run.run_dir))
+    for job, stages in [(None, run.stages), *run.stages_of_jobs.items()]:
+        for stage in stages:
+            whole = stage.name.rpartition(".")[0] if stage.is_part else stage.name
+            names = (job, stage.name, whole, f"{job}/{stage.name}", f"{job}/{whole}")
+            if is_whole or target in names:
+                name = f"{job}/{stage.name}" if job else stage.name
+                yield folder.job(job) if job else folder, stage, name

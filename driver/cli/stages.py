@@ -11,6 +11,7 @@ from typer import Option
 
 from driver.cli.common import (
     EXIT_CODES,
+    AsEvents,
     AsJson,
     BranchName,
     DryRun,
@@ -19,16 +20,19 @@ from driver.cli.common import (
     Rehearse,
     Values,
     Verbose,
+    ending_its_events,
     note,
     pairs,
-    print_json,
     print_lines,
+    print_result,
     spending_line,
     wait_for,
     workspace_for,
 )
+from driver.errors import ConfigError
 from driver.views import text
-from driver.views.text import Screen
+from driver.views.overview import command_for
+from driver.views.text import STYLES, Screen
 
 if TYPE_CHECKING:
     from driver.pipeline.run import PipelineResult
@@ -47,13 +51,22 @@ def stages(
     dry_run: DryRun = False,
     rehearse: Rehearse = None,
     as_json: AsJson = False,
+    as_events: AsEvents = False,
     verbose: Verbose = False,
 ) -> None:
     """Run a pipeline's stages in order. Run it again to continue."""
     from driver.pipeline.load import load
 
     pipeline = load(file).given(pairs(values, "--set"), None, workspace_for(branch))
-    run_and_print(pipeline, run_dir, fresh=fresh, dry_run=dry_run, script=rehearse, as_json=as_json)
+    run_and_print(
+        pipeline,
+        run_dir,
+        fresh=fresh,
+        dry_run=dry_run,
+        script=rehearse,
+        as_json=as_json,
+        as_events=as_events,
+    )
 
 
 def run_and_print(
@@ -64,11 +77,12 @@ def run_and_print(
     dry_run: bool,
     script: Path | None,
     as_json: bool,
+    as_events: bool,
     is_task: bool = False,
 ) -> None:
     """Ends the command, with the pipeline's exit code."""
     from driver.cli.plans import print_plan
-    from driver.cli.progress import Progress
+    from driver.cli.progress import watcher_for
     from driver.pipeline.run import prepare, run_prepared
 
     with ExitStack() as stack:
@@ -78,13 +92,15 @@ def run_and_print(
             scratch = stack.enter_context(rehearsal(script))
             pipeline, run_dir = scratch.of(pipeline), scratch.run_dir
         if dry_run:
+            refuse_both(dry_run, as_events)
             print_plan(pipeline, run_dir, fresh=fresh, as_json=as_json)
             return
+        stack.enter_context(ending_its_events(as_events))
         plan = wait_for(prepare(pipeline, run_dir))
-        with Progress() as progress:
-            result = wait_for(run_prepared(plan, fresh=fresh, on_event=progress))
-    if as_json:
-        print_json(result.model_dump(mode="json"))
+        with watcher_for(as_events) as watcher:
+            result = wait_for(run_prepared(plan, fresh=fresh, on_event=watcher))
+    if as_json or as_events:
+        print_result(result, as_events=as_events)
     else:
         print_lines(_result_lines(result, is_task))
     if result.checkout:
@@ -92,7 +108,16 @@ def run_and_print(
     note(f"run folder: {result.run_dir}", "dim")
     if script:
         note(REHEARSED, "yellow")
+    stopped = [stage for stage in result.stages if stage.outcome in ("failed", "blocked")]
+    if stopped:
+        note(f"next: {command_for('show', stopped[0].label, result.run_dir, '--errors')}")
     raise typer.Exit(EXIT_CODES[result.outcome])
+
+
+def refuse_both(dry_run: bool, as_events: bool) -> None:
+    """Raises ConfigError if both were given."""
+    if dry_run and as_events:
+        raise ConfigError("a dry run has no events; give --json for its plan")
 
 
 def _result_lines(result: "PipelineResult", is_task: bool) -> Iterator[str]:
@@ -115,7 +140,7 @@ def _result_lines(result: "PipelineResult", is_task: bool) -> Iterator[str]:
 
 def _stage_lines(stage: "StageResult", screen: Screen) -> Iterator[str]:
     from driver.views.runs import Ending
-    from driver.views.status import STYLES, ending
+    from driver.views.status import ending
 
     end = Ending.of(stage.label, stage)
     what_to_type: list[str] = []

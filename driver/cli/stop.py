@@ -15,6 +15,6 @@ def stop(directory: Folder = None) -> None:
     from driver.ops.stop import stop_run
     from driver.views.runs import find_folder
 
-    said = list(stop_run(find_folder(directory)))
+    said = list(stop_run(find_folder(directory, follow_the_index=False)))
     print_lines(map(text.clean, said or ["nothing was running"]))
     raise typer.Exit(FAILED if any(line.startswith("could not") for line in said) else 0)

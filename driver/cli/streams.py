@@ -14,30 +14,54 @@ from driver.errors import ConfigError
 
 if TYPE_CHECKING:
     from driver.record.replay import Playback
+    from driver.views.runs import Attempt, Run
 
 
-def find_streams(target: str, run_dir: Path | None) -> list[tuple[str, Path | None]]:
-    """Each with its name, oldest first and those that are running last. None is stdin."""
-    from driver.userfiles import nearest
+def is_a_file(target: str) -> bool:
+    """Whether the target is stdin or a file, and not something in a run folder."""
+    return target == "-" or (os.path.exists(target) and not os.path.isdir(target))
+
+
+def find_attempts(target: str, run_dir: Path | None) -> "tuple[Run, list[Attempt], bool]":
+    """The run, the attempts that the target names, and whether it named the whole run.
+
+    They are oldest first, with those that are running last. A stage may have had none.
+    """
     from driver.views.runs import find_folder, read_run
 
-    if target == "-":
-        return [("", None)]
-    if os.path.exists(target) and not os.path.isdir(target):
-        return [("", Path(target))]
-    is_folder = os.path.isdir(target) and run_dir is None
+    is_whole = target == "." or (os.path.isdir(target) and run_dir is None)
     try:
-        attempts = read_run(find_folder(Path(target) if is_folder else run_dir)).attempts
+        run = read_run(find_folder(Path(target) if is_whole and run_dir is None else run_dir))
     except ConfigError as error:
-        if is_folder:
+        if is_whole:
             raise
         raise ConfigError(f"{target} is no file, and {error}") from None
-    found = [attempt for attempt in attempts if is_folder or target in (".", *attempt.names)]
-    if not found:
-        hint = nearest(target, {attempt.label for attempt in attempts})
-        raise ConfigError(f"no file or attempt matches {target!r}{hint}")
-    found.sort(key=lambda attempt: attempt.state == "running")
-    return [(attempt.name, Path(attempt.stream)) for attempt in found]
+    found = [each for each in run.attempts if is_whole or target in each.names]
+    if not found:  # a stage whose parts had the turns
+        found = [
+            each
+            for each in run.attempts
+            if target in (each.stages[-1], f"{each.job}/{each.stages[-1]}")
+        ]
+    return run, sorted(found, key=lambda attempt: attempt.state == "running"), is_whole
+
+
+def nothing_matches(target: str, run: "Run") -> ConfigError:
+    """The error for a target that names nothing."""
+    from driver.userfiles import nearest
+
+    hint = nearest(target, {attempt.job or attempt.label for attempt in run.attempts})
+    return ConfigError(f"no file or attempt matches {target!r}{hint}")
+
+
+def latest_stream(target: str, run_dir: Path | None) -> Path | None:
+    """The file that the target names, or its latest attempt's. None is stdin."""
+    if is_a_file(target):
+        return None if target == "-" else Path(target)
+    run, attempts, _ = find_attempts(target, run_dir)
+    if not attempts:
+        raise nothing_matches(target, run)
+    return Path(attempts[-1].stream)
 
 
 def open_playback(file: Path | None, follow: bool) -> "Playback":

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from driver.cli.common import (
+    AsEvents,
     AsJson,
     BranchName,
     DryRun,
@@ -17,6 +18,7 @@ from driver.cli.common import (
 )
 from driver.cli.request_flags import Message, field_flag, request_fields_of, with_request_flags
 from driver.errors import ConfigError
+from driver.stages.model import Stage
 
 _SHELL_SIGNS = set("();<>|&")
 _LABEL_CHARS = 30
@@ -37,10 +39,10 @@ def task(
         list[str] | None, Option(metavar="ENGINE", help="One that takes over. Repeatable.")
     ] = None,
     branch: BranchName = None,
-    attempts: Annotated[int | None, field_flag("attempts")] = None,
-    repairs: Annotated[int | None, field_flag("repairs")] = None,
-    max_tokens: Annotated[int | None, field_flag("max_tokens")] = None,
-    max_time_s: Annotated[float | None, field_flag("max_time_s")] = None,
+    attempts: Annotated[int | None, field_flag("attempts", of=Stage)] = None,
+    repairs: Annotated[int | None, field_flag("repairs", of=Stage)] = None,
+    max_tokens: Annotated[int | None, field_flag("max_tokens", of=Stage)] = None,
+    max_time_s: Annotated[float | None, field_flag("max_time_s", of=Stage)] = None,
     expect_changes: Annotated[
         bool | None, Option(help="Whether some file must change. Default: with --branch.")
     ] = None,
@@ -48,6 +50,7 @@ def task(
     dry_run: DryRun = False,
     rehearse: Rehearse = None,
     as_json: AsJson = False,
+    as_events: AsEvents = False,
     verbose: Verbose = False,
     **flags: Any,
 ) -> None:
@@ -55,7 +58,6 @@ def task(
     from driver.cli.common import workspace_for
     from driver.cli.stages import run_and_print
     from driver.pipeline.load import of_stages
-    from driver.stages.model import Stage
     from driver.userfiles import build
 
     fields = request_fields_of(message, flags)
@@ -77,7 +79,14 @@ def task(
     stage = build(Stage, fields | {"expect_changes": expect_changes}, "task")
     pipeline = of_stages([stage], literal=True).given(None, None, workspace_for(branch))
     run_and_print(
-        pipeline, None, fresh=fresh, dry_run=dry_run, script=rehearse, as_json=as_json, is_task=True
+        pipeline,
+        None,
+        fresh=fresh,
+        dry_run=dry_run,
+        script=rehearse,
+        as_json=as_json,
+        as_events=as_events,
+        is_task=True,
     )
 
 

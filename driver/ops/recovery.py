@@ -74,6 +74,7 @@ def _record(folder: RunFolder, stream: Path, meta: Meta, header: Header) -> Turn
         cut_off=True,
         seen_s=round(max(0, stream.stat().st_mtime - header.started_at), 3),
         runs_elsewhere=runs_elsewhere,
+        never_spawned=not (meta.leader or meta.tracking or result.stream.bytes),
     )
     return journal.append_turn(folder, result, header, extras)
 

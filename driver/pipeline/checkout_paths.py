@@ -31,6 +31,8 @@ def with_paths_moved(stage: Stage, there: Move, back: Move) -> Stage:
         lists = {key: list(map(moved, fields[key])) for key in PATH_LISTS if fields.get(key)}
         if "hide" in lists:  # or it could still be read in the user's own folder
             lists["hide"] = list(dict.fromkeys([*lists["hide"], *map(back, lists["hide"])]))
+        if fields.get("images"):  # the driver reads them, and a checkout may lack them
+            lists["images"] = [absolute(path, back(cwd)) for path in fields["images"]]
         return lists
 
     def moved_check(check: Check) -> Check:

@@ -26,7 +26,7 @@ from driver.pipeline.workspace import open_workspace, validate_workspace
 from driver.pipeline.written import Pipeline
 from driver.process.blocking import finish_despite_cancellation
 from driver.process.sigterm import sigterm_deferred
-from driver.record.base import Record
+from driver.record.base import Record, remember_class
 from driver.record.changes import Changes
 from driver.record.result import Usage
 from driver.stages.checks.files import FileWatch
@@ -39,6 +39,7 @@ from driver.stages.prepared import Earlier, PreparedStage, prepare_stage
 from driver.stages.procedure import Procedure
 from driver.stages.runner import StageRunner
 from driver.store.folder import RunFolder
+from driver.store.index import note_run
 from driver.store.lock import hold
 from driver.store.places import default_run_dir, settle_default_run_dir
 from driver.store.rows import NotNeededRow, TurnRow
@@ -226,6 +227,7 @@ class _PipelineRun:
     def _open_folder(self, fresh: bool) -> tuple[RunContext, list[TurnRow]]:
         """Reads the journals, once. Also gives the stages' turns that a dead driver left."""
         history = RunHistory(self._folder)
+        note_run(self._folder, {stage.cwd for stage in self._stages if stage.cwd})
         self._pipeline, work = open_workspace(self._pipeline, self._stages, history)
         work.follow_a_move()
         recovered = []
@@ -271,6 +273,8 @@ class _PipelineRun:
             return StageResult(label=label, outcome="blocked", cause="bad_reference", detail=why)
         procedure = self._procedure_of(index, stage, prepared, context)
         result = await StageRunner(prepared, context, procedure=procedure).run()
+        if stage.for_each is None:
+            remember_class(result, stage.output_schema)
         self._earlier = earlier_for_the_next(context.history.journal(label).state)
         return result
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from engines.request import ConfigError
+from engines.request import ClassSchema, ConfigError
 
 _REFERENCE = re.compile(r"\$(?:\$|\{([^{}]*)\}|(\{))")
 _SHELLS = {"sh", "bash", "zsh", "dash", "ksh", "ash", "fish"}
@@ -52,7 +52,7 @@ def as_written(value: Any) -> Any:
     """A copy of the value in the form that `fill` gives, with nothing replaced."""
     if isinstance(value, BaseModel):
         value = {name: getattr(value, name) for name in value.model_fields_set}
-    if isinstance(value, dict):
+    if isinstance(value, dict) and not isinstance(value, ClassSchema):
         return {key: as_written(item) for key, item in value.items()}
     return [as_written(item) for item in value] if isinstance(value, list) else value
 

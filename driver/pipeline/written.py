@@ -235,7 +235,7 @@ class Pipeline(Struct, kw_only=True):
         fields["cwd"] = anchored(fields.get("cwd") or self.cwd or self.base)
         fields["run_dir"] = anchored(fields.get("run_dir"))
         # In code these are relative to `cwd`, as in any request.
-        path_lists = () if self.source == IN_CODE else PATH_LISTS
+        path_lists = () if self.source == IN_CODE else (*PATH_LISTS, "images")
         for holder in (fields, *mappings(fields.get("fallback")), *mappings(fields.get("best_of"))):
             for key in path_lists:
                 if isinstance(holder.get(key), list):

@@ -4,6 +4,7 @@ import asyncio
 import signal
 import threading
 from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -23,6 +24,23 @@ async def finish_despite_cancellation(work: Callable[..., T], *args: object) -> 
     if cancellation:
         raise cancellation from running.exception()
     return running.result()
+
+
+async def in_a_daemon_thread(call: Callable[[], T]) -> T:
+    """For a user's function, which must not keep the driver alive if it hangs."""
+    future: Future[T] = Future()
+    future.set_running_or_notify_cancel()
+
+    def work() -> None:
+        try:
+            future.set_result(call())
+        except Exception as error:
+            future.set_exception(error)
+        except BaseException as error:  # sys.exit must not end the driver
+            future.set_exception(RuntimeError(repr(error)))
+
+    threading.Thread(target=work, daemon=True).start()
+    return await asyncio.wrap_future(future)
 
 
 def block_on(work: Coroutine[Any, Any, T], *, as_interrupt: bool = False) -> T:

@@ -73,6 +73,11 @@ class Fold:
             dropped=dict(self._dropped),
         )
 
+    @property
+    def holds_only_an_ending(self) -> bool:
+        """As what `--output-format json` prints does, so that no tool call could be seen."""
+        return self.last_final is not None and not (self.starts or self.models or self.streamed)
+
     def session_total(self) -> ev.Spend | None:
         """The running total as the turn ended, which the next resume must subtract."""
         return self.last_final.running if self.last_final and not self.went_on else None

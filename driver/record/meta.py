@@ -57,6 +57,7 @@ class Header(Struct, tag="header", kw_only=True):
     baseline: Spend | None  # the session's running total before this turn; None if unknown
     price: Price | None
     cli_home: str
+    cwd: str | None = None
     message_sha256: str
     system_prompt_sha256: str | None  # that the session began with
     secrets: list[Fingerprint]

@@ -13,7 +13,7 @@ from driver.record.result import Cli, Failure, Stream, TurnResult
 from driver.record.spending import spending
 from driver.record.verdict import ending_of, verdict
 from driver.secrets import mask_found, masked_start
-from engines.events import Event, FailKind, Result
+from engines.events import Event, FailKind, NextRun, Result
 
 STDERR_TAIL_BYTES = 4096
 ERROR_TEXT_CHARS = 300
@@ -28,6 +28,8 @@ class Recorder:
         self.decoder = decoder
         self.fold = Fold()
         self.fault: str | None = None  # why the rest of the stream was not read
+        self._may_hold_more = decoder.name is None  # someone else's file
+        self._runs = 1
         self._first_byte_ms: int | None = None
         self._latest_ms: int | None = None
 
@@ -57,6 +59,8 @@ class Recorder:
             stream.reason = self.fault or NOT_RECOGNISED
             fail = Failure(kind=FailKind.NO_RESULT, detail=stream.reason)
             return TurnResult(fail=fail, stream=stream)
+        if self._runs > 1:
+            stream.reason = f"the file holds {self._runs} runs, and this is the record of the last"
         tail = None if stderr is None else stderr[-STDERR_TAIL_BYTES:].decode(errors="replace")
         failure = self._verdict(meta, mask_found(tail or "", meta.secrets))
         result = TurnResult(fail=failure, engine=self.decoder.name, stream=stream)
@@ -77,11 +81,18 @@ class Recorder:
             return []
         try:
             events = self.decoder.close() if chunk is None else self.decoder.feed(chunk)
-            self.fold.add(events, at_ms)
+            counted = self._of_the_last_run(events) if self._may_hold_more else events
+            self.fold.add(counted, at_ms)
         except Exception as error:
             self.fault = unreadable(error)
             return []
         return events
+
+    def _of_the_last_run(self, events: list[Event]) -> list[Event]:
+        starts = [index for index, event in enumerate(events) if type(event) is NextRun]
+        if starts:
+            self.fold, self._runs = Fold(), self._runs + len(starts)
+        return events[starts[-1] :] if starts else events
 
     def _verdict(self, meta: Meta, stderr: str) -> Failure | None:
         stopped = meta.footer and meta.footer.stop
@@ -105,6 +116,9 @@ class Recorder:
         result.usage, result.cost_usd, result.cost_basis = spending(fold, meta)
         end_ms = _milliseconds(result.wall_s) or self._latest_ms
         fold.tools.fill_in(result, self.decoder.engine.capabilities.shows_reads, end_ms)
+        if meta.header is None and fold.holds_only_an_ending and not result.tool_calls:
+            result.tool_calls = result.command_tool_calls = result.writes_failed = None
+            result.reads = result.reads_truncated = None
 
     def _add_ending(self, result: TurnResult, meta: Meta) -> None:
         ending = ending_of(self.fold, meta.footer)

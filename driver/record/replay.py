@@ -10,6 +10,7 @@ from driver.record.decoder import Decoder
 from driver.record.meta import Header, Mark, Meta, Row, read_meta, rows_of
 from driver.record.recorder import STDERR_TAIL_BYTES, Recorder
 from driver.record.result import TurnResult
+from driver.record.saved import SavedDecoder
 from engines.events import Event
 
 CHUNK_BYTES = 256 * 1024
@@ -19,7 +20,8 @@ def replay(file: str | os.PathLike[str]) -> TurnResult:
     """Gives the record of a stored stream, in flat memory.
 
     For one of our own streams it equals the live result, unless `stream.reason` says that something
-    was not kept. For anyone else's file it detects the engine, and what is unknown is None.
+    was not kept. For anyone else's file it detects the engine and the form, which can also be a
+    JSON document, a log with timestamps or a CLI's own session file. What is unknown is None.
 
     Raises:
         OSError: The file cannot be opened. Nothing that it holds raises.
@@ -32,7 +34,7 @@ def recorder_for(header: Header | None) -> Recorder:
     known = adapters()
     if header and header.engine in known:
         return Recorder(Decoder(known, header.engine))
-    return Recorder(Decoder(known))
+    return Recorder(SavedDecoder(known))
 
 
 class Playback:

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any, Literal
 
-from driver.record.base import Record
+from driver.record.base import Record, WithOutput
 from driver.record.changes import Changes
 from engines.events import FailKind, Tokens
 
@@ -163,7 +163,7 @@ class Cli(Record):
     """The oldest version that would have been accepted."""
 
 
-class TurnResult(Record):
+class TurnResult(WithOutput):
     """The record of one turn. Ask `fail` whether it failed.
 
     What was not observed is None, and never zero. `replay(result.stream.file)` gives it again.

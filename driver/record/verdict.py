@@ -59,6 +59,7 @@ def verdict(fold: Fold, meta: Meta, engine: Engine, stderr: str) -> Failure | No
     broken = broken_terms(fold, header, engine) if header else None
     if not header and fold.other_session:
         broken = _changed_session(fold.session_ref, fold.other_session)
+        broken.detail += "; the file may hold two runs, of which the first has no ending"
     if broken and not (ending and _says_more(ending, broken)):
         return broken
     if ending is None:

@@ -26,7 +26,7 @@ from driver.store.folder import RunFolder
 from driver.store.places import folder_id
 from driver.store.rows import Place
 from driver.turn.plan import secret_values
-from engines.request import TurnRequest
+from engines.request import TurnRequest, name_of_tool
 
 EARLIER_STAGE = "the stage before it"
 _NO_PART_OF_THE_TASK = {
@@ -130,6 +130,8 @@ def _asked_in(rung: TurnRequest) -> dict[str, Any]:
     # Defaults are left out, so that a field added by a later release reruns nothing.
     fields = rung.model_dump(include=_TASK_FIELDS, exclude_defaults=True)
     _drop_secret_variables(fields)
+    if rung.tools:  # by what the agent sees of them; their code is like any file that it reads
+        fields["tools"] = list(map(name_of_tool, rung.tools))
     if rung.extra_args:
         fields["extra_args"] = _without_secret_arguments(rung.extra_args)
     for server in fields.get("mcp_servers", {}).values():

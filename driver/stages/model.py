@@ -6,10 +6,11 @@ from pathlib import PurePosixPath
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
+from pydantic.json_schema import SkipJsonSchema
 
 from driver.config import row_of
 from driver.events import Outcome
-from driver.record.base import Record
+from driver.record.base import Record, WithOutput
 from driver.record.changes import Changes
 from driver.record.result import TurnResult, Usage
 from driver.userfiles import build
@@ -84,7 +85,7 @@ class Check(Input):
     """The judge's engine. By default it is the one that did the work."""
     model: Name | None = None
     """The judge's model. By default it is the one that did the work."""
-    call: Callable[..., Any] | None = None
+    call: SkipJsonSchema[Callable[..., Any] | None] = None
     """A function of the TurnResult, which may be async. `True` passes. `False`, a string that says
     why, or an `AssertionError` fails."""
     timeout_s: Positive = 1800
@@ -272,7 +273,7 @@ class PartResult(Record):
     """Their cost, or `null` if any part is unknown."""
 
 
-class StageResult(Record):
+class StageResult(WithOutput):
     """How a stage ended. Ask `outcome` whether it passed."""
 
     label: str

@@ -284,6 +284,7 @@ class StageRunner:
             "resume": step.session or (None if lost else rung.resume),
             "track_changes": True if self._must_track(rung) else rung.track_changes,
             "env": env_for(rung.engine, rung.env, self._stage.keys),
+            "images": [] if step.action == "repair" else rung.images,  # its session has them
             "run_dir": folder.run_dir,
             "attempt": attempt,
             "repair": repair,

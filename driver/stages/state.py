@@ -238,7 +238,8 @@ def _turn_ended(state: StageState, turn: rows.TurnRow) -> StageState:
     if not is_latest or (state.start and decision.at < state.start.at):
         return state  # a row that was damaged and made again: it is paid for, and no news
     tries = (*state.tries, _try_of(decision, turn))
-    state = replace(state, spans=(*state.spans, turn.span))
+    if not turn.never_spawned:
+        state = replace(state, spans=(*state.spans, turn.span))
     if state.end:  # likewise, but it is the turn that the stage ended on
         return replace(state, tries=tries)
     return replace(

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -51,6 +52,11 @@ class RunFolder:
     def throttle(self) -> Path:
         """What a batch's jobs share. Only a batch's folder has it."""
         return self.root / "brakes.json"
+
+    @property
+    def job_list(self) -> Path:
+        """The ids of a batch's jobs, so that those which are queued can be shown."""
+        return self.root / "jobs.json"
 
     @property
     def results(self) -> Path:
@@ -159,6 +165,14 @@ class RunFolder:
     def job(self, job_id: str) -> "RunFolder":
         """The run folder of one job of this batch."""
         return RunFolder(self.run_dir / "jobs" / safe_name(job_id))
+
+    def changed_at(self) -> float:
+        """When a record here was last written, in epoch seconds."""
+        times = [0.0]
+        for file in (*self.journals(), self.streams, self.results):
+            with suppress(OSError):
+                times.append(file.lstat().st_mtime)
+        return max(times)
 
     def batch_records(self) -> list[Path]:
         """All that a batch keeps here. Its jobs' own working folders lie inside one of them."""

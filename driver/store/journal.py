@@ -85,6 +85,7 @@ class TurnExtras(Struct):
     cut_off: bool = False
     seen_s: float | None = None
     runs_elsewhere: bool = False
+    never_spawned: bool = False
 
 
 def append_turn(

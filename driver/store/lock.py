@@ -74,7 +74,7 @@ def holder(folder: RunFolder) -> Holder | None:
 def _take(folder: RunFolder, labels: set[str], shared: bool) -> None:
     with _held_lock:
         if folder.root not in _held:
-            _held[folder.root] = _Held(_acquire(folder, shared))
+            _held[folder.root] = _Held(acquire(folder, shared=shared))
         held = _held[folder.root]
         if held.labels & labels:
             raise _busy(folder)
@@ -91,7 +91,8 @@ def _give_back(folder: RunFolder, labels: set[str]) -> None:
             held.file.close()
 
 
-def _acquire(folder: RunFolder, shared: bool) -> io.FileIO:
+def acquire(folder: RunFolder, *, shared: bool) -> io.FileIO:
+    """Holds the folder until the file is closed. Raises RunFolderBusy. It blocks."""
     folder.create()
     me = Holder(table.identify(os.getpid()), table.machine(), shared)
     try:

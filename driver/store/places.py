@@ -59,6 +59,11 @@ def default_run_dir(cwd: Path) -> Path:
     return by_path
 
 
+def is_a_default_run_dir(run_dir: Path) -> bool:
+    """Whether turn-driver chose and made it."""
+    return run_dir.parent == _runs()
+
+
 def settle_default_run_dir(cwd: Path) -> Path:
     """As `default_run_dir`, but a moved project's folder also gets the name of its new path.
 

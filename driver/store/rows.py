@@ -101,6 +101,7 @@ class TurnRow(Row, tag="turn", kw_only=True):
     killed: bool | None = None
     cut_off: bool = False  # a later driver wrote this row
     runs_elsewhere: bool = False  # this folder was copied while the turn ran in the original
+    never_spawned: bool = False  # its driver died before it had even looked at the files
     dispatch: str | None = None
     message_sha256: str | None = None
     system_prompt_sha256: str | None = None

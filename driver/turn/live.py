@@ -1,6 +1,7 @@
 """A turn while it runs: each read goes to the sink first, then to the fold and the watchdog."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import closing, suppress
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from driver.process.leftovers import Leftovers
 from driver.process.supervisor import Exit, supervise
 from driver.process.table import Identity
 from driver.process.watchdog import Alarm
+from driver.record.base import remember_class
 from driver.record.decoder import Decoder
 from driver.record.meta import Footer, Mark, Meta, SideFacts, Spawned
 from driver.record.recorder import Recorder, unreadable
@@ -50,14 +52,19 @@ class LiveTurn:
         self._recorder.decoder.wants_output = on_event is not None
         self._meta = Meta(plan.header)
         self._received = 0
+        self._result: TurnResult | None = None
         self._stop: Alarm | None = None
         self._sandbox: SandboxWatch | None = None
         self._tracker = Tracker(plan.cwd, plan.folder, sink.path)
 
-    async def run(self) -> EndedTurn:
+    async def run(self, on_end: Callable[[TurnResult], object]) -> EndedTurn:
         """Runs the process and journals it. A cancellation is raised only after that."""
         with closing(self._tracker):
-            return await self._run()
+            try:
+                return await self._run()
+            finally:
+                if self._result:
+                    on_end(self._result)
 
     async def _run(self) -> EndedTurn:
         plan = self._plan
@@ -205,6 +212,8 @@ class LiveTurn:
         sink.note(meta.footer)
         meta.footer.not_kept = sink.not_kept()
         result = self._recorder.result(meta, sink.path, sink.size, sink.stderr_end)
+        remember_class(result, self._plan.request.output_schema)
+        self._result = result
         if meta.schema:
             sink.note(meta.schema)
         return EndedTurn(result, self._journal(result))

@@ -30,12 +30,14 @@ from driver.setup.billing import Payer, choose_payer
 from driver.setup.caches import Caches, caches_for
 from driver.setup.confinement import path_outside, sandbox_for
 from driver.setup.grant import Places, confined, grant_of, keys_in, places_of
+from driver.setup.images import read_images
 from driver.setup.locate import Copy, locate
 from driver.setup.scratch import Scratch, mount_points_of, new_scratch
 from driver.setup.sidefiles import HomeFiles
 from driver.store.folder import RunFolder
 from driver.store.places import default_run_dir
 from driver.store.sessions import remembered
+from driver.turn.embedding import tool_server_for
 from engines.account import STAND_IN_VARIABLE
 from engines.contract import OPTIONS, Command, Engine, Launch
 from engines.events import Spend
@@ -89,6 +91,8 @@ async def make_plan(request: TurnRequest, records: Sequence[Path] = ()) -> Plan:
         )
     if isinstance(request.output_schema, dict):
         await asyncio.to_thread(check_schema, request.output_schema)
+    if request.tools:
+        await asyncio.to_thread(tool_server_for, request)
     cwd = existing_folder("cwd", request.cwd or Path())
     copy, payer = await choose_cli_and_payer(request)
     sandbox_program = await sandbox_for(request, engine, copy.path, cwd)
@@ -261,6 +265,7 @@ class _Planner:
             model=session.model and row.tiers.get(session.model, session.model),
             effort=row.efforts.get(session.effort or ""),
             schema=request.output_schema if isinstance(request.output_schema, dict) else None,
+            images=read_images(request.images, cwd),
             session_has_system_prompt=session.system_prompt_sha256 == prompt_sha256,
             env=self._env,
             cli_only=[name for name in for_the_cli if name not in request.env],
@@ -333,6 +338,7 @@ class _Planner:
             baseline=session.spent,
             price=price_of(self._row, launch.model),
             cli_home=str(self._home),
+            cwd=str(self._cwd),
             message_sha256=sha256_of_text(request.message),
             system_prompt_sha256=session.system_prompt_sha256,
             secrets=known.fingerprints(self._marker),
@@ -372,7 +378,7 @@ def sha256_of_text(text: str) -> str:
 
 def _without_secrets(request: TurnRequest, known: secrets.Secrets) -> Json:
     """Variables and servers appear by name alone. The message is in the dispatch file."""
-    left_out = {"message", "env", "mcp_servers", "output_schema"}
+    left_out = {"message", "env", "mcp_servers", "output_schema", "tools"}
     fields = request.model_dump(mode="json", include=set(TurnRequest.model_fields) - left_out)
     fields["system_prompt"] = request.system_prompt and known.mask(request.system_prompt)
     for name in ("extra_args", "allowed_tools"):

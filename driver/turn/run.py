@@ -4,10 +4,11 @@ import inspect
 import logging
 import shlex
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from driver.errors import ConfigError
 from driver.events import OnEvent
@@ -19,7 +20,9 @@ from driver.record.result import TurnResult
 from driver.secrets import mask_found
 from driver.setup.caches import make_caches
 from driver.store.folder import write_private
+from driver.store.index import note_run
 from driver.store.sink import claim
+from driver.turn.embedding import with_its_tools_served
 from driver.turn.live import EndedTurn, LiveTurn
 from driver.turn.plan import Plan, make_plan
 from engines.request import TurnRequest
@@ -60,23 +63,40 @@ def run_turn_sync(request: TurnRequest, *, on_event: OnEvent | None = None) -> T
     return block_on(run_turn(request, on_event=on_event))
 
 
+class TurnHooks(NamedTuple):
+    """For callers that must know more than a turn's return says."""
+
+    planned: Callable[[], object] = lambda: None  # it was not refused
+    ended: Callable[[TurnResult], object] = lambda _: None  # called also if it is cancelled
+
+
 async def run_journalled_turn(
-    request: TurnRequest, on_event: OnEvent | None, records: Sequence[Path] = ()
+    request: TurnRequest,
+    on_event: OnEvent | None,
+    records: Sequence[Path] = (),
+    hooks: TurnHooks | None = None,
 ) -> EndedTurn:
     """As `run_turn`, and also gives the row that was written."""
     if inspect.iscoroutinefunction(on_event):
-        raise ConfigError("on_event must be a plain function; hand events on through a queue")
-    plan = await make_plan(request, records)
+        raise ConfigError("on_event must be a plain function; for async code there is stream_turn")
+    async with with_its_tools_served(request) as served:
+        return await _run_plan(await make_plan(served, records), on_event, hooks or TurnHooks())
+
+
+async def _run_plan(plan: Plan, on_event: OnEvent | None, hooks: TurnHooks) -> EndedTurn:
+    request = plan.request
     _log_plan(plan)
     for warning in plan.command.warnings:
         _warn_once(warning)
     plan.folder.create()  # or its `_driver/` would pass for a placeholder
+    note_run(plan.folder, [plan.cwd])
     with (
         sigterm_deferred(),
         ready_on_disk(plan) as leftovers,
         closing(claim(plan.folder, plan.header, request.message.encode())) as sink,
     ):
-        ended = await LiveTurn(plan, sink, leftovers, on_event).run()
+        hooks.planned()
+        ended = await LiveTurn(plan, sink, leftovers, on_event).run(hooks.ended)
     result = ended.result
     outcome = result.fail.kind if result.fail else "succeeded"
     log.debug("%s: %s; the stream is %s", request.label, outcome, result.stream.file)
@@ -101,6 +121,8 @@ def _write_private_files(plan: Plan) -> None:
             write_private(folder / name, content.encode())
             if content.startswith("#!"):
                 (folder / name).chmod(0o700)
+        for name, data in plan.command.binary_files.items():
+            write_private(folder / name, data)
         for path in plan.command.temp_folders:
             path.mkdir(0o700)
     except OSError as error:

@@ -6,6 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from driver.record.output import too_deep
 from driver.record.result import TurnResult
 from driver.views import text
 from engines import events as ev
@@ -32,10 +33,16 @@ def entries(timed: Iterable[tuple[list[ev.Event], int | None]]) -> Iterator[Entr
     open_calls: dict[str, Entry] = {}
     depths: dict[str | None, int] = {None: 0}
     starts = 0
+    last_said = ""
     for events, at_ms in timed:
         for event in events:
             match event:
+                case ev.Result(final=True, fail=None):
+                    answer = answer_of(event)
+                    if answer.strip() and not answer.endswith(last_said or "\0"):
+                        yield Entry("text", at_ms, "", answer)
                 case ev.Text() if event.text.strip():
+                    last_said = event.text
                     yield Entry("text", at_ms, "", event.text, depths.get(event.parent, 1))
                 case ev.Thinking() if event.text.strip():
                     yield Entry("thinking", at_ms, "", event.text, depths.get(event.parent, 1))
@@ -50,6 +57,9 @@ def entries(timed: Iterable[tuple[list[ev.Event], int | None]]) -> Iterator[Entr
                     yield call
                 case ev.ToolResult() if event.id in open_calls:
                     yield _result(open_calls.pop(event.id), event, at_ms)
+                case ev.NextRun():
+                    starts = 0
+                    yield Entry("note", at_ms, event.text)
                 case ev.Started():
                     starts += 1
                     if starts > 1:
@@ -67,6 +77,13 @@ def entries(timed: Iterable[tuple[list[ev.Event], int | None]]) -> Iterator[Entr
                         yield Entry("alert", at_ms, title, is_error=True)
     for call in open_calls.values():
         yield Entry("result", None, "no result", "", call.depth, True, call.tool, call)
+
+
+def answer_of(result: ev.Result) -> str:
+    """Some files, and most structured answers, have it in no other event."""
+    if result.output is None or too_deep(result.output):
+        return result.text
+    return json.dumps(result.output, ensure_ascii=False, indent=2)
 
 
 def call_title(call: ev.ToolCall) -> str:

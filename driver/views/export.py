@@ -22,15 +22,25 @@ def event_rows(playback: Playback) -> Iterator[Json]:
         yield {"at_ms": at_ms, **msgspec.to_builtins(event)}
 
 
+def event_as_json(event: ev.Event) -> Json:
+    """With its `kind`."""
+    fields: Json = msgspec.to_builtins(_not_too_deep(event))
+    return fields
+
+
+def _not_too_deep(event: ev.Event) -> ev.Event:
+    if isinstance(event, ev.ToolCall) and too_deep(event.input):
+        return msgspec.structs.replace(event, input=None)
+    if isinstance(event, ev.Result) and too_deep(event.output):
+        return msgspec.structs.replace(event, output=None)
+    return event
+
+
 def _events(playback: Playback) -> Iterator[tuple[ev.Event, int | None]]:
     for events, at_ms in playback:
         for event in events:
-            if isinstance(event, ev.ToolCall) and too_deep(event.input):
-                event = msgspec.structs.replace(event, input=None)
-            elif isinstance(event, ev.Result) and too_deep(event.output):
-                event = msgspec.structs.replace(event, output=None)
             if not isinstance(event, ev.Progress):
-                yield event, at_ms
+                yield _not_too_deep(event), at_ms
 
 
 def trajectory(playback: Playback) -> Json:
@@ -42,6 +52,9 @@ def trajectory(playback: Playback) -> Json:
     for event, at_ms in _events(playback):
         threads.take(event, at_ms)
     result = playback.finish()
+    has_spoken = any(step["source"] == "agent" and step["message"] for step in threads.steps[None])
+    if result.text and not has_spoken:
+        threads.add(None, "agent", None, message=result.text)
     if result.fail or not threads.steps[None]:
         said = f"failed: {result.fail.kind}: {result.fail.detail}" if result.fail else "no output"
         threads.add(None, "system", None, message=said)

@@ -12,7 +12,9 @@ from msgspec import Struct
 from driver import secrets
 from driver.record.replay import Playback
 from driver.views import status, text
+from driver.views.attempt_table import change_cell
 from driver.views.entries import Entry, ending_lines, entries
+from driver.views.overview import failure_groups, headline, next_commands, rows_of
 from driver.views.runs import Attempt, Run, Wait, totals_of
 from driver.views.timeline import Axis
 from driver.views.transcript import fold
@@ -150,6 +152,7 @@ def render(run: Run) -> str:
         if attempt.started_at:
             spans.append((attempt.started_at, attempt.wall_s or 0))
     rows.sort(key=lambda row: (row.started_at, row.number))
+    overview = rows_of(run)
     environment = jinja2.Environment(
         autoescape=True,
         trim_blocks=True,
@@ -160,7 +163,11 @@ def render(run: Run) -> str:
     source = Path(__file__).with_name("report.html").read_text("utf-8")
     return environment.from_string(source).render(
         run=run,
-        headline=_headline(run),
+        headline=headline(run, overview),
+        overview=overview,
+        next_commands=next_commands(run, overview),
+        groups=failure_groups(run.attempts),
+        change_cell=change_cell,
         totals=totals_of(run.attempts),
         rows=rows,
         numbers={attempt.stream: number for number, attempt in enumerate(run.attempts)},
@@ -170,23 +177,6 @@ def render(run: Run) -> str:
         text=text,
         status=status,
     )
-
-
-def _headline(run: Run) -> tuple[str, str]:
-    """What happened, and the word that gives it its colour."""
-    noun, outcomes = "attempt", [str(attempt.state) for attempt in run.attempts]
-    ends = run.jobs or run.stages
-    if ends:
-        noun, outcomes = "job" if run.jobs else "stage", [end.outcome for end in ends]
-    counts = Counter(outcomes)
-    if run.active:
-        counts.setdefault("running", 0)
-    order = ("running", "failed", "blocked", "cut off", "parked", "not_run", "recovered")
-    worst = next((word for word in order if word in counts), "ok")
-    said = ", ".join(f"{n:,} {word}" for word, n in counts.most_common() if n) or "none yet"
-    if run.active:
-        said += ", still running"
-    return f"{text.counted(len(outcomes), noun)}: {said}", worst
 
 
 def _between(least: int, most: int, value: int) -> int:

@@ -1,20 +1,24 @@
 """A run folder, or a batch's, as its journals tell it. Opens no stream."""
 
-import math
+import re
 import time
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
 from driver.paths import absolute
 from driver.record.changes import Changes, ChangesFields
 from driver.record.meta import Header, rows_of
+from driver.setup.repository import project_folders
 from driver.store import journal, lock, rows
 from driver.store.delivery import latest_delivery
-from driver.store.folder import RunFolder
+from driver.store.folder import RunFolder, safe_name
+from driver.store.index import last_to_work_in
 from driver.store.places import default_run_dir
 from driver.store.sink import is_running
 from engines.request import ConfigError
@@ -22,6 +26,15 @@ from engines.request import ConfigError
 if TYPE_CHECKING:
     from driver.stages.model import PartResult, StageResult
 
+_PART = re.compile(r"\.(part|candidate|conflict|merge|choice)\d*$")
+_MARKS = (
+    rows.EndRow
+    | rows.StartRow
+    | rows.ResumeRow
+    | rows.DecisionRow
+    | rows.FreshRow
+    | rows.NotNeededRow
+)
 State = Literal["ok", "recovered", "failed", "running", "cut off"]
 
 
@@ -45,6 +58,7 @@ class Attempt(Struct, kw_only=True):
     cuts: int | None = None
     refusals: int | None = None
     tool_errors: int | None = None
+    session_ref: str | None = None
     stream: str = ""
     changes: ChangesFields | None = None  # with the patch's whole path
 
@@ -54,6 +68,12 @@ class Attempt(Struct, kw_only=True):
         job = f"{self.job}/" if self.job else ""
         repair = f".r{self.repair}" if self.repair else ""
         return f"{job}{self.label}#{self.attempt}{repair}"
+
+    @property
+    def stages(self) -> tuple[str, ...]:
+        """Its label, and those of the stages that it is a judge or a part of."""
+        judged = self.label.removesuffix(".judge")
+        return self.label, judged, _PART.sub("", judged)
 
     @property
     def names(self) -> tuple[str | None, ...]:
@@ -73,6 +93,10 @@ class Ending(Struct):
     resets_at: float | None
     changes: ChangesFields | None = None
     branch: str | None = None
+    stage: str | None = None  # at which a job stopped
+    is_part: bool = False
+    began_at: float = 0.0  # its last round
+    reply: str | None = None  # `approved` or `rejected`, where no run has acted on that yet
 
     @classmethod
     def of(cls, name: str, end: "rows.EndRow | rows.JobRow | StageResult | PartResult") -> "Ending":
@@ -82,7 +106,7 @@ class Ending(Struct):
             name, end.outcome, end.cause, end.detail, passed_after, getattr(end, "resets_at", None)
         )
         ending.changes = end.changes.fields() if isinstance(end.changes, Changes) else end.changes
-        ending.branch = getattr(end, "branch", None)
+        ending.branch, ending.stage = getattr(end, "branch", None), getattr(end, "stage", None)
         return ending
 
 
@@ -101,6 +125,7 @@ class Totals(Struct):
     attempts: int
     states: dict[str, int]
     wall_s: float
+    wall_exact: bool  # else it is a lower bound
     tokens: int | None
     tokens_exact: bool
     cost_usd: float | None  # None unless every attempt's cost is known
@@ -116,6 +141,8 @@ class Run(Struct):
     attempts: list[Attempt] = []
     stages: list[Ending] = []
     jobs: list[Ending] = []
+    listed: list[str] = []  # the ids of a batch's jobs, with or without an ending
+    stages_of_jobs: dict[str, list[Ending]] = {}
     waits: list[Wait] = []
     problems: list[str] = []
     changes: ChangesFields | None = None  # of the pipeline that last ran here, as a whole
@@ -139,6 +166,7 @@ def totals_of(attempts: list[Attempt]) -> Totals:
         attempts=len(attempts),
         states=Counter(attempt.state for attempt in attempts),
         wall_s=sum(attempt.wall_s or 0 for attempt in attempts),
+        wall_exact=all(attempt.wall_s is not None for attempt in attempts),
         tokens=sum(counts) if counts else None,
         tokens_exact=all(attempt.tokens_exact for attempt in attempts),
         cost_usd=None if unknown else known,
@@ -147,8 +175,11 @@ def totals_of(attempts: list[Attempt]) -> Totals:
     )
 
 
-def find_folder(given: Path | None) -> RunFolder:
-    """A run folder, its `_driver`, or a working folder whose runs are in the default place."""
+def find_folder(given: Path | None, *, follow_the_index: bool = True) -> RunFolder:
+    """A run folder, its `_driver`, or a working folder.
+
+    For that it is the default run folder or, with `follow_the_index`, the last to work there.
+    """
     place = absolute(given or Path())
     if place.name == "streams" and place.parent.name == "_driver":
         place = place.parent
@@ -156,7 +187,11 @@ def find_folder(given: Path | None) -> RunFolder:
     for folder in (RunFolder(named), RunFolder(default_run_dir(place))):
         if folder.root.is_dir():
             return folder
-    raise ConfigError(f"no run was found in {place}, and none was made from there")
+    for project in reversed(project_folders(place)) if follow_the_index else ():
+        last = last_to_work_in(project)
+        if last:
+            return last
+    raise ConfigError(f"no run was found in {place}; `turn-driver ls` lists all of yours")
 
 
 def read_run(folder: RunFolder) -> Run:
@@ -165,14 +200,13 @@ def read_run(folder: RunFolder) -> Run:
     delivery = latest_delivery(folder)
     run.changes, run.branch = delivery.changes, delivery.branch
     _read_folder(folder, None, run)
-    results = _read_results(folder, run)
-    run.jobs = [Ending.of(row.id, row) for row in results]
-    ids = {Path(row.run_dir or "").name: row.id for row in results}
+    run.jobs = [Ending.of(row.id, row) for row in _read_results(folder, run)]
+    with suppress(OSError, ValueError):
+        run.listed = msgspec.json.decode(folder.job_list.read_bytes(), type=list[str])
+    ids = {safe_name(name): name for name in (*run.listed, *(job.name for job in run.jobs))}
     for job in folder.jobs():
         _read_folder(job, ids.get(job.run_dir.name, job.run_dir.name), run)
     run.attempts.sort(key=lambda attempt: attempt.started_at or 0)
-    began_at = {attempt.label: attempt.started_at or 0 for attempt in reversed(run.attempts)}
-    run.stages.sort(key=lambda stage: began_at.get(stage.name, math.inf))
     run.active |= any(attempt.state == "running" for attempt in run.attempts)
     return run
 
@@ -193,6 +227,7 @@ def _read_folder(folder: RunFolder, job: str | None, run: Run) -> None:
     stems = folder.stems()  # first, so that a turn that ends meanwhile is not taken for cut off
     journalled: set[str] = set()
     unreadable_labels = set()
+    stages: list[Ending] = []
     for file in folder.journals():
         try:
             stored = journal.read(file)
@@ -206,9 +241,14 @@ def _read_folder(folder: RunFolder, job: str | None, run: Run) -> None:
         journalled.update(attempt.stream for attempt in attempts)
         run.attempts += attempts
         run.waits += [_wait(row, job) for row in stored.rows if isinstance(row, rows.WaitRow)]
-        ending = None if job else _ending_in(stored.rows, run.active)
+        ending = _ending_in(stored.rows)
         if ending:
-            run.stages.append(ending)
+            stages.append(ending)
+    _finish_stages(stages, folder)
+    if job:
+        run.stages_of_jobs[job] = stages
+    else:
+        run.stages = stages
     for stem in stems:
         stream = f"{folder.streams}/{stem}.jsonl"
         if stream not in journalled and stem.name not in unreadable_labels:
@@ -242,24 +282,39 @@ def _wait(row: rows.WaitRow, job: str | None) -> Wait:
     return Wait(f"{job}/{row.label}" if job else row.label, row.at, row.wait_s, row.why)
 
 
-def _ending_in(stored: list[rows.JournalRow], active: bool) -> Ending | None:
+def _ending_in(stored: list[rows.JournalRow]) -> Ending | None:
     """None for plain turns, for a judge, and for a stage that has not run since --fresh."""
-    marks = (
-        rows.EndRow,
-        rows.StartRow,
-        rows.ResumeRow,
-        rows.DecisionRow,
-        rows.FreshRow,
-        rows.NotNeededRow,
-    )
-    last = next((row for row in reversed(stored) if isinstance(row, marks)), None)
+    last = next((row for row in reversed(stored) if isinstance(row, _MARKS)), None)
     if last is None or isinstance(last, rows.FreshRow) or last.label.endswith(".judge"):
         return None
-    if isinstance(last, rows.NotNeededRow):
-        return Ending(last.label, "skipped", None, None, [], None)
     if isinstance(last, rows.EndRow):
-        return Ending.of(last.label, last)
-    return Ending(last.label, "running" if active else "cut off", None, None, [], None)
+        ending = Ending.of(last.label, last)
+    else:
+        state = "skipped" if isinstance(last, rows.NotNeededRow) else "cut off"
+        ending = Ending(last.label, state, None, None, [], None)
+    start = next((row for row in reversed(stored) if isinstance(row, rows.StartRow)), None)
+    ending.began_at = (
+        start.at if start and ending.outcome != "skipped" else getattr(last, "at", 0.0)
+    )
+    ending.is_part = bool(start and start.identity and start.identity.is_part)
+    if isinstance(stored[-1], rows.ReplyRow):
+        ending.reply = "approved" if stored[-1].approved else "rejected"
+    return ending
+
+
+def _finish_stages(stages: list[Ending], folder: RunFolder) -> None:
+    """Puts them in order, each with its parts after it, and adds what no one journal shows."""
+    by_label = {stage.name: stage for stage in stages}
+    unfinished = [stage for stage in stages if stage.outcome == "cut off"]
+    for stage in unfinished if unfinished and lock.holder(folder) else ():
+        stage.outcome = "running"
+
+    def whole_of(stage: Ending) -> Ending:
+        return by_label.get(_PART.sub("", stage.name), stage) if stage.is_part else stage
+
+    for stage in stages:
+        whole_of(stage).reply = whole_of(stage).reply or stage.reply
+    stages.sort(key=lambda stage: (whole_of(stage).began_at, stage.is_part, stage.began_at))
 
 
 def _attempt(row: rows.TurnRow, folder: RunFolder, job: str | None) -> Attempt:
@@ -278,6 +333,7 @@ def _attempt(row: rows.TurnRow, folder: RunFolder, job: str | None) -> Attempt:
         cause=row.fail.kind if row.fail and state == "failed" else None,
         detail=row.fail.detail if row.fail else None,
         engine=row.engine,
+        session_ref=row.session_ref,
         model=row.model_wire,
         started_at=row.started_at,
         wall_s=row.wall_s,

@@ -13,7 +13,22 @@ if TYPE_CHECKING:
 # Control characters, and the marks that make a terminal reorder a line.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _UNITS = ((10**9, "G"), (10**6, "M"), (10**3, "k"))
-_STYLES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "blue": 34, "cyan": 36}
+_CODES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "blue": 34, "cyan": 36}
+# The colour of each state.
+STYLES = {
+    "ok": "green",
+    "passed": "green",
+    "recovered": "yellow",
+    "parked": "yellow",
+    "waiting": "yellow",
+    "queued": "dim",
+    "running": "cyan",
+    "failed": "red",
+    "blocked": "red",
+    "cut off": "red",
+    "not_run": "dim",
+    "skipped": "dim",
+}
 
 
 def clean(text: str) -> str:
@@ -43,6 +58,27 @@ def fit(text: str, width: int) -> str:
     return f"{text}…"
 
 
+def fit_end(text: str, width: int) -> str:
+    """The same, but keeping its end, which is where most names differ."""
+    return fit(text[::-1], width)[::-1]
+
+
+def age(seconds: float) -> str:
+    """Such as 5m, 3h or 40d."""
+    for unit, length in (("d", 86400), ("h", 3600), ("m", 60)):
+        if seconds >= length:
+            return f"{seconds // length:.0f}{unit}"
+    return f"{max(0, seconds):.0f}s"
+
+
+def size(number: int) -> str:
+    """Such as 12.3 MB."""
+    for length, unit in _UNITS:
+        if number >= length:
+            return f"{number / length:.1f} {unit}B"
+    return f"{number} B"
+
+
 def duration(seconds: float | None) -> str:
     """Such as 3.1s, 2m05s or 1h30m."""
     if seconds is None:
@@ -58,9 +94,9 @@ def tokens(number: int | None, *, at_least: bool = False) -> str:
     if number is None:
         return "?"
     plus = "+" if at_least else ""
-    for size, unit in _UNITS:
-        if number >= size:
-            return f"{number / size:.1f}{unit}{plus}"
+    for length, unit in _UNITS:
+        if number >= length:
+            return f"{number / length:.1f}{unit}{plus}"
     return f"{number}{plus}"
 
 
@@ -102,7 +138,7 @@ class Screen:
 
     def paint(self, text: str, style: str | None) -> str:
         """The text in a colour, where the screen takes one."""
-        return f"\x1b[{_STYLES[style]}m{text}\x1b[0m" if self._colour and style else text
+        return f"\x1b[{_CODES[style]}m{text}\x1b[0m" if self._colour and style else text
 
     def line(self, text: str, style: str | None = None) -> str:
         """One line of any text, made safe and cut to the width."""

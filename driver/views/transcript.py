@@ -28,8 +28,12 @@ def transcript(
     errors: bool = False,
     tool: str | None = None,
     full: bool = False,
+    was_checked: bool = False,
 ) -> Iterator[str]:
-    """`errors` and `tool` keep only those entries, and `full` folds nothing."""
+    """`errors` and `tool` keep only those entries, and `full` folds nothing.
+
+    With `was_checked`, it is the checks that say whether the attempt succeeded.
+    """
     previous, timed = None, playback.meta.header is not None
     for entry in entries(playback):
         if errors and not entry.is_error:
@@ -50,7 +54,10 @@ def transcript(
     yield ""
     for fact in facts:
         yield from _paragraph(fact, "dim", screen)
-    yield from _paragraph(outcome, "red" if result.fail else "green", screen)
+    if was_checked and not result.fail:
+        yield from _paragraph(outcome.replace("succeeded", "the turn ended", 1), "dim", screen)
+    else:
+        yield from _paragraph(outcome, "red" if result.fail else "green", screen)
 
 
 def fold(body: str, most_lines: int) -> list[str]:

@@ -8,7 +8,7 @@ import logging
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import msgspec
@@ -42,6 +42,7 @@ class Tracker:
         self._repository: Repository | None = None
         self._before: Snapshot | None = None
         self._lock: int | None = None
+        self._has_finished = False
 
     def begin(self, also_outside_git: bool) -> Tracking | None:
         """Takes the first snapshot. Returns the row with which a later driver can finish."""
@@ -72,14 +73,17 @@ class Tracker:
             with open_trees(self._repository, self._folder) as trees:
                 span = span_between(trees, self._before, take_snapshot(trees, self._before))
                 changes = describe(trees, span, self._stream.with_suffix(".patch"))
-            self._snapshot_file().unlink(missing_ok=True)
+            self._has_finished = True
         except OSError as error:
             log.warning("the changes in %s could not be read: %s", self._cwd, error)
             return None
         return Changed(changes, span)
 
     def close(self) -> None:
-        """Lets resets happen in the folder again."""
+        """Call it once the change is written down. It lets resets happen in the folder again."""
+        if self._has_finished:
+            with suppress(OSError):
+                self._snapshot_file().unlink()
         if self._lock is not None:
             os.close(self._lock)
             self._lock = None
@@ -98,7 +102,8 @@ class Tracker:
             tracker._repository = tracked_folder(
                 tracker._cwd, folder, also_outside_git=row.also_outside_git
             )
-        return tracker.finish()
+        with closing(tracker):
+            return tracker.finish()
 
     def _snapshot_file(self) -> Path:
         return self._folder.work / f"{self._stream.stem}.snapshot"

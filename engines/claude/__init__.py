@@ -6,10 +6,19 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from engines.account import Provider
-from engines.claude import account, command, reader, shortcuts
+from engines.claude import account, command, reader, shortcuts, transcript
 from engines.claude.failures import FAMILIES
 from engines.claude.usage import spend_of
-from engines.contract import OPTIONS, Capabilities, Command, Engine, Launch, Reader, SideFiles
+from engines.contract import (
+    OPTIONS,
+    Capabilities,
+    Command,
+    Engine,
+    Launch,
+    Reader,
+    SavedReader,
+    SideFiles,
+)
 from engines.events import FailKind, Spend
 from engines.fields import Json, amount, word
 from engines.request import Billing
@@ -36,6 +45,13 @@ class Claude(Engine):
 
     def recognises(self, line: Json) -> bool:
         return word(line.get("type")) in reader.TYPES
+
+    def saved_reader(self, line: Json) -> SavedReader | None:
+        return transcript.TranscriptReader() if transcript.is_a_session_row(line) else None
+
+    def attach_args(self, ref: str, model: str | None, effort: str | None, cwd: Path) -> list[str]:
+        options = {"--resume": ref, "--model": model, "--effort": effort}
+        return [word for flag, value in options.items() if value for word in (flag, value)]
 
     def count_deltas(self, lines: list[bytes], start: int) -> int:
         return shortcuts.count_deltas(lines, start)

@@ -1,5 +1,6 @@
 """A request as Claude Code's arguments, environment and private files."""
 
+import base64
 import json
 import shlex
 import sys
@@ -7,7 +8,7 @@ from pathlib import Path
 
 from engines.claude import boundary, settings, shell
 from engines.claude.permissions import WRITING, Permissions, permissions_for
-from engines.contract import Command, Launch
+from engines.contract import Command, Image, Launch
 from engines.fields import Json
 from engines.request import ConfigError
 
@@ -41,7 +42,7 @@ def build(launch: Launch) -> Command:
     gap = boundary.gap_in(launch, permissions.tools)
     command = Command(
         args=list(_FIXED_ARGS),
-        stdin=_prompt(request.message),
+        stdin=_prompt(launch),
         env=_environment(launch),
         enforced=gap is None,
         gap=gap,
@@ -64,13 +65,22 @@ def build(launch: Launch) -> Command:
     return command
 
 
-def _prompt(message: str) -> bytes:
+def _prompt(launch: Launch) -> bytes:
+    message: object = launch.request.message
+    if launch.images:
+        message = [*map(_image_block, launch.images), {"type": "text", "text": message}]
     line = {
         "type": "user",
         "message": {"role": "user", "content": message},
         "client_composed": True,  # keeps @file and /command as text
     }
     return json.dumps(line, ensure_ascii=False).encode() + b"\n"
+
+
+def _image_block(image: Image) -> Json:
+    data = base64.b64encode(image.data).decode()
+    source = {"type": "base64", "media_type": f"image/{image.kind}", "data": data}
+    return {"type": "image", "source": source}
 
 
 def _add_permissions(

@@ -1,9 +1,10 @@
 """Codex, as `codex exec --json`."""
 
 import re
+from pathlib import Path
 
 from engines.account import Provider
-from engines.codex import account, command, reader, rollout, sandbox
+from engines.codex import account, command, reader, rollout, sandbox, saved
 from engines.contract import (
     OPTIONS,
     Capabilities,
@@ -12,6 +13,7 @@ from engines.contract import (
     Facts,
     Launch,
     Reader,
+    SavedReader,
     SideFiles,
 )
 from engines.events import FailKind
@@ -40,6 +42,14 @@ class Codex(Engine):
 
     def recognises(self, line: Json) -> bool:
         return word(line.get("type")) in reader.TYPES
+
+    def saved_reader(self, line: Json) -> SavedReader | None:
+        return saved.RolloutReader() if saved.is_a_saved_row(line) else None
+
+    def attach_args(self, ref: str, model: str | None, effort: str | None, cwd: Path) -> list[str]:
+        options = {"-C": str(cwd), "-m": model, "-c": effort and f"model_reasoning_effort={effort}"}
+        given = [word for flag, value in options.items() if value for word in (flag, value)]
+        return ["resume", *given, ref]
 
     def stored_sign_in(self, code: int, output: str) -> Billing | None:
         return account.signed_in_with(code, output)

@@ -10,6 +10,7 @@ from engines.wording import kind_of_error, status_in
 
 _ITEM_TYPES = {"item.started", "item.updated", "item.completed"}
 TYPES = {"thread.started", "turn.started", "turn.completed", "turn.failed", "error", *_ITEM_TYPES}
+TYPES.add("session.created")  # an early name of the first
 _TOOLS = {"command_execution", "file_change", "mcp_tool_call", "web_search", "collab_tool_call"}
 _REMEMBERED_CALLS = 10_000
 _GRANT_REPLACED = r"Configured value for `(permission_profile|default_permissions|sandbox_mode)` is"
@@ -52,8 +53,8 @@ class CodexReader:
         kind = word(line.get("type"))
         if kind in _ITEM_TYPES:
             return self._item(mapping(line.get("item")), done=kind == "item.completed")
-        if kind == "thread.started":
-            ref = word(line.get("thread_id"))
+        if kind in ("thread.started", "session.created"):
+            ref = word(line.get("thread_id") or line.get("session_id"))
             return [ev.SessionNamed(ref), ev.Started()] if ref else [ev.Started()]
         if kind == "turn.started":
             self._answer = ""
@@ -70,7 +71,9 @@ class CodexReader:
         return [ev.Unknown(kind)]
 
     def _item(self, item: Json, done: bool) -> list[ev.Event]:
-        kind = word(item.get("type"))
+        kind = word(item.get("type") or item.get("item_type"))  # as its first releases wrote it
+        if kind == "assistant_message":
+            kind = "agent_message"
         if kind in _TOOLS:
             return self._tool(kind, item, done)
         if kind == "error":

@@ -3,12 +3,14 @@
 import os
 import resource
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from driver.batch.job import Batch, run_job
 from driver.batch.jobs import Job
 from driver.batch.preflight import validate_samples
 from driver.batch.results import JobResult
+from driver.events import OnJobEvent
 from engines.request import ConfigError
 
 _JOB_BYTES = 400 * 1024**2  # a CLI takes about 200 MB, and its commands need room too
@@ -20,8 +22,8 @@ _SPARE_FILES = 64
 class LocalExecutor:
     """Runs each job as a task of this process's event loop."""
 
-    def __init__(self, batch: Batch) -> None:
-        self._batch = batch
+    def __init__(self, batch: Batch, on_job_event: OnJobEvent | None = None) -> None:
+        self._batch, self._on_job_event = batch, on_job_event
 
     async def prepare(self, samples: list[Job], parallel: int | None) -> int:
         """Refuses what cannot run here, and says how many jobs to run at once."""
@@ -32,7 +34,8 @@ class LocalExecutor:
 
     async def run(self, job: Job) -> JobResult:
         """Runs one job to its row."""
-        return await run_job(self._batch, job)
+        on_event = partial(self._on_job_event, job.id) if self._on_job_event else None
+        return await run_job(self._batch, job, on_event=on_event)
 
     async def close(self) -> None:
         """There is nothing to close."""

@@ -4,13 +4,12 @@ import asyncio
 import functools
 import inspect
 import re
-import threading
 from collections.abc import Callable, Mapping
-from concurrent.futures import Future
 from pathlib import PurePath
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+from driver.process.blocking import in_a_daemon_thread
 from driver.record.lines import valid_unicode
 from driver.record.result import TurnResult
 from driver.stages.checks.finding import Finding
@@ -25,7 +24,7 @@ async def run_function(call: Callable[..., Any], result: TurnResult, timeout_s: 
     deadline = asyncio.timeout(timeout_s)
     try:
         async with deadline:
-            answer = await _in_thread(call, result)
+            answer = await in_a_daemon_thread(functools.partial(call, result))
             if inspect.isawaitable(answer):
                 answer = await answer
     except AssertionError as error:
@@ -51,23 +50,6 @@ def describe_function(call: Callable[..., Any]) -> object:
     not follow other modules, or files that the function reads.
     """
     return _Describer().describe(call, _DEEPEST)
-
-
-async def _in_thread(call: Callable[..., Any], result: TurnResult) -> Any:
-    """A daemon thread, so that a function that hangs cannot keep the driver alive."""
-    future: Future[Any] = Future()
-    future.set_running_or_notify_cancel()
-
-    def work() -> None:
-        try:
-            future.set_result(call(result))
-        except Exception as error:
-            future.set_exception(error)
-        except BaseException as error:  # sys.exit must not end the driver
-            future.set_exception(RuntimeError(repr(error)))
-
-    threading.Thread(target=work, daemon=True).start()
-    return await asyncio.wrap_future(future)
 
 
 class _Describer:

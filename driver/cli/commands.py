@@ -1,0 +1,91 @@
+"""The commands, and how each is loaded and explained. Only the one that is run is imported."""
+
+from collections.abc import Iterator, Mapping
+from enum import StrEnum
+from importlib import import_module
+from pathlib import Path
+from typing import Any, get_args
+
+import typer
+from typer.core import TyperCommand, TyperGroup
+
+from driver.cli.catalogue import COMMANDS
+
+_VALUE_NAMES = {Path: "PATH", int: "N", float: "N"}
+
+
+class PlainCommand(TyperCommand):
+    """Its help has plain names for values, and its options in groups."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        """Writes one section of the help for each group."""
+        sections: dict[str, list[tuple[str, str]]] = {}
+        for param in self.get_params(ctx):
+            if param.param_type_name == "argument":
+                title, name = "Arguments", (param.metavar or str(param.name).upper()).strip("[]")
+            else:
+                title, name = getattr(param, "rich_help_panel", None) or "Options", _usage_of(param)
+            if not getattr(param, "hidden", False):
+                sections.setdefault(title, []).append((name, getattr(param, "help", None) or ""))
+        for title, rows in sections.items():
+            with formatter.section(title):
+                formatter.write_dl(rows)
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        """The usage line, which names the required options too."""
+        arguments = [each for each in self.get_params(ctx) if each.param_type_name == "argument"]
+        required = [
+            each for each in self.get_params(ctx) if each.required and each not in arguments
+        ]
+        names = [each.metavar or str(each.name).upper() for each in arguments]
+        return ["[OPTIONS]", *map(_usage_of, required), *names]
+
+
+class _Commands(Mapping[str, Any]):
+    """Knows the commands by name, and imports one when it is asked for."""
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(COMMANDS)
+
+    def __len__(self) -> int:
+        return len(COMMANDS)
+
+    def __getitem__(self, name: str) -> Any:
+        about = COMMANDS[name]
+        function = getattr(import_module(f"driver.cli.{about.module or name}"), name)
+        one = typer.Typer(add_completion=False, rich_markup_mode=None)
+        example = f"Example: turn-driver {name} {about.example}"
+        one.command(name, cls=PlainCommand, help=about.summary, epilog=example)(function)
+        command = typer.main.get_command(one)
+        for param in command.params:
+            if param.param_type_name == "option" and not param.metavar:
+                param.metavar = _value_name(function.__annotations__[param.name]) or "TEXT"
+        return command
+
+
+class LazyGroup(TyperGroup):
+    """A group of all the commands."""
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self.commands = _Commands()  # type: ignore[assignment]
+
+
+def _value_name(annotation: Any) -> str | None:
+    """What a value of this type is called in the help, or its choices."""
+    if isinstance(annotation, type):
+        return (
+            "|".join(annotation)
+            if issubclass(annotation, StrEnum)
+            else _VALUE_NAMES.get(annotation)
+        )
+    return next(filter(None, map(_value_name, get_args(annotation))), None)
+
+
+def _usage_of(option: Any) -> str:
+    names = ", ".join(option.opts)
+    return (
+        " / ".join([names, *option.secondary_opts])
+        if option.is_flag
+        else f"{names} {option.metavar}"
+    )

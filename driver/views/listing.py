@@ -1,0 +1,63 @@
+"""This user's runs, one line each. It reads journals and sizes, and opens no stream."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec import Struct
+
+from driver.store.folder import RunFolder
+from driver.views.overview import NEED_A_PERSON, headline, rows_of
+from driver.views.runs import read_run, totals_of
+
+
+class Listed(Struct, kw_only=True):
+    """One run folder or batch folder."""
+
+    run_dir: str
+    kind: str  # `batch`, `pipeline` or `turns`
+    state: str
+    summary: str
+    changed_at: float
+    attempts: int
+    cost_usd: float | None
+    known_cost_usd: float
+    bytes: int  # of its records and checkouts
+
+
+def listed(folder: RunFolder) -> Listed:
+    """The state is `running`, or else the gravest of its jobs' or stages', or its last turn's."""
+    run = read_run(folder)
+    rows, totals = rows_of(run), totals_of(run.attempts)
+    states = {row.state for row in rows if not row.is_part}
+    order = (*NEED_A_PERSON, "parked", "not_run", "passed", "skipped")
+    state = next((each for each in order if each in states), "empty")
+    if not rows and run.attempts:
+        state = run.attempts[-1].state
+    own = [folder, *folder.jobs()]
+    return Listed(
+        run_dir=run.run_dir,
+        kind="batch" if folder.throttle.exists() else "pipeline" if rows else "turns",
+        state="running" if run.active else state,
+        summary=headline(run, rows)[0],
+        changed_at=max(each.changed_at() for each in own),
+        attempts=totals.attempts,
+        cost_usd=totals.cost_usd,
+        known_cost_usd=totals.known_cost_usd,
+        bytes=sum(size_of(each.root) + size_of(each.checkouts) for each in own),
+    )
+
+
+def size_of(path: Path) -> int:
+    """The bytes of a file, or of all the files in a folder. It follows no link."""
+    total, folders = 0, []
+    with suppress(OSError):
+        total = path.lstat().st_size
+        folders = [] if path.is_symlink() or not path.is_dir() else [str(path)]
+    for folder in folders:  # grows as it is walked
+        with suppress(OSError), os.scandir(folder) as entries:
+            for entry in entries:
+                total += entry.stat(follow_symlinks=False).st_size
+                if entry.is_dir(follow_symlinks=False):
+                    folders.append(entry.path)
+    return total
