@@ -22,7 +22,7 @@ from driver.pipeline.load import load, of_stages
 from driver.pipeline.mistakes import warnings_about
 from driver.pipeline.standing import dropped_stages, earlier_for_the_next
 from driver.pipeline.validate import validate_as_written, validate_here
-from driver.pipeline.workspace import open_workspace, validate_workspace
+from driver.pipeline.workspace import follow_a_move_with_parts, open_workspace, validate_workspace
 from driver.pipeline.written import Pipeline
 from driver.process.blocking import finish_despite_cancellation
 from driver.process.sigterm import sigterm_deferred
@@ -230,6 +230,7 @@ class _PipelineRun:
         note_run(self._folder, {stage.cwd for stage in self._stages if stage.cwd})
         self._pipeline, work = open_workspace(self._pipeline, self._stages, history)
         work.follow_a_move()
+        follow_a_move_with_parts(self._name, self._stages, history)
         recovered = []
         for turn in recover(self._folder, history.turns()):
             if history.journal(turn.label).take(turn) is not NOTHING:

@@ -1,6 +1,7 @@
 """A pipeline's `[workspace]`: refusing one that cannot work, and setting it up for a run."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -16,7 +17,9 @@ from driver.stages.work.on_branch import OnBranch
 from driver.store.delivery import read_delivery
 from driver.store.folder import RunFolder
 from driver.workspace.branch import Branch, require_a_whole_checkout, source_of
+from driver.workspace.checkout import Checkout
 from driver.workspace.git import GitError
+from driver.workspace.model import Workspace
 from driver.workspace.repository import Repository
 from driver.workspace.site import Site
 from driver.workspace.tracker import tracked_folder
@@ -57,6 +60,19 @@ def open_workspace(
         return pipeline, InPlace(folder, name, journals, reset=workspace.resets)
     site = Site(workspace, source_of(stages[0].cwd or Path(), folder), folder.checkout(name))
     return replace(pipeline, site=site), OnBranch(folder, name, site)
+
+
+def follow_a_move_with_parts(name: str | None, stages: list[Stage], history: RunHistory) -> None:
+    """Tells the parts' checkouts where their objects are now, so that recovery can read them."""
+    folder = history.folder
+    for stage in (each for each in stages if each.has_parts):
+        paths = [folder.part_checkout(name, part.label) for part in history.parts_of(stage.label)]
+        for path in filter(os.path.isdir, paths):
+            with suppress(OSError):  # the stage says so itself when it runs
+                source = tracked_folder(stage.cwd or Path(), folder, also_outside_git=False)
+                if source:
+                    site = Site(Workspace(branch="part"), source, path)
+                    Checkout(site, folder).find_objects_again()
 
 
 def _name_of(pipeline: Pipeline, stages: list[Stage]) -> str:

@@ -88,6 +88,10 @@ class RunFolder:
         name = re.sub("[.~]", "-", safe_name(pipeline))  # build tools name projects after folders
         return self.checkouts / name
 
+    def part_checkout(self, pipeline: str | None, label: str) -> Path:
+        """The checkout of one part or candidate."""
+        return self.checkout(f"{pipeline or ''}-{label}".lstrip("-"))
+
     def delivery(self, pipeline: str) -> Path:
         """What a pipeline last changed and delivered."""
         return self.work / "runs" / f"{safe_name(pipeline)}.json"

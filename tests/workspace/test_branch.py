@@ -235,20 +235,23 @@ async def test_a_checkout_that_was_removed_or_wrecked_is_made_again(agent, repo)
     assert (on_the_branch(repo), len(agent.messages)) == (["good", "one"], 4)
 
 
-def test_a_cut_off_turn_keeps_its_work_through_a_move(repo, work):
+@pytest.mark.parametrize(
+    ("more", "label"), [({}, "a"), ({"for_each": ["x"]}, "a.part1")], ids=["stage", "part"]
+)
+def test_a_cut_off_turn_keeps_its_work_through_a_move(repo, work, more, label):
     script = "if RESUMED: answer()\nelse: out(INIT); write('half', 'x'); sleep(300)"
-    stage = {"label": "a", "message": "Go."}
+    stage = {"label": "a", "message": "Go.", **more}
     write_pipeline(repo / "p.toml", stage, script=script)
     args = ("stages", "p.toml", "--run-dir", "run", "--branch", "fix/it")
     with start(*args, cwd=repo) as driver:
         until(lambda: list(repo.glob("run/_checkouts/*/half")))
-        until((repo / "run/_driver/streams/a.attempt1.jsonl").read_bytes)
+        until((repo / f"run/_driver/streams/{label}.attempt1.jsonl").read_bytes)
         driver.kill()
     until(lambda: not working_in(work))
     moved = repo.rename(work / "moved")
     cli(*args, cwd=moved)
     assert on_the_branch(moved) == ["half"]
-    assert "b/half" in cli("diff", "a#1", "--run-dir", moved / "run").stdout
+    assert "b/half" in cli("diff", f"{label}#1", "--run-dir", moved / "run").stdout
 
 
 def write_jobs(work, repo, ids):

@@ -178,7 +178,7 @@ class Group:
         assert self._present
         present, context = self._present, self.context
         workspace = context.site.workspace if context.site else Workspace(branch="part")
-        path = context.folder.checkout(f"{context.pipeline or ''}-{label}".lstrip("-"))
+        path = context.folder.part_checkout(context.pipeline, label)
         site = Site(workspace, present.repository, path)
         hidden = [absolute(each, self.whole.cwd) for each in self.written.hide or ()]
         origin = Origin(tree, present.head, present.root, hidden)
