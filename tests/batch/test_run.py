@@ -105,8 +105,8 @@ async def test_rerun_keeps_passed_and_failed(work):
     assert await run(retry_failed=True) == [("passed", 1), ("failed", 2), ("passed", 2)]
     table = list(csv.DictReader((work / "out/results.csv").read_text("utf-8-sig").splitlines()))
     assert [row["id"] for row in table] == ["'=good()", "bad", "out"]
-    said = cli("status", work / "out").stdout
-    assert "3 jobs ended: 2 passed, 1 failed" in said
+    said = cli("status", work / "out", "--attempts").stdout
+    assert "3 jobs: 1 failed, 2 passed" in said
     assert "=good()/a#1" in said
 
 

@@ -53,7 +53,6 @@ def write_wheel(file):
 
 
 @needs_bwrap
-@pytest.mark.every_build
 def test_real_work(real, tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", tempfile.mkdtemp(prefix="t", dir=tmp_path))
     write_wheel(tmp_path / "tiny-1.0-py3-none-any.whl")

@@ -34,7 +34,6 @@ class Place(BaseModel):
     name: str
 
 
-@pytest.mark.every_build
 async def test_tools(real):
     seen = []
 
@@ -106,7 +105,6 @@ async def test_tools_that_cannot_be_offered(request_for):
         request_for("", tools=[lambda: 1])
 
 
-@pytest.mark.every_build
 def test_an_image_also_on_a_resume(real):
     (real.work / "a,b").write_bytes((FIXTURES / "red.png").read_bytes())
     with ScriptedModel([Say("Red."), Say("Red again.")]) as model:
