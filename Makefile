@@ -61,8 +61,8 @@ check-lowest: .venv/dev
 	$(BIN)/pip install -q -e .
 	touch $@
 
-.venv/dev: .venv/installed
-	$(BIN)/pip install -q -e ".[dev]"
+.venv/dev: .venv/installed constraints.txt
+	$(BIN)/pip install -q -c constraints.txt -e ".[dev]"
 	touch $@
 
 .engines/%/done: | .venv/installed

@@ -47,7 +47,7 @@ def test_examples(page, work, home, monkeypatch):
             (work / name).chmod(0o755)
     if re.search("confine|--rehearse", str(blocks)) and not shutil.which("bwrap"):
         pytest.skip("needs bubblewrap")
-    if page.name in ("work.md", "pipelines.md"):
+    if page.name in ("README.md", "tutorial.md", "work.md", "pipelines.md"):
         make_repository(work, {})
     for language, name, text in blocks:
         if language == "python" and not name:
