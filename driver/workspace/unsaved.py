@@ -1,34 +1,57 @@
 """Whether a kept checkout holds work that exists nowhere else. It changes nothing there."""
 
-import os
 import tempfile
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from driver.store.folder import RunFolder
+from driver.workspace.git import users_git
 from driver.workspace.repository import Repository
-from driver.workspace.snapshot import take_snapshot
+from driver.workspace.snapshot import Snapshot, take_snapshot
 from driver.workspace.trees import open_trees
+
+_COMMITS_SEARCHED = 100_000
 
 
 def has_unsaved_work(checkout: Path, folder: RunFolder) -> bool:
-    """False only if the user's repository has a tree of just these files, less the ignored."""
-    git_dir = checkout / ".git"
+    """False only if the user has committed just these files, and nothing was put aside there.
+
+    Ignored files do not count. Where git cannot tell, the work is taken to be unsaved.
+    """
     try:
-        borrowed = map(Path, (git_dir / "objects/info/alternates").read_text().splitlines())
-        users = tuple(path for path in borrowed if not path.is_relative_to(folder.run_dir))
-        everything = (*users, folder.objects, git_dir / "objects")
-        excludes = (git_dir / "info/exclude").read_bytes()
-        repository = Repository(
-            root=checkout, git_dir=git_dir, excludes=excludes, more_objects=everything
-        )
-        with tempfile.TemporaryDirectory(prefix="turn-driver-look-") as name:
-            with open_trees(repository, RunFolder(Path(name, "now"))) as trees:
-                now = take_snapshot(trees)
-            theirs = replace(repository, more_objects=tuple(filter(os.path.isdir, users)))
-            with open_trees(theirs, RunFolder(Path(name, "theirs"))) as trees:
-                is_theirs = trees.git.exit_code("cat-file", "-e", now.tree, most=1) == 0
-    except (OSError, ValueError):
+        alternates = (checkout / ".git/objects/info/alternates").read_text()
+        borrowed = map(Path, alternates.splitlines())
+        users_objects = next(path for path in borrowed if not path.is_relative_to(folder.run_dir))
+        now = _snapshot(checkout, (users_objects, folder.objects))
+        if now.left_out or _has_work_put_aside(checkout):
+            return True
+        return not _is_committed(now.tree, users_objects.parent)
+    except (OSError, ValueError, StopIteration):
         return True
-    return bool(now.left_out) or not is_theirs
+
+
+def _snapshot(checkout: Path, borrowed: tuple[Path, ...]) -> Snapshot:
+    git_dir = checkout / ".git"
+    repository = Repository(
+        root=checkout,
+        git_dir=git_dir,
+        excludes=(git_dir / "info/exclude").read_bytes(),
+        more_objects=(*borrowed, git_dir / "objects"),
+    )
+    with (
+        tempfile.TemporaryDirectory(prefix="turn-driver-look-") as name,
+        open_trees(repository, RunFolder(Path(name))) as trees,
+    ):
+        return take_snapshot(trees)
+
+
+def _has_work_put_aside(checkout: Path) -> bool:
+    """Whether it has a stash, or a branch with commits that are not checked out."""
+    git = users_git(checkout).using(GIT_DIR=checkout / ".git")
+    return bool(git.run("for-each-ref", "--no-merged=HEAD", "refs/heads", "refs/stash"))
+
+
+def _is_committed(tree: str, git_dir: Path) -> bool:
+    """A tree that no ref leads to does not count, since git's own clean-up removes it."""
+    git = users_git(git_dir).using(GIT_DIR=git_dir)
+    listed = git.text("rev-list", "--all", "--format=%T", f"--max-count={_COMMITS_SEARCHED}")
+    return tree in listed.split("\n")

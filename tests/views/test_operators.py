@@ -15,6 +15,7 @@ from tests.helpers import (
     cli,
     contents_of,
     git,
+    make_repository,
     start,
     until,
     working_in,
@@ -227,3 +228,35 @@ def test_the_real_cli_takes_what_attach_prints(real):
             f"{printed.strip()} --help", shell=True, capture_output=True, text=True
         )
     assert (usage.returncode, ref in printed, str(model.home) in printed) == (0, True, True)
+
+
+@pytest.mark.parametrize(
+    "put_aside",
+    [
+        [("add", "-A"), ("stash",)],
+        [("switch", "-c", "side"), ("add", "-A"), ("commit", "-m", "Side"), ("switch", "-")],
+        [],
+    ],
+    ids=["stash", "side branch", "a tree that no commit has"],
+)
+def test_prune_spares_a_checkout_until_its_work_is_committed(work, put_aside):
+    make_repository(repo := work / "repo", {"file": ""})
+    flags = (
+        "--branch=b",
+        "--check=false",
+        "--repairs=0",
+        "--attempts=1",
+        "--run-dir",
+        work / "run",
+    )
+    cli("task", "Go.", "--env=FAKE_SCRIPT=write('new', 'x'); answer()", *flags, cwd=repo, code=1)
+    (checkout,) = (work / "run/_checkouts").glob("*/")
+    for command in put_aside:
+        git(checkout, *command)
+    (repo / "new").write_text("x")
+    git(repo, "add", "new")
+    git(repo, "write-tree")
+    assert "holds work" in cli("prune", work / "run", NOW, "--yes").stdout
+    git(repo, "commit", "-qm", "Take it")
+    cli("prune", work / "run", NOW, "--yes")
+    assert checkout.exists() == bool(put_aside)
