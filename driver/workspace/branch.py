@@ -5,6 +5,7 @@ leaves the user's files, index and other branches alone.
 """
 
 import os
+import re
 from collections.abc import Collection
 from pathlib import Path
 
@@ -17,6 +18,8 @@ from driver.workspace.model import Workspace
 from driver.workspace.repository import Repository
 from driver.workspace.tracker import tracked_folder
 from driver.workspace.trees import Trees
+
+_PLAIN_NAME = re.compile(r"\w[\w-]*(/[\w-]+)*", re.ASCII)
 
 
 def source_of(cwd: Path, folder: RunFolder) -> Repository:
@@ -88,32 +91,21 @@ class Branch:
 
     def require_free(self, own: Collection[str]) -> None:
         """Raises ConfigError unless it is new, or holds one of the commits that we delivered."""
-        checked = self._git.text("check-ref-format", "--normalize", self._ref, may_say_no=True)
-        if checked != self._ref or self.name.startswith("-") or self.name == "HEAD":
+        if not _is_a_valid_name(self.name):
             raise ConfigError(f"branch: git does not allow the name {self.name!r}")
-        for other in self._others():
-            if _clash(self.name, other):
-                raise self._refusal(f"cannot stand beside the branch {other}")
-        tip = self.tip()
-        if tip and not any(self._holds(tip, commit) for commit in own):
-            raise self._refusal("exists, and is not this run's")
+        self._require_free_among(self._others(), own)
 
     def require_movable(self, own: Collection[str]) -> None:
         """Raises ConfigError if new commits could not be delivered without harm."""
-        self.require_free(own)
-        tip = self.tip()
-        if tip and tip not in own:
-            raise self._refusal("has had commits since this run delivered it")
-        checked_out = os.fsencode(f"branch {self._ref}")
-        if checked_out in self._git.run("worktree", "list", "--porcelain").splitlines():
-            raise self._refusal("is checked out, so it cannot be moved")
+        self._require_movable_among(self._others(), own)
 
     def deliver(self, trees: Trees, base: str, commit: str, own: Collection[str]) -> None:
         """Points it at the commit. Raises ConfigError if that would lose someone else's work."""
-        tip = self.tip()
+        branches = self._others()
+        tip = branches.get(self.name)
         if tip == commit or (tip and tip not in own and self._holds(tip, commit)):
             return
-        self.require_movable(own)
+        self._require_movable_among(branches, own)
         with (trees.scratch / "pack").open("w+b") as pack:
             wanted = f"{commit}\n^{base}\n".encode()
             trees.git.run("pack-objects", "--revs", "--stdout", "-q", stdin=wanted, stdout=pack)
@@ -121,6 +113,23 @@ class Branch:
             self._git.run("unpack-objects", "-q", stdin=pack)
         reason = ("--create-reflog", "-m", "turn-driver: delivered")
         self._git.run("update-ref", "--no-deref", *reason, self._ref, commit, tip or "")
+
+    def _require_free_among(self, branches: dict[str, str], own: Collection[str]) -> None:
+        for other in branches:
+            if _clash(self.name, other):
+                raise self._refusal(f"cannot stand beside the branch {other}")
+        tip = branches.get(self.name)
+        if tip and not any(self._holds(tip, commit) for commit in own):
+            raise self._refusal("exists, and is not this run's")
+
+    def _require_movable_among(self, branches: dict[str, str], own: Collection[str]) -> None:
+        self._require_free_among(branches, own)
+        tip = branches.get(self.name)
+        if tip and tip not in own:
+            raise self._refusal("has had commits since this run delivered it")
+        checked_out = os.fsencode(f"branch {self._ref}")
+        if checked_out in self._git.run("worktree", "list", "--porcelain").splitlines():
+            raise self._refusal("is checked out, so it cannot be moved")
 
     def _others(self) -> dict[str, str]:
         """The branches whose names begin as this one's does, with their commits."""
@@ -137,6 +146,14 @@ class Branch:
 
     def _refusal(self, why: str) -> ConfigError:
         return ConfigError(f"branch: {self.name} in {self._root} {why}; choose another name")
+
+
+def _is_a_valid_name(name: str) -> bool:
+    if _PLAIN_NAME.fullmatch(name):  # which saves starting git for nearly every job
+        return name != "HEAD"
+    ref = f"refs/heads/{name}"
+    checked = users_git(Path("/")).text("check-ref-format", "--normalize", ref, may_say_no=True)
+    return checked == ref and not name.startswith("-")
 
 
 def _clash(one: str, other: str) -> bool:

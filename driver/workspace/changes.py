@@ -6,7 +6,7 @@ from pathlib import Path
 
 from driver.record.changes import ChangesFields, FileFields, Span, Status
 from driver.workspace import limits
-from driver.workspace.git import split, users_git
+from driver.workspace.git import users_git
 from driver.workspace.snapshot import Snapshot
 from driver.workspace.trees import Edit, Entry, Trees, shown
 
@@ -54,10 +54,10 @@ def describe(trees: Trees, span: Span, patch: Path | None = None) -> ChangesFiel
     patch = patch or trees.folder.work / "patches" / f"{span.before[:12]}-{span.after[:12]}.patch"
     if not patch.exists():
         trees.write_patch(span.before, span.after, patch)
-    counts = _line_counts(trees, span)
+    edits, counts = trees.edits_and_counts(span.before, span.after)
     files = [
         FileFields(shown(edit.path), _status_of(edit), *counts.get(edit.path, (None, None)))
-        for edit in trees.edits(span.before, span.after)
+        for edit in edits
     ]
     saved = {file.path for file in files}
     files += [FileFields(path, how) for path, how in span.unsaved.items() if path not in saved]
@@ -91,19 +91,6 @@ def was_committed(trees: Trees, span: Span, later: list[Edit], since: float) -> 
         if all(blob in versions[edit.path] for edit, blob in in_one_commit):
             return True
     return False
-
-
-def _line_counts(trees: Trees, span: Span) -> dict[bytes, tuple[int, int]]:
-    """A binary file has none."""
-    if span.before == span.after:
-        return {}
-    options = ("-r", "-z", "--numstat", "--no-renames")
-    counts = {}
-    for item in split(trees.git.run("diff-tree", *options, span.before, span.after)):
-        added, removed, path = item.split(b"\t", 2)
-        if added != b"-":
-            counts[path] = int(added), int(removed)
-    return counts
 
 
 def _entries_of(edit: Edit) -> list[Entry]:

@@ -16,6 +16,7 @@ from driver.workspace.repository import Repository
 
 SUBMODULE = b"160000"
 _ABSENT = b"000000"
+_EACH_FILE = ("-r", "-z", "--no-renames")
 _OWN_SETTINGS = [
     ("core.splitindex", "false"),
     ("core.untrackedcache", "false"),
@@ -42,6 +43,7 @@ class Edit(NamedTuple):
 
 
 Entries = Mapping[bytes, Entry | None]
+LineCounts = dict[bytes, tuple[int, int]]
 
 
 class Trees:
@@ -66,12 +68,20 @@ class Trees:
         """What differs, in the order of the paths. A rename is a deletion and an addition."""
         if before == after:
             return []
-        items = split(self.git.run("diff-tree", "-r", "-z", "--no-renames", before, after))
-        edits = []
-        for about, path in zip(items[::2], items[1::2], strict=True):
-            old_mode, new_mode, old_blob, new_blob, _ = about.removeprefix(b":").split()
-            edits.append(Edit(path, _entry(old_mode, old_blob), _entry(new_mode, new_blob)))
-        return edits
+        return _edits_in(split(self.git.run("diff-tree", *_EACH_FILE, before, after)))
+
+    def edits_and_counts(self, before: str, after: str) -> tuple[list[Edit], LineCounts]:
+        """The same, with the lines that each file gained and lost. A binary file has none."""
+        if before == after:
+            return [], {}
+        items = split(self.git.run("diff-tree", *_EACH_FILE, "--raw", "--numstat", before, after))
+        where_counts_begin = len(items) // 3 * 2  # an edit takes two items, and a count one
+        counts = {}
+        for item in items[where_counts_begin:]:
+            added, removed, path = item.split(b"\t", 2)
+            if added != b"-":
+                counts[path] = int(added), int(removed)
+        return _edits_in(items[:where_counts_begin]), counts
 
     def entries(self, tree: str) -> dict[bytes, Entry]:
         """Every file of a tree."""
@@ -140,6 +150,14 @@ def index_info(entries: Entries, name_length: int) -> bytes:
 def shown(path: bytes) -> str:
     """A path as records hold it. A byte that is not UTF-8 is written as an escape."""
     return path.decode(errors="backslashreplace")
+
+
+def _edits_in(items: list[bytes]) -> list[Edit]:
+    edits = []
+    for about, path in zip(items[::2], items[1::2], strict=True):
+        old_mode, new_mode, old_blob, new_blob, _ = about.removeprefix(b":").split()
+        edits.append(Edit(path, _entry(old_mode, old_blob), _entry(new_mode, new_blob)))
+    return edits
 
 
 def _entry(mode: bytes, blob: bytes) -> Entry | None:
