@@ -13,7 +13,7 @@ from packaging.version import Version
 from pydantic import AfterValidator, Field
 
 import engines
-from driver.paths import absolute
+from driver.paths import absolute, config_folder
 from driver.userfiles import build, read_toml
 from engines.account import Account
 from engines.contract import Engine
@@ -59,7 +59,7 @@ class _Config(Input):
 def config_file() -> Path:
     """Where the user's config.toml is, if they have one."""
     moved = os.environ.get("TURN_DRIVER_CONFIG")
-    return Path(moved) if moved else platformdirs.user_config_path("turn-driver") / "config.toml"
+    return Path(moved) if moved else config_folder() / "config.toml"
 
 
 def engines_dir() -> Path:

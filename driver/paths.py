@@ -1,8 +1,11 @@
-"""Paths that people write, made absolute. One that cannot be used gets a clear error."""
+"""The paths that people write, made absolute, and the folders that turn-driver has in a home."""
 
 import errno
 import os
+from functools import lru_cache
 from pathlib import Path
+
+import platformdirs
 
 from engines.request import ConfigError
 
@@ -31,3 +34,24 @@ def existing_folder(field: str, path: Path, base: Path | None = None) -> Path:
     if not os.path.isdir(folder):
         raise ConfigError(f"{field}: {folder} is not a folder")
     return folder
+
+
+def state_folder() -> Path:
+    """Where this user's default run folders and shortcuts are, with links followed."""
+    return _state_folder(os.environ.get("HOME"), os.environ.get("XDG_STATE_HOME"))
+
+
+def config_folder() -> Path:
+    """Where this user's settings are."""
+    return _config_folder(os.environ.get("HOME"), os.environ.get("XDG_CONFIG_HOME"))
+
+
+# Every turn asks several times, so the answer is kept until one of its variables changes.
+@lru_cache(maxsize=1)
+def _state_folder(*variables: str | None) -> Path:
+    return Path(os.path.realpath(platformdirs.user_state_path("turn-driver")))
+
+
+@lru_cache(maxsize=1)
+def _config_folder(*variables: str | None) -> Path:
+    return platformdirs.user_config_path("turn-driver")

@@ -1,14 +1,12 @@
-"""What the models that users fill in have in common: strict keys, and text that is safe to pass on.
-
-A field's description is the docstring under it. Editors show it, and the manual's tables and the
-flags' help are made from it.
-"""
+"""What the models that users fill in share: strict keys, and text that is safe to pass on."""
 
 from os import PathLike as _PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Generic, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+from engines.descriptions import describe_fields
 
 Stored = TypeVar("Stored")
 Given = TypeVar("Given")
@@ -78,5 +76,8 @@ class Input(BaseModel):
         frozen=True,
         defer_build=True,
         hide_input_in_errors=True,
-        use_attribute_docstrings=True,
     )
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        describe_fields(cls)

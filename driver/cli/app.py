@@ -1,10 +1,13 @@
 """The entry point of `turn-driver`. It answers `--version` and `--help` with no more imports."""
 
+import atexit
+import gc
 import sys
 
 from driver.cli.catalogue import overview
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 def main() -> None:
@@ -14,9 +17,17 @@ def main() -> None:
     elif sys.stdout and sys.argv[1:] in (["--help"], ["-h"]):
         print(overview())
     else:
-        from driver.cli.dispatch import dispatch
+        _run_a_command()
 
-        dispatch()
+
+def _run_a_command() -> None:
+    # Imports make many objects and no garbage. To search them for cycles, again and again and
+    # once more at the exit, would take a fifth of a short command's time.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    from driver.cli.dispatch import dispatch
+
+    atexit.register(gc.freeze)
+    dispatch()
 
 
 def __getattr__(name: str) -> object:

@@ -10,7 +10,8 @@ from driver.stages.checks.judge import judge_stage, reading_stage
 from driver.stages.model import Check, Stage, rungs_of
 from driver.stages.parts import every_rung_of
 from driver.stages.prompts import choice_schema
-from driver.turn.plan import make_plan, price_of
+from driver.turn.plan import make_plan
+from driver.turn.recorded import price_of
 from engines.request import ConfigError, TurnRequest
 
 

@@ -5,13 +5,18 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
+from engines.descriptions import describe_fields
 from engines.request import ClassSchema
 
 
 class Record(BaseModel):
     """A model that the driver fills in. A field's description is the docstring under it."""
 
-    model_config = ConfigDict(defer_build=True, use_attribute_docstrings=True)
+    model_config = ConfigDict(defer_build=True)
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        describe_fields(cls)
 
 
 class WithOutput(Record):

@@ -10,7 +10,7 @@ from driver.process.supervisor import Program
 
 TIMEOUT_S = 10.0
 # A version manager's shim stays the same file when the program behind it changes.
-_FRESH_S = 300.0
+FRESH_S = 300.0
 _MOST_KEPT = 256
 
 _answers: dict[object, tuple[float, Captured]] = {}
@@ -36,5 +36,5 @@ async def ask(
             if len(_answers) > _MOST_KEPT:
                 _answers.clear()
             if answer.stop is None:
-                _answers[key] = (time.monotonic() + (no_for_s if answer.code else _FRESH_S), answer)
+                _answers[key] = (time.monotonic() + (no_for_s if answer.code else FRESH_S), answer)
         return answer

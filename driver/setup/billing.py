@@ -64,6 +64,7 @@ class _Choice:
         self._plain = for_the_cli(engine.account, request.env)
         self._offered = {**os.environ, **request.env}
         self._named = request.billing != "auto"
+        self._sign_in: SignIn | None = None  # until it is needed
 
         url_variable = self._account.url_variable or ""
         self._provider = provider_in_settings(engine, self._plain)
@@ -157,7 +158,7 @@ class _Choice:
         if self._loaded and self._loaded.mode == "cloud":
             switches.append(self._loaded.setting)
         if unknown or not switches:  # only the CLI can say whether that makes a cloud
-            stored = await self._stored({name: self._offered[name] for name in unknown})
+            stored = await self._stored_with({name: self._offered[name] for name in unknown})
             if stored.mode != "cloud":
                 known = ", ".join(account.cloud_switches) or "a cloud provider in the user settings"
                 raise ConfigError(f"billing='cloud' needs one of {known}")
@@ -277,10 +278,14 @@ class _Choice:
         real_names = self._account.key_aliases
         return {real_names[name]: value for name, value in matching(env, real_names).items()}
 
-    async def _stored(self, added: Mapping[str, str] | None = None) -> SignIn:
-        env = self._plain | dict(added or {})
-        sources = self._request.settings
-        return await stored_sign_in(self._engine, self._program, env, sources)
+    async def _stored(self) -> SignIn:
+        if self._sign_in is None:
+            self._sign_in = await self._stored_with({})
+        return self._sign_in
+
+    async def _stored_with(self, added: dict[str, str]) -> SignIn:
+        env = self._plain | added
+        return await stored_sign_in(self._engine, self._program, env, self._request.settings)
 
 
 def _switched_on(switches: Mapping[str, str]) -> list[str]:

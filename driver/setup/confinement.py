@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 import shutil
 import tempfile
 from collections.abc import Mapping
@@ -10,8 +11,9 @@ from pathlib import Path
 
 from driver.config import file_identity
 from driver.paths import absolute
-from driver.process import sandbox
-from driver.setup.asking import ask
+from driver.process import sandbox, table
+from driver.setup import memory
+from driver.setup.asking import FRESH_S, ask
 from driver.setup.environment import for_the_cli
 from engines.contract import Engine
 from engines.grant import Grant, lies_in
@@ -68,21 +70,39 @@ async def working_sandbox(writable: list[Path]) -> str:
     A copy inside the `writable` folders is passed over, since an agent could have put it there.
     """
     program = _find_program(writable)
+    depends_on = _what_a_sandbox_depends_on(program)
+    if memory.recall(depends_on, bool):
+        return program
     target = os.path.join(tempfile.gettempdir(), f"turn-driver-probe-{os.getpid()}")
     argv = (*sandbox.wrapper(program, Grant()), "/bin/sh", "-c", _TRY_TO_WRITE, "sh", target)
     env = {"PATH": os.defpath}
-    answer = await ask(argv, env, file_identity(program), no_for_s=_FAILURE_STANDS_S)
+    answer = await ask(argv, env, depends_on, no_for_s=_FAILURE_STANDS_S)
     if answer.code != 0:
         raise _cannot_start(answer.stop.detail if answer.stop else answer.output)
+    memory.keep(depends_on, True, FRESH_S)
     return program
 
 
 async def _require_own_sandbox(engine: Engine, cli: str, env: Mapping[str, str]) -> None:
     """The same for a CLI that brings its own. Raises ConfigError with the cure."""
-    argv = (cli, *engine.machine_probe)
-    answer = await ask(argv, env, file_identity(cli), no_for_s=_FAILURE_STANDS_S)
+    depends_on = _what_a_sandbox_depends_on(cli)
+    if memory.recall(depends_on, bool):
+        return
+    answer = await ask((cli, *engine.machine_probe), env, depends_on, no_for_s=_FAILURE_STANDS_S)
     if answer.code and engine.sandbox_problem(answer.output):
         raise _cannot_start(answer.output)
+    if answer.code == 0:
+        memory.keep(depends_on, True, FRESH_S)
+
+
+def _what_a_sandbox_depends_on(program: str) -> object:
+    """One home can be seen from several machines, containers and other sandboxes."""
+    surroundings = [table.machine(), os.environ.get("PATH")]
+    with suppress(OSError):
+        surroundings += [os.readlink(f"/proc/self/ns/{kind}") for kind in ("user", "mnt")]
+        status = Path("/proc/self/status").read_text(errors="replace")
+        surroundings += re.findall(r"(?m)^(?:Seccomp|NoNewPrivs|CapEff).*", status)
+    return ("sandbox", program, file_identity(program), *surroundings)
 
 
 def cure(root: Path = Path("/")) -> str:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,7 +11,8 @@ from packaging.version import Version
 
 from driver.config import EngineRow, config_file, engines_dir, file_identity
 from driver.errors import BelowFloor, EngineNotFound
-from driver.setup.asking import ask
+from driver.setup import memory
+from driver.setup.asking import FRESH_S, ask
 from engines.request import ConfigError
 
 _VERSION = r"v?(\d+\.\d+(?:\.\d+)?(?:-[\w.-]+)?)(?:\+[\w.-]+)?"
@@ -24,6 +26,7 @@ class Copy(NamedTuple):
     problem: str | None  # None if it can be used
 
 
+@lru_cache(maxsize=64)
 def meets(version: str, floor: str) -> bool:
     """Whatever follows a dash makes a pre-release, as it does on npm."""
     release, _, suffix = version.partition("-")
@@ -45,7 +48,11 @@ def pinned(row: EngineRow) -> tuple[str, str] | None:
 
 async def inspect(path: str, row: EngineRow, env: Mapping[str, str]) -> Copy:
     """Asks a program for its version, and holds that against the floor."""
-    answer = await ask((path, "--version"), env, file_identity(path))
+    depends_on = (path, file_identity(path), os.environ.get("PATH"))
+    version = memory.recall(depends_on, str)
+    if version and meets(version, row.floor):
+        return Copy(path, version, None)
+    answer = await ask((path, "--version"), env, depends_on)
     if answer.stop:
         return Copy(path, None, f"did not tell its version (--version: {answer.stop.detail})")
     version = _version_in(answer.output, row.program) if answer.code == 0 else None
@@ -54,7 +61,10 @@ async def inspect(path: str, row: EngineRow, env: Mapping[str, str]) -> Copy:
         return Copy(
             path, None, f"gave no version (--version exited {answer.code}, saying {said!r})"
         )
-    return Copy(path, version, None if meets(version, row.floor) else f"is version {version}")
+    if not meets(version, row.floor):
+        return Copy(path, version, f"is version {version}")
+    memory.keep(depends_on, version, memory.LONGEST_S if _is_installed_copy(path, row) else FRESH_S)
+    return Copy(path, version, None)
 
 
 async def search(name: str, row: EngineRow, env: Mapping[str, str]) -> list[Copy]:
@@ -101,6 +111,12 @@ def _candidates(name: str, row: EngineRow) -> Iterator[str]:
         if os.access(path, os.X_OK) and os.path.isfile(path) and file_identity(path) not in seen:
             seen.add(file_identity(path))
             yield path
+
+
+def _is_installed_copy(path: str, row: EngineRow) -> bool:
+    """Whether an upgrade replaces this very file, as it does not replace a shim or a wrapper."""
+    real = os.path.realpath(path)
+    return f"/node_modules/{row.package}/" in real or f"/{row.program}/versions/" in real
 
 
 def _version_in(output: str, program: str) -> str | None:

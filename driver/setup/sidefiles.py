@@ -1,5 +1,6 @@
 """Reading a CLI's own files, and a repository's, on an adapter's behalf."""
 
+import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -15,12 +16,12 @@ class HomeFiles:
     """The driver's side of `engines.contract.SideFiles`, which describes each method."""
 
     def __init__(self, home: Path | str) -> None:
-        self._home = Path(home)
+        self._home = home
 
     def find(self, pattern: str, changed_since: float = 0, under: Path | None = None) -> list[Path]:
         found = []
         with suppress(OSError):
-            for path in (under or self._home).glob(pattern):
+            for path in Path(under or self._home).glob(pattern):
                 if path.is_file() and path.stat().st_mtime >= changed_since - _CLOCK_SLACK_S:
                     found.append(path)
         return found
@@ -34,11 +35,14 @@ class HomeFiles:
                     yield row
 
     def text(self, path: Path, within: Path | None = None) -> str | None:
-        file = self._home / path
+        # `..` is the folder that holds the home, also where the home is a link or is missing.
+        file = os.path.normpath(os.path.join(self._home, path))
         try:
-            if not file.is_file() or (within and not file.resolve().is_relative_to(within)):
+            if not os.path.isfile(file):
                 return None
-            with file.open("rb") as opened:
+            if within and not Path(file).resolve().is_relative_to(within):
+                return None
+            with open(file, "rb") as opened:
                 data = opened.read(_MAX_TEXT_BYTES)
         except (OSError, ValueError):
             return None

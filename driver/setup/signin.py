@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from driver.config import file_identity
-from driver.setup.asking import ask
+from driver.setup import memory
+from driver.setup.asking import FRESH_S, ask
 from driver.setup.environment import cli_home
 from driver.setup.sidefiles import HomeFiles
 from engines.account import Provider
@@ -54,16 +55,18 @@ async def stored_sign_in(
     files = (Path(program), home / account.sign_in_file, home / account.settings_file)
     state = (home, *map(file_identity, files), engine.sign_in_state(HomeFiles(home)))
     args = engine.status_args(sources, provider_in_settings(engine, env))
-    answer = await ask(
-        (program, *args),
-        env,
-        (state, hash(frozenset(env.items()))),
-        no_for_s=_SIGNED_OUT_S,
-    )
+    depends_on = (program, *args, state, *sorted(env.items()))
+    known = memory.recall(depends_on, SignIn)
+    if known:
+        return known
+    answer = await ask((program, *args), env, depends_on, no_for_s=_SIGNED_OUT_S)
     if answer.stop or answer.code is None:
         why = answer.stop.detail if answer.stop else "no exit code"
         raise ConfigError(
             f"{program} did not tell its sign-in state ({why}); try again, or give a key in `env`"
         )
     mode = engine.stored_sign_in(answer.code, answer.output)
-    return SignIn(mode, engine.has_stored_key(answer.output))
+    sign_in = SignIn(mode, engine.has_stored_key(answer.output))
+    if mode:
+        memory.keep(depends_on, sign_in, FRESH_S)
+    return sign_in

@@ -25,7 +25,7 @@ from driver.stages.parts import candidates_of
 from driver.store.folder import RunFolder
 from driver.store.places import folder_id
 from driver.store.rows import Place
-from driver.turn.plan import secret_values
+from driver.turn.recorded import secret_values
 from engines.request import TurnRequest, name_of_tool
 
 EARLIER_STAGE = "the stage before it"

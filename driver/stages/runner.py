@@ -34,7 +34,7 @@ from driver.stages.rerun import Keep, StartAgain, plan_by_looking
 from driver.stages.state import Step, Try
 from driver.stages.work.in_place import InPlace
 from driver.store.rows import DecisionRow, SkipRow, WaitRow
-from driver.turn.plan import sha256_of_text
+from driver.turn.recorded import sha256_of_text
 from driver.turn.run import run_journalled_turn
 from engines.events import FailKind
 from engines.request import TurnRequest

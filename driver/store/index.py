@@ -10,8 +10,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-import platformdirs
-
+from driver.paths import state_folder
 from driver.store.folder import RunFolder, write_private
 
 
@@ -28,14 +27,14 @@ def note_run(folder: RunFolder, cwds: Iterable[Path]) -> None:
 def known_runs() -> list[RunFolder]:
     """Every run folder and batch folder that is still there."""
     found = {}
-    for entry in _entries(_state() / "index/folders"):
+    for entry in _entries(state_folder() / "index/folders"):
         folder = _read(entry)
         if folder:
             found[folder.run_dir] = folder
         else:
             with suppress(OSError):
                 entry.unlink()
-    for run_dir in _entries(_state() / "runs"):  # release 0.1.0 kept no index
+    for run_dir in _entries(state_folder() / "runs"):  # release 0.1.0 kept no index
         if RunFolder(run_dir).streams.is_dir():
             found[run_dir] = RunFolder(run_dir)
     return list(found.values())
@@ -62,14 +61,10 @@ def _read(entry: Path) -> RunFolder | None:
 
 
 def _entry(kind: str, path: Path) -> Path:
-    return _state() / "index" / kind / hashlib.sha256(os.fsencode(path)).hexdigest()[:24]
+    return state_folder() / f"index/{kind}/{hashlib.sha256(os.fsencode(path)).hexdigest()[:24]}"
 
 
 def _entries(folder: Path) -> list[Path]:
     with suppress(OSError):
         return [path for path in folder.iterdir() if path.suffix != ".part"]
     return []
-
-
-def _state() -> Path:
-    return Path(os.path.realpath(platformdirs.user_state_path("turn-driver")))

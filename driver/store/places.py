@@ -14,8 +14,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import platformdirs
-
+from driver.paths import state_folder
 from driver.store.folder import RunFolder, write_private
 from driver.store.lock import holder
 
@@ -80,7 +79,7 @@ def settle_default_run_dir(cwd: Path) -> Path:
 
 
 def _runs() -> Path:
-    return Path(os.path.realpath(platformdirs.user_state_path("turn-driver") / "runs"))
+    return Path(os.path.realpath(state_folder() / "runs"))
 
 
 def _by_path(cwd: Path) -> Path:

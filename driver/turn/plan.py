@@ -5,7 +5,6 @@ the adapter, and the adapter's `Command` becomes a program with a header for its
 """
 
 import asyncio
-import hashlib
 import os
 import time
 from collections.abc import Sequence
@@ -23,7 +22,7 @@ from driver.paths import absolute, existing_folder
 from driver.process import sandbox, table
 from driver.process.supervisor import Program
 from driver.process.watchdog import Watchdog
-from driver.record.meta import Header, Price
+from driver.record.meta import Header
 from driver.record.output import check_schema
 from driver.setup import environment, repository
 from driver.setup.billing import Payer, choose_payer
@@ -38,10 +37,10 @@ from driver.store.folder import RunFolder
 from driver.store.places import default_run_dir
 from driver.store.sessions import remembered
 from driver.turn.embedding import tool_server_for
+from driver.turn.recorded import price_of, secret_values, sha256_of_text, without_secrets
 from engines.account import STAND_IN_VARIABLE
 from engines.contract import OPTIONS, Command, Engine, Launch
 from engines.events import Spend
-from engines.fields import Json
 from engines.grant import Grant, lies_in
 from engines.request import ConfigError, TurnRequest
 
@@ -113,32 +112,6 @@ async def choose_cli_and_payer(request: TurnRequest) -> tuple[Copy, Payer]:
 def folder_of(request: TurnRequest) -> RunFolder:
     """The request's run folder, or the default one for its `cwd`."""
     return RunFolder(absolute(request.run_dir or default_run_dir(absolute(request.cwd or Path()))))
-
-
-def price_of(row: config.EngineRow, model: str | None) -> Price | None:
-    """The user's price for a tier or a model id."""
-    name = model or ""
-    given = row.prices.get(row.tiers.get(name, name))
-    if given is None:
-        return None
-    return Price(
-        input=given.input,
-        output=given.output,
-        cache_read=given.input if given.cache_read is None else given.cache_read,
-        cache_write=given.input if given.cache_write is None else given.cache_write,
-    )
-
-
-def secret_values(request: TurnRequest, env: dict[str, str]) -> list[str]:
-    """The values to mask in whatever is written about this request."""
-    values = secrets.secrets_in(env) + secrets.secrets_in_arguments(request.extra_args)
-    for server in request.mcp_servers.values():
-        values += [*server.env.values(), *server.headers.values()]
-        values += secrets.secrets_in_arguments([*server.args, server.url or ""])
-    # One of ours that the child's environment lacks can still be written into the request.
-    written = " ".join([request.message, request.system_prompt or "", *request.extra_args])
-    values += [value for value in secrets.own_secrets() if value.strip() in written]
-    return values
 
 
 class _Planner:
@@ -323,7 +296,7 @@ class _Planner:
             repair=request.repair,
             started_at=int(time.time() * 1000) / 1000,
             zone=environment.zone(self._env),
-            request=_without_secrets(request, known) | {"effort": session.effort},
+            request=without_secrets(request, known) | {"effort": session.effort},
             cli={
                 "path": self._copy.path,
                 "version": str(self._copy.version),
@@ -369,24 +342,6 @@ def _stand_in(request: TurnRequest) -> str | None:
 
 def _gap_in(command: Command) -> str:
     return command.gap or "its adapter does not say that the CLI holds the grant"
-
-
-def sha256_of_text(text: str) -> str:
-    """As headers and rows hold it."""
-    return hashlib.sha256(text.encode()).hexdigest()
-
-
-def _without_secrets(request: TurnRequest, known: secrets.Secrets) -> Json:
-    """Variables and servers appear by name alone. The message is in the dispatch file."""
-    left_out = {"message", "env", "mcp_servers", "output_schema", "tools"}
-    fields = request.model_dump(mode="json", include=set(TurnRequest.model_fields) - left_out)
-    fields["system_prompt"] = request.system_prompt and known.mask(request.system_prompt)
-    for name in ("extra_args", "allowed_tools"):
-        fields[name] = [known.mask(item) for item in fields[name]]
-    fields["env"] = list(request.env)
-    fields["mcp_servers"] = list(request.mcp_servers)
-    fields["output_schema"] = request.output_schema
-    return fields
 
 
 def _watchdog(request: TurnRequest, row: config.EngineRow) -> Watchdog:

@@ -1,6 +1,7 @@
 """Claude Code in print mode."""
 
 import glob
+import hashlib
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -70,7 +71,8 @@ class Claude(Engine):
     def sign_in_state(self, files: SideFiles) -> object:
         # Every turn rewrites this file, so only the Console key in it may count as a change.
         texts = (files.text(Path(folder, ".claude.json")) or "" for folder in (".", ".."))
-        return hash(tuple(re.findall(r'"primaryApiKey":\s*"[^"]*"', "".join(texts))))
+        keys = re.findall(r'"primaryApiKey":\s*"[^"]*"', "".join(texts))
+        return hashlib.sha256(ascii(keys).encode()).hexdigest()
 
     def provider_in(self, settings: str) -> Provider | None:
         return account.provider_in(settings)

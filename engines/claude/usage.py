@@ -14,7 +14,7 @@ _MODEL_KEYS = ("inputTokens", "outputTokens", "cacheReadInputTokens", "cacheCrea
 
 def tokens_of(usage: Json, keys: tuple[str, ...] = _API_KEYS) -> Tokens | None:
     """The counts in one usage object, or None if it has none."""
-    given, output, read, written = (count(usage.get(key)) for key in keys)
+    given, output, read, written = map(count, map(usage.get, keys))
     if given is None and output is None:
         return None
     return Tokens(given or 0, output or 0, read or 0, written or 0)
