@@ -10,6 +10,7 @@ import tarfile
 from pathlib import Path
 
 from tests.helpers import FIXTURES, cli, start, until, write_fake, write_pipeline
+from tests.released import on_a_branch
 from tests.released.surface import surface
 
 PLACE = Path("/tmp/turn-driver-released")
@@ -70,6 +71,9 @@ def main(name):
             for state in EXIT_CODES:
                 project = record(kind, state)
                 archive.add(project, project.name)
+        for state in on_a_branch.STATES:
+            project = on_a_branch.record(PLACE / f"branch-{state}", state)
+            archive.add(project, project.name)
     shutil.rmtree(PLACE)
 
 

@@ -5,11 +5,12 @@ import tarfile
 
 import pytest
 
-from tests.helpers import FIXTURES, cli, lines_of
+from tests.helpers import FIXTURES, cli, git, lines_of
+from tests.released import on_a_branch
 from tests.released.record import COMMANDS, EXIT_CODES
 from tests.released.surface import surface
 
-RELEASE = FIXTURES / "release-0.1.0"
+RELEASES = sorted(folder.name for folder in FIXTURES.glob("release-*"))
 # The turns that each state still needs: a stage's name, or a judge's question.
 STILL_TO_PAY = {
     "passed": [],
@@ -18,16 +19,17 @@ STILL_TO_PAY = {
 }
 
 
-def test_every_public_name_argument_field_and_flag_is_still_there():
-    released = set((RELEASE / "surface.txt").read_text().splitlines())
+@pytest.mark.parametrize("release", RELEASES)
+def test_every_public_name_argument_field_and_flag_is_still_there(release):
+    released = set((FIXTURES / release / "surface.txt").read_text().splitlines())
     assert len(released) > 500
     now = set(surface())
     now |= {line.partition(" = ")[0] for line in now}  # what was required may have gained a default
     assert released - now == set()
 
 
-def unpack(work, name):
-    with tarfile.open(RELEASE / "runs.tar.gz") as archive:
+def unpack(work, release, name):
+    with tarfile.open(FIXTURES / release / "runs.tar.gz") as archive:
         members = [member for member in archive if member.name.split("/")[0] == name]
         archive.extractall(work, members, filter="data")
     return work / name
@@ -39,8 +41,9 @@ def calls_in(project):
 
 @pytest.mark.parametrize("state", EXIT_CODES)
 @pytest.mark.parametrize("kind", COMMANDS)
-def test_a_run_folder_goes_on_without_paying_again(work, kind, state):
-    project = unpack(work, f"{kind}-{state}")
+@pytest.mark.parametrize("release", RELEASES)
+def test_a_run_folder_goes_on_without_paying_again(work, release, kind, state):
+    project = unpack(work, release, f"{kind}-{state}")
     folder = project / ("run" if kind == "pipeline" else "out")
     before = len(calls_in(project))
     assert json.loads(cli("status", folder, "--json").stdout)["problems"] == []
@@ -57,8 +60,23 @@ def test_a_run_folder_goes_on_without_paying_again(work, kind, state):
     assert len(status["attempts"]) == len(calls_in(project))
 
 
-def test_its_passes_are_looked_at_too(work):
-    project = unpack(work, "pipeline-passed")
+@pytest.mark.parametrize("release", RELEASES)
+def test_its_passes_are_looked_at_too(work, release):
+    project = unpack(work, release, "pipeline-passed")
     (project / "c").unlink()
     result = json.loads(cli(*COMMANDS["pipeline"], "--json", cwd=project).stdout)
     assert [stage["reused"] for stage in result["stages"]] == [True, True, False]
+
+
+@pytest.mark.parametrize("state", on_a_branch.STATES)
+@pytest.mark.parametrize("release", RELEASES[1:])  # the first had no branches
+def test_a_run_on_a_branch_goes_on_and_keeps_what_was_half_done(work, release, state):
+    project = unpack(work, release, f"branch-{state}")
+    if state != "delivered":
+        cli(*on_a_branch.COMMAND, cwd=project, code=75)
+        cli("approve", "run", cwd=project)
+    cli(*on_a_branch.COMMAND, cwd=project)
+    files = git(project / "repository", "ls-tree", "--name-only", "fix").split()
+    was_cut_off = state == "cut-off"
+    assert (project / "paid").read_text() == ("abccd" if was_cut_off else "abcd")
+    assert files == ["a", "b", "c", "d", "file", *(["half"] if was_cut_off else [])]
