@@ -12,9 +12,9 @@ from pathlib import Path
 
 from benchmarks.rig import FEEDER
 from driver import TurnRequest, run_turn
+from driver.private_files import write_private
 from driver.process import table
 from driver.process.tree import Tree
-from driver.store.folder import write_private
 from driver.testing import Say, ScriptedModel
 from driver.turn.plan import make_plan
 from tests.helpers import COMMAND, real_path

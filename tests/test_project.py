@@ -29,7 +29,7 @@ LAYERS = [
     "driver.setup driver.store",
     "driver.record",
     "driver.process driver.config",
-    "driver.paths driver.userfiles driver.secrets driver.events",
+    "driver.paths driver.private_files driver.userfiles driver.secrets driver.events",
     "driver.errors",
     "engines",
 ]

@@ -14,12 +14,13 @@ import msgspec
 
 from driver.errors import ConfigError
 from driver.events import Outcome
+from driver.private_files import write_private
 from driver.record.base import Record
 from driver.record.changes import Changes
 from driver.record.meta import FORMAT
 from driver.record.result import Usage
 from driver.store import journal
-from driver.store.folder import RunFolder, write_private
+from driver.store.folder import RunFolder
 from engines.fields import Json, mapping
 
 _COLUMNS = ("id", "outcome", "stage", "cause", "detail", "turns", "tokens", "cost_usd", "run_dir")

@@ -18,6 +18,7 @@ from driver.errors import ConfigError
 from driver.events import JobEnded, JobStarted, Listener, OnEvent, OnJobEvent
 from driver.paths import absolute
 from driver.pipeline.load import load
+from driver.private_files import write_private
 from driver.process.blocking import finish_despite_cancellation
 from driver.process.sigterm import sigterm_deferred
 from driver.record.base import Record
@@ -25,7 +26,6 @@ from driver.record.result import Usage
 from driver.stages.journal import RunHistory, start_fresh
 from driver.stages.ledger import NOTHING
 from driver.stages.model import Budget
-from driver.store.folder import write_private
 from driver.store.index import note_run
 from driver.store.lock import hold
 from driver.userfiles import build

@@ -17,6 +17,7 @@ from msgspec import Struct
 
 from driver.config import adapter_of, row_of
 from driver.errors import ConfigError
+from driver.private_files import private
 from driver.process.blocking import finish_despite_cancellation
 from driver.setup.environment import cli_home
 from driver.stages import policy
@@ -26,7 +27,7 @@ from driver.stages.journal import RunHistory
 from driver.stages.ledger import NOTHING, Allowance, Spent, allowance, cost_of_turn
 from driver.stages.model import Budget, StageResult
 from driver.stages.state import Try
-from driver.store.folder import RunFolder, private
+from driver.store.folder import RunFolder
 from driver.store.forks import closed_in_forks
 from driver.store.rows import TurnRow
 from driver.turn.plan import choose_cli_and_payer

@@ -13,7 +13,7 @@ from driver.cli.common import (
 )
 from driver.errors import ConfigError
 from driver.paths import absolute
-from driver.store.folder import private
+from driver.private_files import private
 from driver.views import markdown
 from driver.views.report import render
 from driver.views.runs import find_folder, read_run

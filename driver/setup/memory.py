@@ -15,7 +15,7 @@ from typing import TypeVar
 import msgspec
 
 from driver.paths import state_folder
-from driver.store.folder import write_private
+from driver.private_files import write_private
 
 Answer = TypeVar("Answer")
 LONGEST_S = 24 * 3600.0

@@ -35,8 +35,9 @@ class HomeFiles:
                     yield row
 
     def text(self, path: Path, within: Path | None = None) -> str | None:
-        # `..` is the folder that holds the home, also where the home is a link or is missing.
-        file = os.path.normpath(os.path.join(self._home, path))
+        file = os.path.join(self._home, path)
+        if path.parts[:1] == ("..",):  # what holds the home, also if that is a link or is missing
+            file = os.path.normpath(file)
         try:
             if not os.path.isfile(file):
                 return None

@@ -4,7 +4,8 @@ import hashlib
 import json
 from typing import Any, NamedTuple
 
-from driver.store.folder import RunFolder, write_private
+from driver.private_files import write_private
+from driver.store.folder import RunFolder
 from driver.store.rows import EndRow, WorkRow
 
 

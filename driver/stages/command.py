@@ -7,6 +7,7 @@ from pathlib import Path
 
 from driver.errors import ConfigError
 from driver.events import Decided
+from driver.private_files import write_private
 from driver.process import table
 from driver.process.blocking import finish_despite_cancellation
 from driver.process.tree import Tree
@@ -22,7 +23,7 @@ from driver.stages.model import Check
 from driver.stages.policy import End
 from driver.stages.prepared import PreparedStage
 from driver.stages.procedure import AskAllowance, record_work
-from driver.store.folder import safe_name, write_private
+from driver.store.folder import safe_name
 from driver.store.places import folder_id
 from driver.store.rows import BeginRow, WorkRow
 from driver.workspace.copy import ignored_paths

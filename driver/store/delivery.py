@@ -6,8 +6,9 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
+from driver.private_files import write_private
 from driver.record.changes import ChangesFields
-from driver.store.folder import RunFolder, write_private
+from driver.store.folder import RunFolder
 
 
 class Delivery(Struct, kw_only=True):

@@ -11,7 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from driver.paths import state_folder
-from driver.store.folder import RunFolder, write_private
+from driver.private_files import write_private
+from driver.store.folder import RunFolder
 
 
 def note_run(folder: RunFolder, cwds: Iterable[Path]) -> None:

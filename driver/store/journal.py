@@ -9,12 +9,13 @@ from typing import Generic, TypeVar, get_args
 import msgspec
 from msgspec import Struct
 
+from driver.private_files import private
 from driver.record.changes import Span
 from driver.record.lines import is_blank, parse
 from driver.record.meta import FORMAT, Header
 from driver.record.result import TurnResult
 from driver.secrets import mask_found
-from driver.store.folder import RunFolder, Stem, private, safe_name
+from driver.store.folder import RunFolder, Stem, safe_name
 from driver.store.forks import closed_in_forks
 from driver.store.rows import JobRow, JournalRow, TurnRow
 from engines.events import Spend

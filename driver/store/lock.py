@@ -12,9 +12,10 @@ from pathlib import Path
 import msgspec
 
 from driver.errors import RunFolderBusy
+from driver.private_files import private
 from driver.process import table
 from driver.process.blocking import finish_despite_cancellation
-from driver.store.folder import RunFolder, private
+from driver.store.folder import RunFolder
 from driver.store.forks import closed_in_forks
 
 _TRIES = 20  # `holder` takes the lock for an instant

@@ -15,7 +15,8 @@ from pathlib import Path
 from typing import Any
 
 from driver.paths import state_folder
-from driver.store.folder import RunFolder, write_private
+from driver.private_files import write_private
+from driver.store.folder import RunFolder
 from driver.store.lock import holder
 
 # From <linux/stat.h>. Python's `os.stat` has no time of birth on Linux.

@@ -11,10 +11,11 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
+from driver.private_files import write_private
 from driver.record.meta import Header, read_meta
 from driver.record.replay import recorder_for
 from driver.store import journal
-from driver.store.folder import RunFolder, write_private
+from driver.store.folder import RunFolder
 from engines.events import Spend
 
 _HEAD_BYTES = 1024 * 1024  # a stream names its session well within this

@@ -10,8 +10,9 @@ from pathlib import Path
 
 import msgspec
 
+from driver.private_files import private
 from driver.record.meta import Header, Row
-from driver.store.folder import RunFolder, Stem, private, safe_name
+from driver.store.folder import RunFolder, Stem, safe_name
 from driver.store.forks import closed_in_forks
 from engines.request import ConfigError
 

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from driver.errors import ConfigError
 from driver.events import OnEvent
+from driver.private_files import write_private
 from driver.process.blocking import block_on
 from driver.process.leftovers import Leftovers
 from driver.process.sigterm import sigterm_deferred
@@ -19,7 +20,6 @@ from driver.process.supervisor import guarded
 from driver.record.result import TurnResult
 from driver.secrets import mask_found
 from driver.setup.caches import make_caches
-from driver.store.folder import write_private
 from driver.store.index import note_run
 from driver.store.sink import claim
 from driver.turn.embedding import with_its_tools_served

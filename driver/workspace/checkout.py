@@ -13,8 +13,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from driver.private_files import make_private_folder, write_private
 from driver.process.leftovers import remove
-from driver.store.folder import RunFolder, make_private_folder, write_private
+from driver.store.folder import RunFolder
 from driver.store.rows import Checkpoint
 from driver.workspace.git import GitError, users_git
 from driver.workspace.gitdir import Head, borrow_objects, refs_of, write_git_dir

@@ -13,8 +13,9 @@ from pathlib import Path
 
 import msgspec
 
+from driver.private_files import write_private
 from driver.record.meta import Changed, Tracking
-from driver.store.folder import RunFolder, write_private
+from driver.store.folder import RunFolder
 from driver.workspace.changes import describe, span_between
 from driver.workspace.repository import Repository, find_repository
 from driver.workspace.snapshot import Snapshot, take_snapshot

@@ -10,7 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from driver.store.folder import RunFolder, make_private_folder, private
+from driver.private_files import make_private_folder, private
+from driver.store.folder import RunFolder
 from driver.workspace.git import config_text, join, private_git, quoted, split
 from driver.workspace.repository import Repository
 

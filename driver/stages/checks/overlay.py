@@ -14,10 +14,11 @@ from pathlib import Path, PurePosixPath
 import msgspec
 from msgspec import Struct
 
+from driver.private_files import make_private_folder, write_private
 from driver.process.leftovers import remove
 from driver.stages.identity import digest
 from driver.stages.model import Stage
-from driver.store.folder import RunFolder, make_private_folder, sha256_of, write_private
+from driver.store.folder import RunFolder, sha256_of
 from driver.workspace.copy import left_out
 
 # The SHA-256 and mode of each file, by its path in the source. A source that is a file has ".".

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from driver.errors import ConfigError
 from driver.events import Checked
+from driver.private_files import write_private
 from driver.process.blocking import finish_despite_cancellation
 from driver.record.changes import Changes
 from driver.record.result import TurnResult
@@ -24,7 +25,6 @@ from driver.stages.ledger import Allowance
 from driver.stages.model import Check, Stage, StageResult
 from driver.stages.policy import End
 from driver.stages.prepared import Earlier, PreparedStage
-from driver.store.folder import write_private
 from driver.store.rows import APPROVAL, CheckRow
 from engines.events import FailKind
 

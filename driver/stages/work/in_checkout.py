@@ -9,13 +9,14 @@ import os
 import shutil
 from contextlib import AbstractContextManager, suppress
 
+from driver.private_files import make_private_folder
 from driver.record.changes import ChangesFields, Span
 from driver.stages.checks import files
 from driver.stages.journal import StageJournal
 from driver.stages.prepared import PreparedStage
 from driver.stages.state import StageState, Step
 from driver.stages.work.base import Present, RunWork, Standing, note_reset, starts_afresh
-from driver.store.folder import RunFolder, make_private_folder
+from driver.store.folder import RunFolder
 from driver.store.rows import Checkpoint, CheckpointRow, StartRow
 from driver.workspace.branch import commit_work, committed_anyway
 from driver.workspace.changes import MAX_UNSAVED_NAMED, describe

@@ -5,12 +5,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from driver.private_files import write_private
 from driver.record.changes import Span
 from driver.stages.journal import StageJournal
 from driver.stages.prepared import PreparedStage
 from driver.stages.state import StageState, Step
 from driver.stages.work.in_checkout import InCheckout
-from driver.store.folder import RunFolder, write_private
+from driver.store.folder import RunFolder
 from driver.store.places import folder_id
 from driver.store.rows import Checkpoint
 from driver.workspace.branch import commit_work
