@@ -4,9 +4,11 @@ Prints this process's own CPU time after a warm-up turn, and its peak memory.
 """
 
 import asyncio
+import hashlib
 import json
 import os
 import re
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -36,12 +38,17 @@ async def sdk(env):
 
 
 async def copy(env):
-    pipes = {"stdin": asyncio.subprocess.DEVNULL, "stdout": asyncio.subprocess.PIPE}
-    process = await asyncio.create_subprocess_exec(FEEDER, "exec", env=os.environ | env, **pipes)
-    with open("copy", "wb") as file:
-        while chunk := await process.stdout.read(2**16):
+    """Reads, hashes and writes, through a pipe as large as the driver's."""
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "pipesize": 2**20}
+    digest = hashlib.sha256()
+    with (
+        subprocess.Popen([FEEDER, "exec"], env=os.environ | env, **pipes) as process,
+        open("copy", "wb", buffering=0) as file,
+    ):
+        while chunk := os.read(process.stdout.fileno(), 2**20):
+            digest.update(chunk)
             file.write(chunk)
-    return "success" if await process.wait() == 0 else "failed"
+    return "success" if process.returncode == 0 else "failed"
 
 
 async def main():

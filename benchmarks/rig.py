@@ -11,7 +11,8 @@ from pathlib import Path
 HERE = Path(__file__).parent
 FEEDER = HERE / "feeder.sh"
 PEER_PYTHON = HERE.parent / ".peers/python/bin/python"
-CODEX_SDK = HERE.parent / ".peers/node/node_modules/@openai/codex-sdk/dist/index.js"
+PEER_MODULES = HERE.parent / ".peers/node/node_modules"
+CODEX_SDK = PEER_MODULES / "@openai/codex-sdk/dist/index.js"
 
 
 def command(who, engine="claude", turns=1, at_once=1):
@@ -38,3 +39,8 @@ def side_by_side(commands, rounds, **env):
         who: {key: statistics.median(run[who][key] for run in runs) for key in runs[0][who]}
         for who in commands
     }
+
+
+def beside(ours, theirs, unit):
+    """A peer's figure, and ours as a multiple of it."""
+    return f"{theirs:.2f} {unit} (\N{MULTIPLICATION SIGN}{ours / theirs:.2f})"

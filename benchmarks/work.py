@@ -1,7 +1,4 @@
-"""What tracking and a private checkout cost on a large repository.
-
-`python -m benchmarks.work` writes this one table.
-"""
+"""What tracking and a private checkout cost on a large repository."""
 
 import os
 import statistics
@@ -106,11 +103,3 @@ def table():
         large_repository(scratch / "repo")
         rows = [*tracking_rows(scratch / "repo", scratch), checkout_row(scratch / "repo", scratch)]
     return [("Work", "turn-driver", "Beside it"), *rows]
-
-
-if __name__ == "__main__":
-    from benchmarks.run import markdown, publish
-
-    text = markdown(table())
-    print(text)
-    publish("work", text)

@@ -1,0 +1,78 @@
+"""Many jobs on one repository, each to its own branch, beside Sandcastle."""
+
+import statistics
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+from benchmarks import streams
+from benchmarks.cold import TURN_DRIVER, seconds
+from benchmarks.rig import FEEDER, HERE, PEER_MODULES, environment
+from tests.helpers import git, make_repository
+
+JOBS = 100
+FILES = 200
+ROUNDS = 3
+SANDCASTLE = PEER_MODULES / "@ai-hero/sandcastle/dist"
+PIPELINE = """
+[workspace]
+branch = "fix/${{id}}"
+
+[[stage]]
+label = "fix"
+engine = "claude"
+message = "Go."
+cwd = "repository"
+env = {{ PLAY = "sh {agent}" }}
+"""
+
+
+class Outcome(NamedTuple):
+    wall_s: float
+    delivered: int
+
+
+def ours(folder, at_once):
+    (agent := folder / "agent.sh").write_text(f"echo $$ > made.txt\ncat {folder}/feed\n")
+    (folder / "pipeline.toml").write_text(PIPELINE.format(agent=agent))
+    (folder / "jobs.csv").write_text("id\n" + "".join(f"job{n}\n" for n in range(JOBS)))
+    argv = [TURN_DRIVER, "batch", "pipeline.toml", "jobs.csv", "--out", "run"]
+    return seconds([*argv, "--jobs", str(at_once)], cwd=folder, env=environment(folder))
+
+
+def sandcastle(folder, at_once):
+    """It delivers only what the agent commits, and finds its CLI on PATH."""
+    commit = "git add made.txt && git commit -q -m Made"
+    (agent := folder / "agent.sh").write_text(f"echo $$ > made.txt\n{commit}\ncat {folder}/feed\n")
+    (folder / "bin").mkdir()
+    (folder / "bin/claude").symlink_to(FEEDER)
+    env = environment(folder, PLAY=f"sh {agent}")
+    env["PATH"] = f"{folder}/bin:{env['PATH']}"
+    argv = ["node", HERE / "contender_jobs.mjs", SANDCASTLE, str(JOBS), str(at_once)]
+    return seconds(argv, cwd=folder / "repository", env=env)
+
+
+def outcome(contender, at_once):
+    """A job counts as delivered if its branch holds the file that the agent made."""
+    with tempfile.TemporaryDirectory() as scratch:
+        repository = Path(scratch, "repository")
+        make_repository(repository, {f"p{n // 20}/f{n}.py": f"n = {n}\n" for n in range(FILES)})
+        streams.write(Path(scratch, "feed"), streams.tool_results, 0)
+        wall_s = contender(Path(scratch), at_once)
+        branches = git(repository, "branch", "--list", "--format=%(refname)", "fix/*").split()
+        made = [name for name in branches if git(repository, "ls-tree", name, "made.txt")]
+        return Outcome(wall_s, len(made))
+
+
+def in_words(outcomes):
+    wall_s = statistics.median(each.wall_s for each in outcomes)
+    delivered = sum(each.delivered for each in outcomes)
+    return f"{wall_s:.1f} s; {delivered} of {JOBS * len(outcomes)} branches"
+
+
+def table():
+    rows = [(f"{JOBS} jobs", "turn-driver", "Sandcastle")]
+    for at_once in (4, 16):
+        runs = [[outcome(who, at_once) for who in (ours, sandcastle)] for _ in range(ROUNDS)]
+        rows.append((f"{at_once} at once", *map(in_words, zip(*runs, strict=True))))
+    return rows
