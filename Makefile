@@ -10,16 +10,18 @@ ENGINES := .engines/claude-$(CLAUDE_FLOOR)/done .engines/claude-$(CLAUDE_CURRENT
 # Claude Code's lists of errors are in the SDK of the same patch number.
 SDK_TYPES := .engines/claude-$(CLAUDE_FLOOR)/sdk.d.ts .engines/claude-$(CLAUDE_CURRENT)/sdk.d.ts
 
-.PHONY: demo test test-floor lint docs fixtures soak bench check-atif check-install check-lowest
+.PHONY: demo test test-setup test-floor lint docs fixtures soak bench check-atif check-install check-lowest
 
 demo: .venv/installed
 	$(BIN)/turn-driver demo --yes
 
-test: .venv/dev $(ENGINES) $(SDK_TYPES)
-	$(BIN)/pytest -q -rs -n 4 $(ARGS)
+test-setup: .venv/dev $(ENGINES) $(SDK_TYPES)
+
+test: test-setup
+	$(BIN)/pytest -q -rs -n 4 --dist worksteal $(ARGS)
 
 test-floor: .venv/dev $(ENGINES)
-	$(BIN)/pytest -q -rs -n 4 -m "floor and not soak" $(ARGS)
+	$(BIN)/pytest -q -rs -n 4 --dist worksteal -m "floor and not soak" $(ARGS)
 
 lint: .venv/dev
 	$(BIN)/ruff check .
@@ -36,7 +38,7 @@ soak: test-floor
 	$(BIN)/pytest -q -s -m soak
 
 bench: .venv/dev .peers/done $(ENGINES)
-	$(BIN)/python -m benchmarks.run
+	$(BIN)/python -m benchmarks.run $(ARGS)
 
 # Harbor needs Python 3.12 or later.
 HARBOR_PYTHON ?= python3.12
@@ -65,7 +67,7 @@ check-lowest: .venv/dev
 	$(BIN)/pip install -q -c constraints.txt -e ".[dev]"
 	touch $@
 
-.engines/%/done: | .venv/installed
+.engines/%/done: | .venv/dev
 	TURN_DRIVER_ENGINES_DIR=$(@D) $(BIN)/turn-driver install $(subst -, --version ,$*) --yes
 	touch $@
 
@@ -73,8 +75,9 @@ check-lowest: .venv/dev
 	cd $(@D) && npm pack --silent @anthropic-ai/claude-agent-sdk@0.3.$* >/dev/null
 	cd $(@D) && tar -xzf *.tgz --strip-components 1 package/sdk.d.ts && rm *.tgz
 
-.peers/done:
+.peers/done: Makefile
 	$(PYTHON) -m venv .peers/python
 	.peers/python/bin/pip install -q claude-agent-sdk==0.2.205
-	npm install --no-audit --no-fund --omit=optional --prefix .peers/node @openai/codex-sdk@0.169.0
+	npm install --no-audit --no-fund --omit=optional --prefix .peers/node \
+		@openai/codex-sdk@0.169.0 @ai-hero/sandcastle@0.13.0
 	touch $@
