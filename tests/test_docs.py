@@ -10,11 +10,12 @@ import sys
 import pytest
 
 import driver
-from tests.helpers import REAL, ROOT, cli, make_repository, real_path
+from tests.helpers import REAL, ROOT, cli, make_repository, real_path, write_files
 from tests.manual_tables import PAGES, TABLE, with_current_tables
 
 BLOCK = re.compile(r"^```(\w+) ?(\S*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 ONLY_PARSED = {"install", "--dask", "selftest"}  # they need a network, or have tests of their own
+PASSING_TEST = {"test_nothing_is_broken.py": "def test(): pass\n"}
 AGENT = "write('PLAN.md', 'x'); answer('{\"risky\": false}')"
 
 
@@ -39,7 +40,7 @@ def test_examples(page, work, home, monkeypatch):
             )
     monkeypatch.setenv("TURN_DRIVER_CONFIG", str(work / "config.toml"))
     monkeypatch.setenv("PATH", f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}")
-    (work / "test_nothing_is_broken.py").write_text("def test(): pass\n")
+    write_files(work, PASSING_TEST)
     blocks, ran = BLOCK.findall(page.read_text()), 0
     for _, name, text in blocks:
         if name:
@@ -47,12 +48,17 @@ def test_examples(page, work, home, monkeypatch):
             (work / name).chmod(0o755)
     if re.search("confine|--rehearse", str(blocks)) and not shutil.which("bwrap"):
         pytest.skip("needs bubblewrap")
-    if page.name in ("README.md", "tutorial.md", "work.md", "pipelines.md"):
+    if page.name in ("README.md", "tutorial.md", "work.md", "pipelines.md", "ci.md"):
         make_repository(work, {})
+    if page.name == "migration.md":
+        for name in ("billing", "reports"):
+            make_repository(work / "code" / name, PASSING_TEST)
     for language, name, text in blocks:
         if language == "python" and not name:
             subprocess.run([sys.executable, "-c", text], cwd=work, check=True)
             ran += 1
+        for variable, value in re.findall(r"(?m)^export (\w+)=(.*)", text):
+            monkeypatch.setenv(variable, value)
         for line in re.findall(r"(?m)^turn-driver (.*)", text) if language == "sh" else ():
             args = shlex.split(line)
             cli(*args, *["--help"] * bool(ONLY_PARSED & set(args)), cwd=work)
