@@ -112,7 +112,7 @@ def _status_json(run: "Run", failed_only: bool, changed: list[str] | None) -> ob
         ],
         "changed": changed,
     }
-    del fields["stages_of_jobs"], fields["listed"]
+    del fields["stages_of_jobs"], fields["listed"], fields["live_jobs"]
     if failed_only:
         fields["attempts"] = [attempt for group in groups.values() for attempt in group]
     return msgspec.to_builtins(fields)

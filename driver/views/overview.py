@@ -119,12 +119,18 @@ def _stage_row(stage: Ending, attempts: list[Attempt]) -> Row:
 def _job_row(name: str, ended: Ending | None, attempts: list[Attempt], run: Run) -> Row:
     stages = [stage for stage in run.stages_of_jobs.get(name, []) if not stage.is_part]
     unfinished = next((each for each in stages if each.outcome in ("running", "cut off")), None)
-    if ended and not (unfinished and unfinished.outcome == "running"):
+    is_running = name in run.live_jobs or (unfinished and unfinished.outcome == "running")
+    if ended and not is_running:
         ended.reply = next(filter(None, (stage.reply for stage in stages)), None)
         row = _row(ended, attempts)
         row.stage = ended.stage
         return row
-    state = unfinished.outcome if unfinished else "queued" if run.active else "not_run"
+    if is_running:
+        state = "running"
+    elif unfinished:
+        state = "cut off"
+    else:
+        state = "queued" if run.active else "not_run"
     row = _row(Ending(name, state, None, None, [], None), attempts)
     row.stage = unfinished.name if unfinished else None
     return row

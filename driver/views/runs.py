@@ -143,6 +143,7 @@ class Run(Struct):
     jobs: list[Ending] = []
     listed: list[str] = []  # the ids of a batch's jobs, with or without an ending
     stages_of_jobs: dict[str, list[Ending]] = {}
+    live_jobs: set[str] = set()  # also those that are between two stages
     waits: list[Wait] = []
     problems: list[str] = []
     changes: ChangesFields | None = None  # of the pipeline that last ran here, as a whole
@@ -247,6 +248,8 @@ def _read_folder(folder: RunFolder, job: str | None, run: Run) -> None:
     _finish_stages(stages, folder)
     if job:
         run.stages_of_jobs[job] = stages
+        if run.active and lock.holder(folder):
+            run.live_jobs.add(job)
     else:
         run.stages = stages
     for stem in stems:

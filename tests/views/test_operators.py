@@ -9,6 +9,8 @@ import subprocess
 import pytest
 from markdown_it import MarkdownIt
 
+from driver.store import lock
+from driver.store.folder import RunFolder
 from driver.testing import Say, ScriptedModel
 from driver.views.reasons import reason_in
 from tests.helpers import (
@@ -111,6 +113,13 @@ def test_queued_running_and_cut_off_jobs(work):
     until(lambda: not working_in(work))
     assert states() == [("First job", "cut off"), ("second", "not_run")]
     assert "s+ in turns" in cli("status", work / "out").stdout
+
+
+async def test_a_job_between_its_stages_is_running(night):
+    batch = RunFolder(night)
+    async with lock.hold(batch, ["batch"]), lock.hold(batch.job("good"), ["fix"]):
+        found = json.loads(cli("status", night, "--json").stdout)["rows"]
+    assert [row["name"] for row in found if row["state"] == "running"] == ["good"]
 
 
 def test_a_batch_shows_live_progress_on_a_terminal(work):
