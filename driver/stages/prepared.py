@@ -97,7 +97,13 @@ def prepare_stage(
         keys=keys_by_engine(written, rungs),
         in_checkout=site is not None,
         parts=labels_of_parts(written),
-        subject=written.message,
+        subject=_subject_of(written),
         written_checks=[*written.check, *written.merged_check],
         built_in_check=identity.digest(built_in) if built_in or site or not stage.check else None,
     )
+
+
+def _subject_of(stage: Stage) -> str:
+    if isinstance(stage.for_each, list):  # whose message is only a template for the items
+        return f"Merge the parts of {stage.label}"
+    return stage.message

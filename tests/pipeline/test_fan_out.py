@@ -61,6 +61,8 @@ async def test_parts_run_side_by_side_and_merge(project, branch):
     assert [listed(part.changes) for part in stage.parts] == [{"a.txt": "modified"}] * 2
     assert (listed(stage.changes), stage.cost_usd) == ({"a.txt": "modified"}, 0.2)
     assert not (project.run_dir / "_checkouts").exists()
+    if branch:
+        assert git(project.repo, "log", "-1", "--format=%s", branch) == "Merge the parts of build"
     again = (await project.run(branch=branch)).stages[2]
     assert (again.reused, again.parts, len(project.calls)) == (True, stage.parts, 2)
 
