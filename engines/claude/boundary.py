@@ -12,11 +12,12 @@ from engines.claude import settings
 from engines.claude.permissions import HARMLESS, WRITING
 from engines.contract import Launch
 from engines.fields import Json, mapping, strings
+from engines.gaps import gaps_in_options
 
 _WIDENING_FLAG = (
-    r"-w$|--(dangerously|permission|allowed|tools|add-dir|setting|plugin|agent|project|worktree)"
+    r"^-w$|^--(dangerously|permission|allowed|tools|add-dir|setting|plugin|agent|project|worktree)"
 )
-_UNCONFINED_FLAG = r"--(mcp-config|chrome|bare|safe-mode|ide)"
+_UNCONFINED_FLAG = r"^--(mcp-config|chrome|bare|safe-mode|ide)"
 _WRITE_ELSEWHERE = r"(Edit|Write|MultiEdit|NotebookEdit)($|\(\s*(//|~|\*+\)|.*\.\.))"
 _DECIDING_HOOKS = ("PreToolUse", "PermissionRequest")
 # These choose what the CLI itself, or the shell that starts the prefix, will run.
@@ -42,11 +43,7 @@ def _gaps(launch: Launch, tools: list[str]) -> Iterator[str]:
             yield f"the policy in {file} discards our rules (allowManagedPermissionRulesOnly)"
         for key in _widening_keys(launch, policy, pinned=()):
             yield f"the policy in {file} can widen the grant ({key})"
-    for arg in request.extra_args:
-        if re.match(_WIDENING_FLAG, arg) or (request.confine and re.match(_UNCONFINED_FLAG, arg)):
-            yield f"`extra_args` has {arg.partition('=')[0]}, which can widen the grant"
-    if request.settings and not request.confine:
-        yield "the settings that are loaded can widen the grant"
+    yield from gaps_in_options(request, _WIDENING_FLAG, _UNCONFINED_FLAG)
     for tool in tools:
         if tool == "Bash" and not request.confine:
             yield "Claude Code's shell is not sandboxed unless `confine` is set"

@@ -12,6 +12,7 @@ from engines.codex import settings
 from engines.codex.account import parse_config
 from engines.contract import Launch
 from engines.fields import Json, mapping
+from engines.gaps import gaps_in_options
 
 _REQUIREMENTS = Path("/etc/codex/requirements.toml")
 _OVERRIDES = Path("/etc/codex/managed_config.toml")  # which outranks the command line
@@ -43,11 +44,7 @@ def _gaps(launch: Launch) -> Iterator[str]:
         yield f"the policy in {_REQUIREMENTS} replaces our profile (allowed_permission_profiles)"
     for key in _replacing_keys(_read(launch, _OVERRIDES), _REPLACING_KEYS):
         yield f"the policy in {_OVERRIDES} replaces our profile ({key})"
-    for arg in request.extra_args:
-        if re.search(_WIDENING_ARG, arg) or (request.confine and re.search(_UNCONFINED_ARG, arg)):
-            yield f"`extra_args` has {arg.partition('=')[0]}, which can widen the grant"
-    if request.settings and not request.confine:
-        yield "the settings that are loaded can widen the grant"
+    yield from gaps_in_options(request, _WIDENING_ARG, _UNCONFINED_ARG)
     for file, what in _widening_settings(launch) if request.confine else ():
         yield f"{file} can widen the grant ({what}); remove that, or leave it out of `settings`"
 
