@@ -35,7 +35,8 @@ fixtures: .venv/dev $(ENGINES)
 	$(BIN)/python -m tests.record_fixtures
 
 soak: test-floor
-	$(BIN)/pytest -q -s -m soak
+	$(BIN)/pytest -q -rs -n 4 --dist worksteal -m "soak and not alone"
+	$(BIN)/pytest -q -s -m alone
 
 bench: .venv/dev .peers/done $(ENGINES)
 	$(BIN)/python -m benchmarks.run $(ARGS)

@@ -242,6 +242,7 @@ def test_faults_and_two_sigkills(work, jobs):
 
 
 @pytest.mark.soak
+@pytest.mark.alone
 async def test_cpu_grows_in_line_with_the_jobs(work):
     stages = [{"label": label, "message": label} for label in "abc"]
     file, cpu = write_pipeline(work / "p.toml", *stages), {}

@@ -11,6 +11,7 @@ from tests.helpers import rows, write_pipeline
 
 
 @pytest.mark.soak
+@pytest.mark.alone
 async def test_cpu_grows_in_line_with_the_stages(work):
     cpu = {}
     for count in (5, 20, 200):  # the first warms up
@@ -28,6 +29,7 @@ async def test_cpu_grows_in_line_with_the_stages(work):
 
 
 @pytest.mark.soak
+@pytest.mark.alone
 async def test_a_resume_costs_the_same_among_many_attempts(request_for, work):
     cpu = {}
     for count in (500, 5000):

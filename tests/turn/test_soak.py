@@ -37,7 +37,8 @@ def resources():
 
 
 @pytest.mark.parametrize(
-    ("turns", "at_once"), [(60, 20), pytest.param(2000, 100, marks=pytest.mark.soak)]
+    ("turns", "at_once"),
+    [(60, 20), pytest.param(2000, 100, marks=[pytest.mark.soak, pytest.mark.alone])],
 )
 async def test_soak(request_for, work, monkeypatch, turns, at_once):
     monkeypatch.setattr(watchdog, "LINGER_S", 0.5)
