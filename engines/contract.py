@@ -135,6 +135,7 @@ class Command(Struct):
     binary_files: dict[str, bytes] = {}  # beside `files`
     temp_folders: list[Path] = []  # for the driver to make in `Launch.temp`
     placeholders: list[Path] = []  # that the CLI may make and leave behind, empty
+    mount_points: list[Path] = []  # for the driver to make, if missing, until the turn ends
     warnings: list[str] = []
 
 

@@ -159,6 +159,7 @@ class _Planner:
         probe = command.probe_program
         if command.sandbox_probe:
             probe = [self._copy.path, *command.sandbox_probe]
+        shut_paths = mount_points_of(launch.grant) if self._is_sandboxed else []
         return Plan(
             request=self._request,
             engine=self._engine,
@@ -168,7 +169,7 @@ class _Planner:
             program=program,
             sandbox_probe=Program(probe, env, self._cwd) if probe else None,
             command=command,
-            mount_points=mount_points_of(launch.grant) if self._is_sandboxed else [],
+            mount_points=[*shut_paths, *command.mount_points],
             scratch=self._scratch,
             caches=caches.folders,
             header=self._header(launch, command, session),

@@ -54,6 +54,7 @@ def build(launch: Launch) -> Command:
         gap=gap,
         sandbox_probe=_sandbox_probe(launch, grant),
         placeholders=sandbox.placeholders(launch),
+        mount_points=sandbox.mount_points(launch),
     )
     readable = ", ".join(map(str, sandbox.files_left_readable(launch)))
     if readable:

@@ -18,7 +18,8 @@ MACHINE_PROBE = (
     *("sandbox", "-c", 'permissions.probe={filesystem={":root"="read"}}', "-P", "probe"),
     *("--", "/bin/sh", "-c", ":"),
 )
-_SHUT_IN_EACH_FOLDER = (".git", ".agents", ".aws", ".codex")
+_SETTINGS_FOLDERS = (".agents", ".aws", ".codex")
+_SHUT_IN_EACH_FOLDER = (".git", *_SETTINGS_FOLDERS)
 _CONFIG_FLAGS = ("-c", "--config", "--enable", "--disable")
 _SANDBOX_WORDS = r"(?i)bwrap|bubblewrap|landlock|seccomp|seatbelt|sandbox-exec|linux-sandbox"
 _WITHOUT_IT = 'To run with no sandbox, give extra_args ["--sandbox", "danger-full-access"].'
@@ -61,6 +62,19 @@ def placeholders(launch: Launch) -> list[Path]:
     """What the sandbox makes to mount on, and leaves behind if it is stopped in mid-command."""
     folders = [path for path, mode in launch.grant.mounts().items() if mode == "write"]
     return [folder / name for folder in folders for name in _SHUT_IN_EACH_FOLDER]
+
+
+def mount_points(launch: Launch) -> list[Path]:
+    """The placeholders in the working folders, which must stay for the whole turn.
+
+    Codex removes those that it made itself after each use of its sandbox, and a command whose
+    sandbox is starting just then fails. It leaves alone those that were there before.
+    """
+    if launch.is_macos or is_off(launch.request.extra_args):
+        return []
+    mounts = launch.grant.mounts()
+    folders = [path for path in (launch.cwd, *launch.add_dirs) if mounts.get(path) == "write"]
+    return [folder / name for folder in folders for name in _SETTINGS_FOLDERS]
 
 
 def is_off(extra_args: list[str]) -> bool:

@@ -127,6 +127,23 @@ def test_a_killed_driver_leaves_no_placeholder(real, tmp_path, monkeypatch):
 
 
 @needs_bwrap
+def test_what_codex_mounts_on_stays_between_its_commands(codex):
+    """Its removal could fail a command that is just starting."""
+    (codex.work / ".codex").mkdir()
+    seen = []
+
+    def look(event):
+        if event.kind == "text":
+            seen.extend(sorted(path.name for path in codex.work.glob(".[ac]*")))
+
+    with ScriptedModel([RunCommand("true"), Say("Done.")]) as model:
+        request = codex.request(model, access="run", confine=True)
+        assert run_turn_sync(request, on_event=look).command_tool_calls == 1
+    assert seen == [".agents", ".aws", ".codex"]
+    assert [path.name for path in codex.work.glob(".*")] == [".codex"]
+
+
+@needs_bwrap
 def test_a_server_is_confined_and_keeps_its_own_token(real, home):
     touch = f'touch {home}/no {real.work}/yes; exec "$@"'
     server = {
