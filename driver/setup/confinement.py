@@ -12,8 +12,8 @@ from pathlib import Path
 from driver.config import file_identity
 from driver.paths import absolute
 from driver.process import sandbox, table
-from driver.setup import memory
-from driver.setup.asking import FRESH_S, ask
+from driver.process.capture import Captured
+from driver.setup.asking import Question, ask
 from driver.setup.environment import for_the_cli
 from engines.contract import Engine
 from engines.grant import Grant, lies_in
@@ -70,29 +70,35 @@ async def working_sandbox(writable: list[Path]) -> str:
     A copy inside the `writable` folders is passed over, since an agent could have put it there.
     """
     program = _find_program(writable)
-    depends_on = _what_a_sandbox_depends_on(program)
-    if memory.recall(depends_on, bool):
-        return program
     target = os.path.join(tempfile.gettempdir(), f"turn-driver-probe-{os.getpid()}")
     argv = (*sandbox.wrapper(program, Grant()), "/bin/sh", "-c", _TRY_TO_WRITE, "sh", target)
-    env = {"PATH": os.defpath}
-    answer = await ask(argv, env, depends_on, no_for_s=_FAILURE_STANDS_S)
-    if answer.code != 0:
-        raise _cannot_start(answer.stop.detail if answer.stop else answer.output)
-    memory.keep(depends_on, True, FRESH_S)
+    failure = await _failure_of(program, argv, {"PATH": os.defpath})
+    if failure:
+        raise _cannot_start(failure.stop.detail if failure.stop else failure.output)
     return program
 
 
 async def _require_own_sandbox(engine: Engine, cli: str, env: Mapping[str, str]) -> None:
     """The same for a CLI that brings its own. Raises ConfigError with the cure."""
-    depends_on = _what_a_sandbox_depends_on(cli)
-    if memory.recall(depends_on, bool):
-        return
-    answer = await ask((cli, *engine.machine_probe), env, depends_on, no_for_s=_FAILURE_STANDS_S)
-    if answer.code and engine.sandbox_problem(answer.output):
-        raise _cannot_start(answer.output)
-    if answer.code == 0:
-        memory.keep(depends_on, True, FRESH_S)
+    failure = await _failure_of(cli, (cli, *engine.machine_probe), env)
+    if failure and failure.code and engine.sandbox_problem(failure.output):
+        raise _cannot_start(failure.output)
+
+
+async def _failure_of(
+    program: str, probe: tuple[str, ...], env: Mapping[str, str]
+) -> Captured | None:
+    """None if the program's sandbox passes the probe, or has lately passed it."""
+    question = Question(
+        argv=probe,
+        env=env,
+        depends_on=_what_a_sandbox_depends_on(program),
+        kind=bool,
+        good_answer_in=lambda said: True if said.code == 0 else None,
+        failure_stands_s=_FAILURE_STANDS_S,
+    )
+    answer = await ask(question)
+    return answer if isinstance(answer, Captured) else None
 
 
 def _what_a_sandbox_depends_on(program: str) -> object:

@@ -11,8 +11,9 @@ from packaging.version import Version
 
 from driver.config import EngineRow, config_file, engines_dir, file_identity
 from driver.errors import BelowFloor, EngineNotFound
+from driver.process.capture import Captured
 from driver.setup import memory
-from driver.setup.asking import FRESH_S, ask
+from driver.setup.asking import FRESH_S, Question, ask
 from engines.request import ConfigError
 
 _VERSION = r"v?(\d+\.\d+(?:\.\d+)?(?:-[\w.-]+)?)(?:\+[\w.-]+)?"
@@ -48,23 +49,29 @@ def pinned(row: EngineRow) -> tuple[str, str] | None:
 
 async def inspect(path: str, row: EngineRow, env: Mapping[str, str]) -> Copy:
     """Asks a program for its version, and holds that against the floor."""
-    depends_on = (path, file_identity(path), os.environ.get("PATH"))
-    version = memory.recall(depends_on, str)
-    if version and meets(version, row.floor):
-        return Copy(path, version, None)
-    answer = await ask((path, "--version"), env, depends_on)
+
+    def good_version_in(said: Captured) -> str | None:
+        version = _version_in(said, row.program)
+        return version if version and meets(version, row.floor) else None
+
+    question = Question(
+        argv=(path, "--version"),
+        env=env,
+        depends_on=(path, file_identity(path), os.environ.get("PATH"), row.floor),
+        kind=str,
+        good_answer_in=good_version_in,
+        on_disk_s=memory.LONGEST_S if _is_installed_copy(path, row) else FRESH_S,
+    )
+    answer = await ask(question)
+    if not isinstance(answer, Captured):
+        return Copy(path, answer, None)
     if answer.stop:
         return Copy(path, None, f"did not tell its version (--version: {answer.stop.detail})")
-    version = _version_in(answer.output, row.program) if answer.code == 0 else None
-    if version is None:
-        said = answer.output.strip()[-200:] or "nothing"
-        return Copy(
-            path, None, f"gave no version (--version exited {answer.code}, saying {said!r})"
-        )
-    if not meets(version, row.floor):
+    version = _version_in(answer, row.program)
+    if version:
         return Copy(path, version, f"is version {version}")
-    memory.keep(depends_on, version, memory.LONGEST_S if _is_installed_copy(path, row) else FRESH_S)
-    return Copy(path, version, None)
+    said = answer.output.strip()[-200:] or "nothing"
+    return Copy(path, None, f"gave no version (--version exited {answer.code}, saying {said!r})")
 
 
 async def search(name: str, row: EngineRow, env: Mapping[str, str]) -> list[Copy]:
@@ -119,8 +126,8 @@ def _is_installed_copy(path: str, row: EngineRow) -> bool:
     return f"/node_modules/{row.package}/" in real or f"/{row.program}/versions/" in real
 
 
-def _version_in(output: str, program: str) -> str | None:
+def _version_in(said: Captured, program: str) -> str | None:
     """A warning may hold a version too, so only a line that is a version counts."""
     named = rf"(?:[\w-]*{re.escape(program)}[\w-]*(?: code| cli)?(?: version)?:? )?"
-    found = re.findall(rf"(?im)^\s*{named}{_VERSION}(?: \(.*\))?\s*$", output)
-    return str(found[-1]) if found else None
+    found = re.findall(rf"(?im)^\s*{named}{_VERSION}(?: \(.*\))?\s*$", said.output)
+    return str(found[-1]) if found and said.code == 0 else None

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from driver.config import file_identity
-from driver.setup import memory
-from driver.setup.asking import FRESH_S, ask
+from driver.process.capture import Captured
+from driver.setup.asking import Question, ask
 from driver.setup.environment import cli_home
 from driver.setup.sidefiles import HomeFiles
 from engines.account import Provider
@@ -55,18 +55,25 @@ async def stored_sign_in(
     files = (Path(program), home / account.sign_in_file, home / account.settings_file)
     state = (home, *map(file_identity, files), engine.sign_in_state(HomeFiles(home)))
     args = engine.status_args(sources, provider_in_settings(engine, env))
-    depends_on = (program, *args, state, *sorted(env.items()))
-    known = memory.recall(depends_on, SignIn)
-    if known:
-        return known
-    answer = await ask((program, *args), env, depends_on, no_for_s=_SIGNED_OUT_S)
+
+    def sign_in_in(said: Captured) -> SignIn | None:
+        mode = None if said.code is None else engine.stored_sign_in(said.code, said.output)
+        return SignIn(mode, engine.has_stored_key(said.output)) if mode else None
+
+    question = Question(
+        argv=(program, *args),
+        env=env,
+        depends_on=(program, *args, state, *sorted(env.items())),
+        kind=SignIn,
+        good_answer_in=sign_in_in,
+        failure_stands_s=_SIGNED_OUT_S,
+    )
+    answer = await ask(question)
+    if not isinstance(answer, Captured):
+        return answer
     if answer.stop or answer.code is None:
         why = answer.stop.detail if answer.stop else "no exit code"
         raise ConfigError(
             f"{program} did not tell its sign-in state ({why}); try again, or give a key in `env`"
         )
-    mode = engine.stored_sign_in(answer.code, answer.output)
-    sign_in = SignIn(mode, engine.has_stored_key(answer.output))
-    if mode:
-        memory.keep(depends_on, sign_in, FRESH_S)
-    return sign_in
+    return SignIn(None, engine.has_stored_key(answer.output))
