@@ -119,7 +119,7 @@ def _stage_row(stage: Ending, attempts: list[Attempt]) -> Row:
 def _job_row(name: str, ended: Ending | None, attempts: list[Attempt], run: Run) -> Row:
     stages = [stage for stage in run.stages_of_jobs.get(name, []) if not stage.is_part]
     unfinished = next((each for each in stages if each.outcome in ("running", "cut off")), None)
-    is_running = name in run.live_jobs or (unfinished and unfinished.outcome == "running")
+    is_running = name in run.live_jobs
     if ended and not is_running:
         ended.reply = next(filter(None, (stage.reply for stage in stages)), None)
         row = _row(ended, attempts)

@@ -245,10 +245,13 @@ def _read_folder(folder: RunFolder, job: str | None, run: Run) -> None:
         ending = _ending_in(stored.rows)
         if ending:
             stages.append(ending)
-    _finish_stages(stages, folder)
+    # Asked last, so that a run that began meanwhile is not taken for cut off.
+    may_be_live = run.active or any(stage.outcome == "cut off" for stage in stages)
+    is_live = may_be_live and lock.holder(folder) is not None
+    _finish_stages(stages, is_live)
     if job:
         run.stages_of_jobs[job] = stages
-        if run.active and lock.holder(folder):
+        if is_live:
             run.live_jobs.add(job)
     else:
         run.stages = stages
@@ -305,12 +308,12 @@ def _ending_in(stored: list[rows.JournalRow]) -> Ending | None:
     return ending
 
 
-def _finish_stages(stages: list[Ending], folder: RunFolder) -> None:
+def _finish_stages(stages: list[Ending], is_live: bool) -> None:
     """Puts them in order, each with its parts after it, and adds what no one journal shows."""
     by_label = {stage.name: stage for stage in stages}
-    unfinished = [stage for stage in stages if stage.outcome == "cut off"]
-    for stage in unfinished if unfinished and lock.holder(folder) else ():
-        stage.outcome = "running"
+    for stage in stages:
+        if is_live and stage.outcome == "cut off":
+            stage.outcome = "running"
 
     def whole_of(stage: Ending) -> Ending:
         return by_label.get(_PART.sub("", stage.name), stage) if stage.is_part else stage
