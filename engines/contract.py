@@ -134,7 +134,7 @@ class Command(Struct):
     forced_env: dict[str, str] = {}  # laid over `Launch.env`
     binary_files: dict[str, bytes] = {}  # beside `files`
     temp_folders: list[Path] = []  # for the driver to make in `Launch.temp`
-    placeholders: list[Path] = []  # that the CLI may make and leave behind, empty
+    left_by_the_cli: list[Path] = []  # that it may make, for the driver to remove if empty
     mount_points: list[Path] = []  # for the driver to make, if missing, until the turn ends
     warnings: list[str] = []
 

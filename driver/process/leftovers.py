@@ -25,9 +25,8 @@ class Leftovers(NamedTuple):
     """Paths as text, since the guardian gets them as JSON."""
 
     folders: Sequence[str] = ()  # to remove whole
-    placeholders: Sequence[
-        str
-    ] = ()  # deepest first. With any, the first folder is the private one.
+    # Deepest first. If there are any, the first of `folders` is the private one.
+    placeholders: Sequence[str] = ()
 
     def list_placeholders(self) -> None:
         """Tells the other turns of them. Call it before any is made."""

@@ -30,11 +30,11 @@ class Scratch(Struct, frozen=True):
         return shared if shared.name.startswith(SHARED_PREFIX) else self.private
 
     def leftovers(
-        self, mount_points: list[Path], made_by_the_cli: Sequence[Path] = ()
+        self, mount_points: list[Path], left_by_the_cli: Sequence[Path] = ()
     ) -> Leftovers:
         """Call it before `make`, as it notes which of these paths are missing."""
         folders = [str(folder) for folder in (self.private, self.temp) if folder]
-        paths = [*mount_points, *made_by_the_cli]
+        paths = [*mount_points, *left_by_the_cli]
         return Leftovers(folders, placeholders_among(paths, self.private))
 
     def make(self, mount_points: list[Path], leftovers: Leftovers) -> None:

@@ -106,7 +106,7 @@ async def _run_plan(plan: Plan, on_event: OnEvent | None, hooks: TurnHooks) -> E
 @contextmanager
 def ready_on_disk(plan: Plan) -> Iterator[Leftovers]:
     """Makes what the turn's processes need, and clears it away again. Raises ConfigError."""
-    leftovers = plan.scratch.leftovers(plan.mount_points, plan.command.placeholders)
+    leftovers = plan.scratch.leftovers(plan.mount_points, plan.command.left_by_the_cli)
     with guarded(plan.header.marker, leftovers):
         make_caches(plan.caches)
         plan.scratch.make(plan.mount_points, leftovers)

@@ -53,7 +53,7 @@ def build(launch: Launch) -> Command:
         enforced=gap is None,
         gap=gap,
         sandbox_probe=_sandbox_probe(launch, grant),
-        placeholders=sandbox.placeholders(launch),
+        left_by_the_cli=sandbox.placeholders(launch),
         mount_points=sandbox.mount_points(launch),
     )
     readable = ", ".join(map(str, sandbox.files_left_readable(launch)))
