@@ -2,27 +2,19 @@
 
 import asyncio
 import os
+import shutil
 import statistics
-import subprocess
 import sys
-import time
-from pathlib import Path
+from itertools import product
 
-from benchmarks.rig import beside
+from benchmarks.rig import TURN_DRIVER, beside, command_s
 from driver import TurnRequest
 from driver.testing import Say, ScriptedModel
 from driver.turn.plan import make_plan
 from driver.turn.run import ready_on_disk
 from tests.helpers import REAL, flags_for, make_repository, real_path
 
-TURN_DRIVER = str(Path(sys.executable).with_name("turn-driver"))
 ROUNDS = 15
-
-
-def seconds(argv, **options):
-    began = time.perf_counter()
-    subprocess.run(argv, capture_output=True, check=True, **options)
-    return time.perf_counter() - began
 
 
 def medians(contenders, rounds):
@@ -34,29 +26,40 @@ def medians(contenders, rounds):
 def instant_answers_s():
     """`--version`, `--help` and an empty Python program."""
     commands = ([TURN_DRIVER, "--version"], [TURN_DRIVER, "--help"], [sys.executable, "-c", "pass"])
-    return medians([lambda argv=argv: seconds(argv, env={}) for argv in commands], 31)
+    return medians([lambda argv=argv: command_s(argv, env={}) for argv in commands], 31)
 
 
-def one_word_s(engine, version):
-    """`turn-driver run` in a plain folder, the same in a repository, and the bare CLI."""
+def one_word_s(engine, version, subscription):
+    """The time of `turn-driver run` in each case, by its title, and that of the bare CLI."""
     path = {f"TURN_DRIVER_{engine.upper()}_PATH": str(real_path(engine, version))}
     os.environ.update(path)
-    with ScriptedModel([Say("ok")] * 3 * (ROUNDS + 1)) as model:
+    with ScriptedModel([Say("ok")] * 3 * (ROUNDS + 1), subscription=subscription) as model:
         (plain := model.home / "plain").mkdir()
         make_repository(repository := model.home / "repository", {"file": ""})
         argv = [TURN_DRIVER, "run", "Go.", "--engine", engine, *flags_for(model)]
         env = {"PATH": os.environ["PATH"], "HOME": str(model.home), **path}
 
+        def run_s(cwd=plain):
+            return command_s(argv, env=env, cwd=cwd)
+
+        def first_run_s():
+            shutil.rmtree(model.home / ".local/state/turn-driver/answers")
+            return run_s()
+
+        if subscription:
+            cases = {"signed in": run_s, "signed in, with nothing remembered": first_run_s}
+        else:
+            cases = {"with a key": run_s, "with a key, in a repository": lambda: run_s(repository)}
         request = TurnRequest(engine=engine, message="Go.", cwd=plain, **model.options)
         plan = asyncio.run(make_plan(request))
         bare = plan.program
-        contenders = (
-            lambda: seconds(argv, env=env, cwd=plain),
-            lambda: seconds(argv, env=env, cwd=repository),
-            lambda: seconds(bare.argv, env=bare.env, cwd=plain, input=bare.stdin),
-        )
+
+        def bare_s():
+            return command_s(bare.argv, env=bare.env, cwd=plain, input=bare.stdin)
+
         with ready_on_disk(plan):
-            return medians(contenders, ROUNDS)
+            *runs, bare_took = medians([*cases.values(), bare_s], ROUNDS)
+        return dict(zip(cases, runs, strict=True)), bare_took
 
 
 def table():
@@ -66,9 +69,9 @@ def table():
         rows.append(
             (f"`{flag}`", f"{took:.0f} ms", f"`python -c pass`: {beside(took, python, 'ms')}")
         )
-    for engine, version in REAL[1::2]:
-        *runs, bare = one_word_s(engine, version)
-        for place, took in zip(("", ", in a repository"), runs, strict=True):
+    for (engine, version), subscription in product(REAL[1::2], (False, True)):
+        runs, bare = one_word_s(engine, version, subscription)
+        for case, took in runs.items():
             other = f"the bare CLI: {beside(took, bare, 's')}"
-            rows.append((f"`run` on {engine} {version}{place}", f"{took:.2f} s", other))
+            rows.append((f"`run` on {engine} {version}, {case}", f"{took:.2f} s", other))
     return rows

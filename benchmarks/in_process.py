@@ -10,13 +10,13 @@ import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from benchmarks.rig import FEEDER
+from benchmarks.rig import FEEDER, command_s
 from driver import TurnRequest, run_turn
-from driver.private_files import write_private
 from driver.process import table
 from driver.process.tree import Tree
 from driver.testing import Say, ScriptedModel
 from driver.turn.plan import make_plan
+from driver.turn.run import ready_on_disk
 from tests.helpers import COMMAND, real_path
 
 
@@ -60,19 +60,12 @@ async def real_turn_s(engine, version, rounds=31):
         request = TurnRequest(engine=engine, message="Go.", cwd=cwd, run_dir=cwd, **model.options)
         plan = await make_plan(request)
         program = plan.program
-        leftovers = plan.scratch.leftovers([])
-        plan.scratch.make([], leftovers)
-        for name, content in plan.command.files.items():
-            write_private(plan.scratch.private / name, content.encode())
-        for _ in range(rounds):
-            began = time.perf_counter()
-            assert (await run_turn(request)).text == "ok"
-            driven.append(time.perf_counter() - began)
-            began = time.perf_counter()
-            options = {"env": program.env, "cwd": cwd, "input": program.stdin}
-            subprocess.run(program.argv, capture_output=True, check=True, **options)
-            bare.append(time.perf_counter() - began)
-        leftovers.clear()
+        with ready_on_disk(plan):
+            for _ in range(rounds):
+                began = time.perf_counter()
+                assert (await run_turn(request)).text == "ok"
+                driven.append(time.perf_counter() - began)
+                bare.append(command_s(program.argv, env=program.env, cwd=cwd, input=program.stdin))
     return statistics.median(driven), statistics.median(bare)
 
 

@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks import streams
-from benchmarks.cold import TURN_DRIVER, seconds
-from benchmarks.rig import FEEDER, HERE, PEER_MODULES, environment
+from benchmarks.rig import FEEDER, HERE, PEER_MODULES, TURN_DRIVER, command_s, environment
 from tests.helpers import git, make_repository
 
 JOBS = 100
@@ -37,7 +36,7 @@ def ours(folder, at_once):
     (folder / "pipeline.toml").write_text(PIPELINE.format(agent=agent))
     (folder / "jobs.csv").write_text("id\n" + "".join(f"job{n}\n" for n in range(JOBS)))
     argv = [TURN_DRIVER, "batch", "pipeline.toml", "jobs.csv", "--out", "run"]
-    return seconds([*argv, "--jobs", str(at_once)], cwd=folder, env=environment(folder))
+    return command_s([*argv, "--jobs", str(at_once)], cwd=folder, env=environment(folder))
 
 
 def sandcastle(folder, at_once):
@@ -49,7 +48,7 @@ def sandcastle(folder, at_once):
     env = environment(folder, PLAY=f"sh {agent}")
     env["PATH"] = f"{folder}/bin:{env['PATH']}"
     argv = ["node", HERE / "contender_jobs.mjs", SANDCASTLE, str(JOBS), str(at_once)]
-    return seconds(argv, cwd=folder / "repository", env=env)
+    return command_s(argv, cwd=folder / "repository", env=env)
 
 
 def outcome(contender, at_once):

@@ -6,10 +6,16 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
+from contextlib import contextmanager
 from pathlib import Path
+from unittest.mock import patch
+
+from tests.helpers import write_fake
 
 HERE = Path(__file__).parent
 FEEDER = HERE / "feeder.sh"
+TURN_DRIVER = str(Path(sys.executable).with_name("turn-driver"))
 PEER_PYTHON = HERE.parent / ".peers/python/bin/python"
 PEER_MODULES = HERE.parent / ".peers/node/node_modules"
 CODEX_SDK = PEER_MODULES / "@openai/codex-sdk/dist/index.js"
@@ -25,6 +31,29 @@ def command(who, engine="claude", turns=1, at_once=1):
 def environment(folder, **added):
     paths = dict.fromkeys(("TURN_DRIVER_CLAUDE_PATH", "TURN_DRIVER_CODEX_PATH"), FEEDER)
     return {"PATH": os.environ["PATH"], "HOME": folder, **paths, **added}
+
+
+@contextmanager
+def as_a_new_user():
+    """Gives this process a scratch home and no keys. Claude Code is the tests' fake CLI there."""
+    (cache := Path.home() / ".cache").mkdir(exist_ok=True)  # Codex refuses a home under /tmp
+    with tempfile.TemporaryDirectory(prefix="turn-driver-bench-", dir=cache) as home:
+        fake = write_fake(Path(home, "claude"), "claude")
+        env = {"PATH": os.environ["PATH"], "HOME": home, "TURN_DRIVER_CLAUDE_PATH": str(fake)}
+        with patch.dict(os.environ, env, clear=True):
+            yield
+
+
+def seconds(work, *args, **options):
+    """The wall time of a call."""
+    began = time.perf_counter()
+    work(*args, **options)
+    return time.perf_counter() - began
+
+
+def command_s(argv, **options):
+    """The wall time of a command, which must succeed."""
+    return seconds(subprocess.run, argv, capture_output=True, check=True, **options)
 
 
 def measure(argv, **env):

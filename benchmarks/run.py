@@ -8,11 +8,10 @@ import os
 import platform
 import re
 import sys
-import tempfile
 from pathlib import Path
 
-from benchmarks import cold, confinement, faults, jobs, library, work
-from benchmarks.rig import HERE
+from benchmarks import cold, confinement, faults, growth, jobs, library, work
+from benchmarks.rig import HERE, as_a_new_user
 
 PAGE = HERE.parent / "docs" / "performance.md"
 TABLES = {
@@ -20,6 +19,7 @@ TABLES = {
     "streams": library.streams_table,
     "turns": library.turns_table,
     "jobs": jobs.table,
+    "growth": lambda: asyncio.run(growth.table()),
     "work": work.table,
     "confinement": lambda: asyncio.run(confinement.table()),
     "faults": faults.table,
@@ -53,9 +53,8 @@ def main(names):
     if unknown:
         sys.exit(f"there is no table {min(unknown)}; the tables are {', '.join(TABLES)}")
     publish("machine", machine())
-    with tempfile.TemporaryDirectory() as state:
-        os.environ["XDG_STATE_HOME"] = state  # or these runs would be listed among the user's
-        for name in names or TABLES:
+    for name in names or TABLES:
+        with as_a_new_user():
             publish(name, markdown(TABLES[name]()))
 
 

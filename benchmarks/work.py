@@ -7,6 +7,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from benchmarks.rig import seconds
 from driver import Workspace
 from driver.store.folder import RunFolder
 from driver.store.rows import Checkpoint
@@ -17,12 +18,6 @@ from driver.workspace.tracker import Tracker
 from tests.helpers import git, make_repository
 
 FILES = 50_000
-
-
-def seconds(work, *args):
-    began = time.perf_counter()
-    work(*args)
-    return time.perf_counter() - began
 
 
 def large_repository(root):

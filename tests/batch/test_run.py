@@ -4,7 +4,6 @@ import json
 import os
 import subprocess
 import sys
-import time
 from collections import Counter
 
 import psutil
@@ -239,20 +238,6 @@ def test_faults_and_two_sigkills(work, jobs):
         ]
         assert Counter(good) == {"a": 1, "b": 1, "c": 1}
     until(lambda: not working_in(work), 10)
-
-
-@pytest.mark.soak
-@pytest.mark.alone
-async def test_cpu_grows_in_line_with_the_jobs(work):
-    stages = [{"label": label, "message": label} for label in "abc"]
-    file, cpu = write_pipeline(work / "p.toml", *stages), {}
-    for jobs in (500, 5000):
-        before = time.process_time()
-        result = await run_batch(file, write_jobs(work, range(jobs)), work / f"{jobs}", parallel=8)
-        cpu[jobs] = time.process_time() - before
-        assert result.counts["passed"] == jobs
-    print(f"\ndriver CPU seconds by jobs: {cpu}, ratio {cpu[5000] / cpu[500]:.1f}")
-    assert cpu[5000] <= 12 * cpu[500]
 
 
 async def test_twenty_jobs_on_the_real_clis(both_real, work):
