@@ -56,7 +56,7 @@ async def stored_sign_in(
     state = (home, *map(file_identity, files), engine.sign_in_state(HomeFiles(home)))
     args = engine.status_args(sources, provider_in_settings(engine, env))
 
-    def sign_in_in(said: Captured) -> SignIn | None:
+    def good_sign_in(said: Captured) -> SignIn | None:
         mode = None if said.code is None else engine.stored_sign_in(said.code, said.output)
         return SignIn(mode, engine.has_stored_key(said.output)) if mode else None
 
@@ -65,7 +65,7 @@ async def stored_sign_in(
         env=env,
         depends_on=(program, *args, state, *sorted(env.items())),
         kind=SignIn,
-        good_answer_in=sign_in_in,
+        good_answer_in=good_sign_in,
         failure_stands_s=_SIGNED_OUT_S,
     )
     answer = await ask(question)

@@ -61,6 +61,14 @@ def test_doctor_looks_again_and_a_damaged_answer_is_no_answer(asked, home, work)
     assert asked() == ["version", "sign-in"]
 
 
+def test_a_running_program_asks_once_and_then_reads_no_file(asked, fake, monkeypatch):
+    fake()
+    assert asked() == ["version", "sign-in"]
+    monkeypatch.delattr(memory, "recall")
+    assert fake().billing == "subscription"
+    assert asked() == []
+
+
 def test_a_refusal_is_not_remembered_so_an_upgrade_behind_a_shim_counts_at_once(home, work):
     write_fake(home / "fakes/claude", "claude", f"cat {home}/version")
     (home / "version").write_text("2.0.0")
