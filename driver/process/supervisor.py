@@ -14,6 +14,7 @@ from msgspec import Struct
 
 from driver.process import pipes, table
 from driver.process.guardian import GUARDIAN
+from driver.process.ignored_signals import stop_signals_not_inherited
 from driver.process.leftovers import Leftovers
 from driver.process.tagging import tagged_argv
 from driver.process.tree import INTERRUPT_S, Tree
@@ -134,15 +135,16 @@ class _Supervisor:
         program = self._program
         argv = tagged_argv(list(program.argv), program.env, program.cwd or ".", self._marker)
         self._began = time.monotonic()
-        process = subprocess.Popen(
-            argv,
-            env={**self._program.env, table.MARKER_VARIABLE: markers},
-            cwd=self._program.cwd,
-            stdin=stdin.theirs,
-            stdout=stdout.theirs,
-            stderr=stderr.theirs,
-            start_new_session=True,
-        )
+        with stop_signals_not_inherited():
+            process = subprocess.Popen(
+                argv,
+                env={**self._program.env, table.MARKER_VARIABLE: markers},
+                cwd=self._program.cwd,
+                stdin=stdin.theirs,
+                stdout=stdout.theirs,
+                stderr=stderr.theirs,
+                start_new_session=True,
+            )
         for pipe in (stdin, stdout, stderr):
             pipe.hand_over()
         return process
