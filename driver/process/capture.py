@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from driver.process.leftovers import Leftovers
 from driver.process.supervisor import Program, guarded, supervise
 from driver.process.table import Identity, new_marker
@@ -36,7 +38,7 @@ async def capture(
     collector = _Collector(timeout_s, kept_bytes // 2)
     marker = marker or new_marker()
     with guarded(marker, Leftovers()):
-        ended = await supervise(program, collector, marker)
+        ended = await supervise(replace(program, needs_code=True), collector, marker)
     if ended.cancellation:
         raise ended.cancellation
     start, end = bytes(collector.start), bytes(collector.end)

@@ -3,7 +3,6 @@
 import asyncio
 import math
 import os
-import subprocess
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -13,6 +12,7 @@ from typing import Protocol
 from msgspec import Struct
 
 from driver.process import pipes, table
+from driver.process.child import Child
 from driver.process.guardian import GUARDIAN
 from driver.process.ignored_signals import stop_signals_not_inherited
 from driver.process.leftovers import Leftovers
@@ -35,6 +35,7 @@ class Program(Struct, frozen=True):
     cwd: Path | str | None = None
     stdin: bytes = b""
     session_log: Path | None = None  # see `Tree.follow_sessions`
+    needs_code: bool = False  # see `Child`
 
 
 class Watcher(Protocol):
@@ -56,7 +57,7 @@ class Watcher(Protocol):
 class Exit(Struct):
     """How a process ended."""
 
-    code: int | None = None  # None if it never started
+    code: int | None = None  # None if it never started, or its code was lost
     killed: bool = False
     wall_s: float = 0.0
     leaked: int | None = None  # None if it never started, or was swept with its children
@@ -123,12 +124,11 @@ class _Supervisor:
                 raise
             stdout.drain()
             stderr.drain()
-        self._exit.code, self._exit.wall_s = process.poll(), self._now()
+        process.poll()
+        self._exit.code, self._exit.wall_s = process.exit_code, self._now()
         return self._exit
 
-    def _spawn(
-        self, stdin: pipes.Input, stdout: pipes.Output, stderr: pipes.Output
-    ) -> subprocess.Popen[bytes]:
+    def _spawn(self, stdin: pipes.Input, stdout: pipes.Output, stderr: pipes.Output) -> Child:
         """Not a coroutine, so no cancellation can fall between the spawn and its record."""
         # A driver inside a turn passes the outer turn's marker on.
         markers = f"{os.environ.get(table.MARKER_VARIABLE, '')} {self._marker}".strip()
@@ -136,8 +136,9 @@ class _Supervisor:
         argv = tagged_argv(list(program.argv), program.env, program.cwd or ".", self._marker)
         self._began = time.monotonic()
         with stop_signals_not_inherited():
-            process = subprocess.Popen(
+            process = Child(
                 argv,
+                needs_code=program.needs_code,
                 env={**self._program.env, table.MARKER_VARIABLE: markers},
                 cwd=self._program.cwd,
                 stdin=stdin.theirs,
@@ -149,9 +150,7 @@ class _Supervisor:
             pipe.hand_over()
         return process
 
-    async def _watch(
-        self, process: subprocess.Popen[bytes], tree: Tree, stdout: pipes.Output
-    ) -> None:
+    async def _watch(self, process: Child, tree: Tree, stdout: pipes.Output) -> None:
         """Returns when the process has left, or must be stopped."""
         snapshot_at = _SNAPSHOT_S
         while process.poll() is None:
@@ -172,7 +171,7 @@ class _Supervisor:
             await self._pause(min(alarm.at - now, self._poll_s))
         self._due = 0.0
 
-    async def _end(self, process: subprocess.Popen[bytes], tree: Tree) -> None:
+    async def _end(self, process: Child, tree: Tree) -> None:
         if self._exit.killed:
             tree.interrupt()
             deadline = self._now() + INTERRUPT_S

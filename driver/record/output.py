@@ -55,7 +55,8 @@ def violation(schema: Json, value: object) -> str | None:
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         return f"the schema could not be applied: {error}"
-    if done.returncode < 0:
+    # An exit code that was lost reads as 0, so only an answer shows that it finished.
+    if done.returncode <= 0 and not done.stdout:
         return (
             f"the answer could not be matched to the schema in {validation.CPU_LIMIT_S:g} s; "
             "most likely it does not meet a `pattern`"

@@ -13,7 +13,6 @@ from driver.errors import ConfigError
 from driver.store.folder import RunFolder
 from driver.store.rows import Checkpoint
 from driver.workspace.git import GitError, split, users_git
-from driver.workspace.gitdir import identity_of
 from driver.workspace.model import Workspace
 from driver.workspace.repository import Repository
 from driver.workspace.tracker import tracked_folder
@@ -165,15 +164,8 @@ def commit_work(trees: Trees, checkpoint: Checkpoint, message: str) -> str:
     """A commit of whatever the agent has not committed itself. If that is nothing, the agent's."""
     if checkpoint.head and trees.tree_of(checkpoint.head) == checkpoint.tree:
         return checkpoint.head
-    name, email = identity_of(trees.repository).values()
-    git = trees.git.using(
-        GIT_AUTHOR_NAME=name,
-        GIT_AUTHOR_EMAIL=email,
-        GIT_COMMITTER_NAME=name,
-        GIT_COMMITTER_EMAIL=email,
-    )
-    parent = ("-p", checkpoint.head) if checkpoint.head else ()
-    return git.text("commit-tree", checkpoint.tree, *parent, stdin=message.encode())
+    parents = [checkpoint.head] if checkpoint.head else []
+    return trees.commit(checkpoint.tree, parents, message.encode())
 
 
 def committed_anyway(

@@ -6,13 +6,21 @@ user's own git folder is only asked questions, and given a finished branch.
 """
 
 import os
+import re
+import signal
 import subprocess
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import IO
 
 from msgspec import Struct
 
+from driver.process.child import UNSEEN, Child
+
 TIMEOUT_S = 300.0
+OLDEST = (2, 30)
+OLDEST_FOR_MERGES = (2, 38)
 
 _NEVER_RUN = ("-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=false")
 _ALWAYS = {
@@ -21,7 +29,11 @@ _ALWAYS = {
     "GIT_NO_REPLACE_OBJECTS": "1",
     "LC_ALL": "C",
 }
-_WHERE_CONFIG_IS = ("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM")
+# These say how the user has set git up. Its other variables may name some other repository.
+_SETTINGS = (
+    *("GIT_CONFIG_", "GIT_SSH", "GIT_SSL_", "GIT_EXEC_PATH"),
+    *("GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL"),
+)
 _NO_CONFIG = {
     "GIT_CONFIG_GLOBAL": os.devnull,
     "GIT_CONFIG_NOSYSTEM": "1",
@@ -39,6 +51,7 @@ class Git(Struct, frozen=True):
 
     cwd: Path
     env: dict[str, str]
+    timeout_s: float = TIMEOUT_S
 
     def run(
         self,
@@ -48,39 +61,35 @@ class Git(Struct, frozen=True):
         may_say_no: bool = False,
     ) -> bytes:
         """Its output. With `may_say_no`, exit code 1 is an answer and not an error."""
-        return self._run(args, stdin, stdout, most=int(may_say_no)).stdout or b""
-
-    def exit_code(self, *args: str | Path, most: int) -> int:
-        """For a command that answers with a code up to `most`."""
-        return self._run(args, b"", None, most).returncode
-
-    def _run(
-        self,
-        args: tuple[str | Path, ...],
-        stdin: bytes | IO[bytes],
-        stdout: IO[bytes] | None,
-        most: int,
-    ) -> subprocess.CompletedProcess[bytes]:
         try:
-            done = subprocess.run(
+            process = Child(
                 ["git", *_NEVER_RUN, *args],
+                needs_code=True,
                 cwd=self.cwd,
                 env=self.env,
-                input=stdin if isinstance(stdin, bytes) else None,
-                stdin=None if isinstance(stdin, bytes) else stdin,
+                stdin=subprocess.PIPE if isinstance(stdin, bytes) else stdin,
                 stdout=stdout or subprocess.PIPE,
                 stderr=subprocess.PIPE,
-                timeout=TIMEOUT_S,
                 start_new_session=True,  # Ctrl-C must not cut the last snapshot short
             )
-        except subprocess.TimeoutExpired:
-            raise GitError(f"git {args[0]} took more than {TIMEOUT_S:g} s") from None
         except (OSError, ValueError) as error:
             raise GitError(f"git could not be run: {error}") from None
-        if not 0 <= done.returncode <= most:
-            said = " ".join(done.stderr.decode(errors="replace").split())
+        with process:
+            try:
+                given = stdin if isinstance(stdin, bytes) else None
+                output, errors = process.communicate(given, self.timeout_s)
+            except subprocess.TimeoutExpired:
+                raise GitError(f"git {args[0]} took more than {self.timeout_s:g} s") from None
+            finally:
+                if process.returncode is None:  # what git has started must go with it
+                    with suppress(ProcessLookupError):
+                        os.killpg(process.pid, signal.SIGKILL)
+        if process.exit_code is None:
+            raise GitError(f"git {args[0]} gave no answer: {UNSEEN}")
+        if not 0 <= process.exit_code <= int(may_say_no):
+            said = " ".join(errors.decode(errors="replace").split())
             raise GitError(f"git {args[0]} failed: {said[:500]}")
-        return done
+        return output or b""
 
     def text(self, *args: str | Path, stdin: bytes = b"", may_say_no: bool = False) -> str:
         """As `run`, for one line."""
@@ -89,16 +98,20 @@ class Git(Struct, frozen=True):
 
     def using(self, **variables: str | Path) -> "Git":
         """The same with more variables."""
-        return Git(self.cwd, self.env | {name: str(value) for name, value in variables.items()})
+        added = {name: str(value) for name, value in variables.items()}
+        return Git(self.cwd, self.env | added, self.timeout_s)
+
+    def within(self, work_tree: Path) -> "Git":
+        """The same with another working folder."""
+        return Git(work_tree, self.env | {"GIT_WORK_TREE": str(work_tree)}, self.timeout_s)
 
 
 def users_git(folder: Path) -> Git:
     """Git as the user has set it up, for the repository that holds this folder."""
-    # A driver that was started by a git hook has variables that name some other repository.
     env = {
         name: value
         for name, value in os.environ.items()
-        if not name.startswith("GIT_") or name in _WHERE_CONFIG_IS
+        if not name.startswith("GIT_") or name.startswith(_SETTINGS)
     }
     return Git(folder, env | _ALWAYS)
 
@@ -108,6 +121,21 @@ def private_git(git_dir: Path, work_tree: Path) -> Git:
     env = {name: os.environ[name] for name in ("PATH", "TZ") if name in os.environ}
     env |= {"GIT_DIR": str(git_dir), "GIT_WORK_TREE": str(work_tree)}
     return Git(work_tree, env | _ALWAYS | _NO_CONFIG)
+
+
+def require_version(oldest: tuple[int, int], purpose: str) -> str:
+    """The version of the git on PATH. Raises GitError if it is too old for this purpose."""
+    version = _version_on(os.environ.get("PATH"))
+    if tuple(map(int, version.split("."))) < oldest:
+        needed = ".".join(map(str, oldest))
+        raise GitError(f"{purpose} needs git {needed} or later, and this is git {version}")
+    return version
+
+
+@cache
+def _version_on(path: str | None) -> str:
+    found = re.search(r"\d+(\.\d+)+", users_git(Path("/")).text("version"))
+    return found[0] if found else "0"
 
 
 def split(output: bytes) -> list[bytes]:

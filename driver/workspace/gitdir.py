@@ -27,14 +27,6 @@ class Head(Struct, frozen=True):
     commit: str | None
 
 
-def identity_of(source: Repository) -> dict[str, str]:
-    """The name and the address of the commits."""
-    name = os.environ.get("GIT_AUTHOR_NAME") or source.setting("user.name")
-    email = os.environ.get("GIT_AUTHOR_EMAIL") or source.setting("user.email")
-    # Where the user has not said, git refuses to guess on most servers.
-    return {"user.name": name or "turn-driver", "user.email": email or "turn-driver@localhost"}
-
-
 def refs_of(source: Repository, *kinds: str) -> bytes:
     """Those under `refs/<kind>`, in the form of a `packed-refs` file."""
     plain_refs = "--format=%(if)%(symref)%(then)%(else)%(objectname) %(refname)%(end)"
@@ -58,7 +50,9 @@ def write_git_dir(git_dir: Path, source: Repository, head: Head, refs: bytes) ->
         for key, value in source.config
         if key.startswith("remote.") and key.endswith(_REMOTE_KEYS)
     ]
-    settings = [*source.file_settings, *_OWN_SETTINGS, *identity_of(source).items(), *remotes]
+    author = source.identity
+    user = [("user.name", author["GIT_AUTHOR_NAME"]), ("user.email", author["GIT_AUTHOR_EMAIL"])]
+    settings = [*source.file_settings, *_OWN_SETTINGS, *user, *remotes]
     (git_dir / "config").write_bytes(config_text(settings))
     (git_dir / "info/exclude").write_bytes(source.excludes)
     (git_dir / "info/attributes").write_bytes(source.attributes)

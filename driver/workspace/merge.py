@@ -1,46 +1,47 @@
-"""Laying one change onto another tree, three ways. It runs no merge driver, and reads no config."""
+"""Laying one change onto another tree, with git's own merge.
 
+`git merge-tree` follows renames and the repository's attributes, such as `merge=union`. It runs no
+merge driver, since the driver's git reads none of the user's config.
+"""
+
+import os
 import re
+import tempfile
+from pathlib import Path
 from typing import NamedTuple
 
 from driver.record.changes import Span
-from driver.workspace.trees import Edit, Entry, Trees, shown
+from driver.workspace.git import OLDEST_FOR_MERGES, require_version, split
+from driver.workspace.trees import Entry, Trees, shown
 
 _PLAIN_FILE = b"100"
-_MOST_CONFLICTS = 127  # which `merge-file` counts in its exit code
 _MARKER = re.compile(rb"(?m)^(?:<{7}|>{7}|\|{7})(?: |\r?$)|^={7}\r?$")
+_OUR_SIDE = "the-work-so-far"
 
 
 class Merged(NamedTuple):
     """The tree, with markers in the text files that conflict."""
 
     tree: str
-    conflicts: dict[str, str]  # what is wrong with each path, in words
+    conflicts: dict[str, str]  # what git says is wrong with each path
+    unmarked: list[str]  # those of them in which no marker shows it
 
 
 def merge(trees: Trees, onto: str, change: Span, name: str) -> Merged:
-    """`name` labels the change in the markers. Where no markers can show it, `onto` stays."""
-    if onto == change.before:
-        return Merged(change.after, {})
-    ours = {edit.path: edit.after for edit in trees.edits(change.before, onto)}
-    theirs = trees.edits(change.before, change.after)
-    clashes = _file_and_folder(ours, theirs)
-    entries: dict[bytes, Entry | None] = {}
-    conflicts: dict[bytes, str] = {}
-    for edit in theirs:
-        current = ours.get(edit.path, edit.before)
-        if edit.path in clashes:
-            conflicts[edit.path] = "one change needs a file where the other needs a folder"
-        elif current in (edit.before, edit.after):
-            entries[edit.path] = edit.after
-        elif current is None or edit.after is None:
-            conflicts[edit.path] = "one change deletes or renames it, and the other edits it"
-        else:
-            entries[edit.path], problem = _merge_file(trees, current, edit, name)
-            if problem:
-                conflicts[edit.path] = problem
-    named = {shown(path): words for path, words in conflicts.items()}
-    return Merged(trees.with_entries(onto, entries), named)
+    """`name` labels the change in the markers."""
+    if onto in (change.before, change.after):
+        return Merged(change.after, {}, [])
+    require_version(OLDEST_FOR_MERGES, "a merge")
+    their_side = "the-change-of-" + re.sub(r"[^A-Za-z0-9]+", "-", name)[:100]
+    base = trees.commit(change.before, [], b"before")
+    for side, tree in ((_OUR_SIDE, onto), (their_side, change.after)):
+        trees.git.run("update-ref", f"refs/heads/{side}", trees.commit(tree, [base], b"after"))
+    git = trees.git.within(_folder_with_attributes(trees, onto))
+    options = ("--write-tree", "-z", "--name-only", "--messages")
+    items = split(git.run("merge-tree", *options, _OUR_SIDE, their_side, may_say_no=True))
+    tree, conflicts = items[0].decode(), _conflicts_in(items[1:])
+    marked = with_markers(trees, tree, onto, change) if conflicts else []
+    return Merged(tree, conflicts, [path for path in conflicts if path not in marked])
 
 
 def with_markers(trees: Trees, tree: str, onto: str, change: Span) -> list[str]:
@@ -49,9 +50,10 @@ def with_markers(trees: Trees, tree: str, onto: str, change: Span) -> list[str]:
     A heading's underline looks like a marker, and so does a test's sample.
     """
     theirs = {edit.path: edit for edit in trees.edits(change.before, change.after)}
+    versions_of_a_side = {edit.after for edit in theirs.values()}
     found = []
     for edit in trees.edits(onto, tree):
-        count = _markers_in(trees, edit.after)
+        count = 0 if edit.after in versions_of_a_side else _markers_in(trees, edit.after)
         if not count:
             continue
         other = theirs.get(edit.path)
@@ -61,46 +63,36 @@ def with_markers(trees: Trees, tree: str, onto: str, change: Span) -> list[str]:
     return found
 
 
+def _folder_with_attributes(trees: Trees, tree: str) -> Path:
+    """Git reads a merge's attributes from the working folder, and not from the trees."""
+    folder = Path(tempfile.mkdtemp(dir=trees.scratch))
+    for path, entry in trees.entries(tree).items():
+        if os.path.basename(path) == b".gitattributes" and b".." not in path.split(b"/"):
+            file = folder / os.fsdecode(path)
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(trees.read(entry))
+    return folder
+
+
+def _conflicts_in(items: list[bytes]) -> dict[str, str]:
+    """Git lists the paths, then an empty item, and then its messages.
+
+    A message is a count, that many paths, its kind and its text. A few kinds of conflict, such as
+    a folder that was split in two, have a message and no path in the list.
+    """
+    gap = items.index(b"")
+    conflicts = {shown(path): "both changes touch it" for path in items[:gap]}
+    words = iter(items[gap + 1 :])
+    for count in words:
+        paths = [shown(next(words)) for _ in range(int(count))]
+        kind, text = next(words), " ".join(shown(next(words)).split())
+        if kind.startswith(b"CONFLICT"):
+            for path in [path for path in paths if path in conflicts] or paths[:1]:
+                conflicts[path] = text
+    return conflicts
+
+
 def _markers_in(trees: Trees, entry: Entry | None) -> int:
     if entry is None or not entry.mode.startswith(_PLAIN_FILE):
         return 0
-    return len(_MARKER.findall(_read(trees, entry)))
-
-
-def _file_and_folder(ours: dict[bytes, Entry | None], theirs: list[Edit]) -> set[bytes]:
-    """Those of their paths that lie below a file of ours, or that are a folder of ours."""
-    files = {path for path, entry in ours.items() if entry}
-    folders = {folder for path in files for folder in _folders_of(path)}
-    written = [edit.path for edit in theirs if edit.after]
-    return {path for path in written if path in folders or files.intersection(_folders_of(path))}
-
-
-def _folders_of(path: bytes) -> list[bytes]:
-    parts = path.split(b"/")
-    return [b"/".join(parts[:length]) for length in range(1, len(parts))]
-
-
-def _merge_file(trees: Trees, ours: Entry, edit: Edit, name: str) -> tuple[Entry, str | None]:
-    base, theirs = edit.before, edit.after
-    assert theirs
-    versions = (ours, base, theirs)
-    not_text = "both changes replace it, and it is not text"
-    if not all(entry.mode.startswith(_PLAIN_FILE) for entry in versions if entry):
-        return ours, not_text
-    mode = theirs.mode if base and ours.mode == base.mode else ours.mode
-    if base and base.blob in (ours.blob, theirs.blob):  # one of them changed only its mode
-        return Entry(mode, theirs.blob if ours.blob == base.blob else ours.blob), None
-    contents = [_read(trees, entry) if entry else b"" for entry in versions]
-    if any(b"\0" in content for content in contents):
-        return ours, not_text
-    files = [trees.scratch / f"merge-{number}" for number in range(len(contents))]
-    for file, content in zip(files, contents, strict=True):
-        file.write_bytes(content)
-    labels = ("-L", "the work so far", "-L", "before", "-L", name)
-    conflicts = trees.git.exit_code("merge-file", "-q", *labels, *files, most=_MOST_CONFLICTS)
-    blob = trees.git.run("hash-object", "-w", "--no-filters", files[0]).strip()
-    return Entry(mode, blob), "it has conflict markers" if conflicts else None
-
-
-def _read(trees: Trees, entry: Entry) -> bytes:
-    return trees.git.run("cat-file", "blob", entry.blob.decode())
+    return len(_MARKER.findall(trees.read(entry)))

@@ -49,6 +49,20 @@ class Repository(Struct, frozen=True, kw_only=True):
         keys = [key.removeprefix("filter.") for key, _ in self.config if key.startswith("filter.")]
         return {os.fsencode(key.rpartition(".")[0]) for key in keys}
 
+    @property
+    def identity(self) -> dict[str, str]:
+        """The variables that name the author and the committer, as the user's git would."""
+        # Where the user has not said, git refuses to guess on most servers.
+        known = {"name": "turn-driver", "email": os.environ.get("EMAIL") or "turn-driver@localhost"}
+        found = {}
+        for role in ("author", "committer"):
+            for part in known:
+                variable = f"GIT_{role}_{part}".upper()
+                given = os.environ.get(variable) or self.setting(f"{role}.{part}")
+                known[part] = given or self.setting(f"user.{part}") or known[part]
+                found[variable] = known[part]
+        return found
+
     def setting(self, key: str) -> str | None:
         """The value that holds for a key in lower case."""
         return dict(self.config).get(key)

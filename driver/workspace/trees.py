@@ -5,7 +5,7 @@ The repository's own objects are read and never copied, so only what differs fro
 
 import os
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -101,6 +101,16 @@ class Trees:
         git.run("read-tree", tree)
         git.run("update-index", "-z", "--index-info", stdin=index_info(entries, len(tree)))
         return git.text("write-tree")
+
+    def read(self, entry: Entry) -> bytes:
+        """A file's bytes, as git holds them."""
+        return self.git.run("cat-file", "blob", entry.blob.decode())
+
+    def commit(self, tree: str, parents: Sequence[str], message: bytes) -> str:
+        """A new commit in the user's name."""
+        options = [word for parent in parents for word in ("-p", parent)]
+        git = self.git.using(**self.repository.identity)
+        return git.text("commit-tree", tree, *options, stdin=message)
 
     def sizes(self, blobs: Iterable[bytes]) -> dict[bytes, int]:
         """The size of each, found without reading it."""

@@ -11,6 +11,7 @@ from driver.paths import absolute
 from driver.process import table
 from driver.process.blocking import finish_despite_cancellation
 from driver.process.capture import Captured, capture
+from driver.process.child import UNSEEN
 from driver.process.leftovers import Leftovers, remove
 from driver.process.supervisor import Program, guarded
 from driver.secrets import Secrets
@@ -118,6 +119,8 @@ class CommandCheck:
         if ended.stop:  # most often the work under test hangs
             why = f"`{name}` was {ended.stop.detail}:"
             return Finding(name, "fail", why, output, timed_out=True)
+        if ended.code is None:
+            return Finding(name, "error", f"`{name}` gave no verdict: {UNSEEN}", output)
         if ended.code == 0:
             stdout = ended.stdout.decode(errors="replace").replace("\0", "")
             return Finding(name, "pass", output=output, stdout=stdout)
