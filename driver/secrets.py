@@ -35,9 +35,16 @@ class Secrets:
     """Some secret values, in every form in which a program is likely to print them."""
 
     def __init__(self, values: Iterable[str]) -> None:
-        forms = {form for value in values for form in _forms_of(value) if len(form) >= _SHORTEST}
+        self._values = list(values)
+        forms = {
+            form for value in self._values for form in _forms_of(value) if len(form) >= _SHORTEST
+        }
         self._forms = sorted(forms, key=len, reverse=True)
         self.longest = max(map(len, forms), default=0)
+
+    def with_more(self, values: Iterable[str]) -> "Secrets":
+        """These secrets and those."""
+        return Secrets([*self._values, *values])
 
     def mask(self, text: str) -> str:
         """The text with each secret replaced."""

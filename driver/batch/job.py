@@ -74,6 +74,7 @@ async def run_job(
         return await asyncio.to_thread(job_result, batch, job, "blocked", "cannot_start", why)
     row = await asyncio.to_thread(job_result, batch, job, result.outcome)
     row.changes, row.branch = result.changes, result.branch
+    row.base, row.base_commit = result.base, result.base_commit
     if result.detail:
         row.cause, row.detail = "branch", result.detail
     answered = [stage for stage in result.stages if stage.text or stage.output is not None]
@@ -82,7 +83,7 @@ async def run_job(
     last = next((each for each in result.stages if each.outcome not in ("passed", "skipped")), None)
     if last:
         row.stage, row.resets_at = last.label, last.resets_at
-        row.cause, row.detail = last.cause, last.detail
+        row.cause, row.detail, row.advice = last.cause, last.detail, last.advice
     return row
 
 

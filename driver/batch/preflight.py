@@ -160,6 +160,8 @@ def _stages_of(batch: Batch, job: Job) -> list[Stage]:
 
 def _digest_of(stages: list[Stage], workspace: Workspace) -> str:
     parts: list[object] = ["branch", workspace.base] if workspace.branch else []
+    if workspace.surroundings:
+        parts.append(workspace.surroundings)
     for stage in stages:
         parts += [identity.task_of_stage(stage, ""), stage.cwd, stage.expect_files]
         if stage.approve or stage.when is not True:

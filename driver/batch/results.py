@@ -46,6 +46,8 @@ class JobResult(Record):
     no further, or `branch` for one whose branch could not be delivered."""
     detail: str | None = None
     """The cause in words."""
+    advice: list[str] = []
+    """As for that stage."""
     resets_at: float | None = None
     """When to come back to a parked job, in epoch seconds."""
     turns: int = 0
@@ -58,6 +60,10 @@ class JobResult(Record):
     """What the job changed in the files. `null` if that was not tracked."""
     branch: str | None = None
     """The branch that was delivered, or `null`."""
+    base: str | None = None
+    """With a branch: the name of what it starts from."""
+    base_commit: str | None = None
+    """The commit that this was when the work began."""
     text: str | None = None
     """The answer of the last stage that gave one."""
     output: Any = None
@@ -95,7 +101,10 @@ def append_result(folder: RunFolder, job: JobResult) -> None:
 def write_results(folder: RunFolder, jobs: Iterable[JobResult]) -> None:
     """Replaces both files."""
     jobs = list(jobs)
-    columns = _COLUMNS + _WORK_COLUMNS if any(job.changes for job in jobs) else _COLUMNS
+    columns: tuple[str, ...] = (
+        _COLUMNS + _WORK_COLUMNS if any(job.changes for job in jobs) else _COLUMNS
+    )
+    columns += ("base", "base_commit") if any(job.base_commit for job in jobs) else ()
     answers = _answer_columns(jobs, columns)
     lines = []
     table = io.StringIO()

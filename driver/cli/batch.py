@@ -3,7 +3,7 @@
 import shlex
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -12,7 +12,6 @@ from driver.cli.common import (
     EXIT_CODES,
     AsEvents,
     AsJson,
-    BranchName,
     DryRun,
     Fresh,
     PipelineFile,
@@ -27,9 +26,9 @@ from driver.cli.common import (
     print_result,
     spending_line,
     wait_for,
-    workspace_for,
 )
 from driver.cli.stages import REHEARSED, refuse_both
+from driver.cli.workspace_flags import take_workspace, with_workspace_flags
 from driver.errors import ConfigError
 from driver.views import text
 
@@ -42,6 +41,7 @@ if TYPE_CHECKING:
 _GRAVEST_FIRST = ("parked", "blocked", "not_run", "failed", "passed")
 
 
+@with_workspace_flags
 def batch(
     file: PipelineFile,
     jobs_file: Annotated[Path, Argument(metavar="JOBS", help="CSV or JSON, with an id.")],
@@ -56,13 +56,13 @@ def batch(
     ] = None,
     dask: Annotated[str | None, Option(metavar="ADDRESS", help="A Dask scheduler.")] = None,
     values: Values = None,
-    branch: BranchName = None,
     fresh: Fresh = False,
     dry_run: DryRun = False,
     rehearse: Rehearse = None,
     as_json: AsJson = False,
     as_events: AsEvents = False,
     verbose: Verbose = False,
+    **flags: Any,
 ) -> None:
     """Run a pipeline for each job in a file. Run it again to continue."""
     from msgspec.structs import replace
@@ -73,7 +73,7 @@ def batch(
     from driver.cli.event_lines import EventLines
 
     budget = {"max_cost_usd": max_cost_usd, "max_tokens": max_tokens}
-    planned = make_batch(file, out, budget, pairs(values, "--set"), None, workspace_for(branch))
+    planned = make_batch(file, out, budget, pairs(values, "--set"), None, take_workspace(flags))
     terms = Terms(retry_failed=retry_failed, fresh=fresh, only=only)
     refuse_both(dry_run, as_events)
     with ExitStack() as stack:
@@ -132,7 +132,8 @@ def _print_jobs(
     from driver.batch.jobs import read_jobs
     from driver.batch.preflight import preflight, validate_samples
     from driver.batch.selection import outlooks_of, selected_among
-    from driver.cli.plans import in_words
+    from driver.cli.plans import base_in, in_words
+    from driver.pipeline.workspace import Base
 
     jobs = read_jobs(jobs_file)
     selected = selected_among(planned, jobs, terms)
@@ -140,13 +141,22 @@ def _print_jobs(
     if runs_here:
         wait_for(validate_samples(planned, found.samples))
     outlooks = outlooks_of(planned, jobs, found.inputs, terms)
+    bases: dict[str, Base] = {}
+    for job in selected:
+        pipeline = msgspec.structs.replace(planned.pipeline_of(job), env_known=False)
+        base = base_in(pipeline, planned.folder.job(job.id), outlooks.get(job.id, []))
+        bases |= {job.id: base} if base else {}
     if as_json:
         plans = {name: {"_plan": msgspec.to_builtins(each)} for name, each in outlooks.items()}
+        for name, base in bases.items():
+            plans.setdefault(name, {})["_base"] = base._asdict()
         print_json([_shown(job) | plans.get(job.id, {}) for job in jobs])
         return
     lines = []
     for job in jobs:
         lines.append("  ".join(f"{name}={value!r}" for name, value in _shown(job).items()))
+        if job.id in bases:
+            lines.append(f"  its branch starts from {text.base(*bases[job.id])}")
         for each in outlooks.get(job.id, ()):
             lines.append(f"  {each.label or 'its row'} {in_words(each.will_be, each.why)}")
     print_lines(map(text.clean, [*lines, text.counted(len(jobs), "job")]))

@@ -1,5 +1,6 @@
 """What the commands share: exit codes, option types and printing."""
 
+import inspect
 import json
 import logging
 import os
@@ -21,9 +22,9 @@ if TYPE_CHECKING:
 
     from driver.batch.run import BatchResult
     from driver.pipeline.run import PipelineResult
-    from driver.workspace.model import Workspace
 
 T = TypeVar("T")
+Command = TypeVar("Command", bound=Callable[..., None])
 OUTPUT = "Output"  # a group of options in the help
 
 FAILED, REFUSED, BLOCKED, PARKED, INTERRUPTED = 1, 2, 3, 75, 130
@@ -73,10 +74,6 @@ Fresh = Annotated[bool, Option("--fresh", help="Reuse nothing, and start the bud
 Rehearse = Annotated[
     Path | None,
     Option(metavar="SCRIPT.toml", help="Run on the scripted model, in a copy of the folders."),
-]
-BranchName = Annotated[
-    str | None,
-    Option("--branch", metavar="NAME", help="Work in a private checkout, and deliver this branch."),
 ]
 Yes = Annotated[bool, Option("--yes", "-y", help="Install without asking.")]
 Values = Annotated[
@@ -151,12 +148,13 @@ def pairs(given: list[str] | None, flag: str) -> dict[str, str]:
     return dict(item.split("=", 1) for item in given or ())
 
 
-def workspace_for(branch: str | None) -> "Workspace | None":
-    """What `--branch` lays over the pipeline's `[workspace]`."""
-    from driver.userfiles import build
-    from driver.workspace.model import Workspace
-
-    return None if branch is None else build(Workspace, {"branch": branch}, "--branch")
+def add_flags(command: Command, flags: list[inspect.Parameter]) -> Command:
+    """Shows typer more parameters, which the command gets as keyword arguments."""
+    parameters = inspect.signature(command).parameters.values()
+    own = [each for each in parameters if each.kind is not each.VAR_KEYWORD]
+    command.__signature__ = inspect.Signature([*own, *flags])  # type: ignore[attr-defined]
+    command.__annotations__ = {each.name: each.annotation for each in (*own, *flags)}
+    return command
 
 
 def spending_line(result: "PipelineResult | BatchResult") -> str:

@@ -28,6 +28,7 @@ _SWITCHES = {
         "--confine",
         "--no-confine",
     ),
+    *("--signoff", "--no-signoff", "--sign", "--no-sign", "--mount", "--no-mount"),
     *("--allow-model-swap", "--no-allow-model-swap", "--track-changes", "--no-track-changes"),
 }
 

@@ -73,5 +73,7 @@ def _doctor_lines(name: str, report: "Report") -> Iterator[str]:
         yield f"  held back from turns, unless given in `env`: {names}{rest}"
     if report.confine:
         yield f"  confine: {report.confine}"
+    yield f"  git: {report.git}"
+    yield f"  a checkout at the project's own path: {report.mount}"
     if report.probe:
         yield f"  probe: {'answered' if report.probe.ok else 'failed'}: {report.probe.detail}"

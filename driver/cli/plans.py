@@ -8,10 +8,12 @@ import msgspec
 from driver.cli.common import print_json, print_lines, wait_for
 from driver.pipeline.run import prepare
 from driver.pipeline.standing import Outlook, outlook_of
+from driver.pipeline.workspace import Base, planned_base
 from driver.pipeline.written import Pipeline
 from driver.stages.identity import secrets_of
 from driver.stages.model import Check, Stage, rungs_of
 from driver.stages.parts import candidates_of, every_rung_of
+from driver.store.folder import RunFolder
 from driver.views import text
 
 
@@ -38,14 +40,24 @@ def print_plan(pipeline: Pipeline, run_dir: Path | None, *, fresh: bool, as_json
     branch = pipeline.workspace().branch
     outlooks = outlook_of(pipeline, plan.folder, fresh=fresh)
     planned = list(map(_planned, plan.stages, outlooks))
+    base = base_in(pipeline, plan.folder, outlooks)
     if as_json:
+        name, commit = base or (None, None)
         place = {"run_dir": str(plan.folder.run_dir), "branch": branch}
+        place |= {"base": name, "base_commit": commit}
         print_json(place | {"stages": msgspec.to_builtins(planned)})
         return
     lines = [line for stage in planned for line in _plan_lines(stage)]
-    if branch:
-        lines.append(f"in a private checkout, for the branch {branch}")
+    if base:
+        lines.append(f"in a private checkout, for the branch {branch}, from {text.base(*base)}")
+    lines += [f"set up with: {shlex.join(words)}" for words in pipeline.workspace().setup]
     print_lines(map(text.clean, [*lines, f"run folder: {plan.folder.run_dir}"]))
+
+
+def base_in(pipeline: Pipeline, folder: RunFolder, outlooks: list[Outlook]) -> Base | None:
+    """What the branch will start from, given what will become of each stage."""
+    first = next((each.will_be for each in outlooks if each.will_be != "skipped"), "run")
+    return planned_base(pipeline, folder, fresh=first in ("run", "redone"))
 
 
 def in_words(will_be: str, why: str | None) -> str:

@@ -6,16 +6,15 @@ import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, TypeVar, get_args
+from typing import Annotated, Any, get_args
 
 from typer import Argument, Option
 
-from driver.cli.common import pairs
+from driver.cli.common import Command, add_flags, pairs
 from driver.userfiles import MAX_FILE_BYTES, decode, read_text
 from engines.fields import Json, mapping
 from engines.request import ConfigError, TurnRequest
 
-Command = TypeVar("Command", bound=Callable[..., None])
 Message = Annotated[
     str, Argument(metavar="[MESSAGE]", help="The message, or - to read it from stdin.")
 ]
@@ -113,15 +112,9 @@ def _request_flags(
 def with_request_flags(*left_out: str) -> Callable[[Command], Command]:
     """Gives a command those flags too. It gets them as keyword arguments."""
 
-    def add_to(command: Command) -> Command:
-        own = list(inspect.signature(command).parameters.values())[:-1]
-        shared = inspect.signature(_request_flags).parameters.values()
-        added = [each for each in shared if each.name not in left_out]
-        command.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
-        command.__annotations__ = {each.name: each.annotation for each in (*own, *added)}
-        return command
-
-    return add_to
+    shared = inspect.signature(_request_flags).parameters.values()
+    added = [each for each in shared if each.name not in left_out]
+    return lambda command: add_flags(command, added)
 
 
 def given_flags(flags: Json) -> list[str]:

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Option
@@ -13,7 +13,6 @@ from driver.cli.common import (
     EXIT_CODES,
     AsEvents,
     AsJson,
-    BranchName,
     DryRun,
     Fresh,
     PipelineFile,
@@ -27,8 +26,8 @@ from driver.cli.common import (
     print_result,
     spending_line,
     wait_for,
-    workspace_for,
 )
+from driver.cli.workspace_flags import take_workspace, with_workspace_flags
 from driver.errors import ConfigError
 from driver.views import text
 from driver.views.overview import command_for
@@ -42,22 +41,23 @@ if TYPE_CHECKING:
 REHEARSED = "This was a rehearsal on a scripted model, in a copy. Nothing of yours was changed."
 
 
+@with_workspace_flags
 def stages(
     file: PipelineFile,
     run_dir: Annotated[Path | None, Option(help="Where _driver/ goes.")] = None,
     values: Values = None,
-    branch: BranchName = None,
     fresh: Fresh = False,
     dry_run: DryRun = False,
     rehearse: Rehearse = None,
     as_json: AsJson = False,
     as_events: AsEvents = False,
     verbose: Verbose = False,
+    **flags: Any,
 ) -> None:
     """Run a pipeline's stages in order. Run it again to continue."""
     from driver.pipeline.load import load
 
-    pipeline = load(file).given(pairs(values, "--set"), None, workspace_for(branch))
+    pipeline = load(file).given(pairs(values, "--set"), None, take_workspace(flags))
     run_and_print(
         pipeline,
         run_dir,
@@ -132,7 +132,8 @@ def _result_lines(result: "PipelineResult", is_task: bool) -> Iterator[str]:
     if result.changes and is_task:
         yield from stat_lines(result.changes)[:-1]
     if result.changes:
-        yield text.one_line(work_line(result.changes, result.branch))
+        base = text.base(result.base, result.base_commit)
+        yield text.one_line(work_line(result.changes, result.branch, base))
     if result.detail:
         yield screen.paint(text.one_line(result.detail), "red")
     yield spending_line(result)
@@ -154,4 +155,4 @@ def _stage_lines(stage: "StageResult", screen: Screen) -> Iterator[str]:
         line = text.one_line(ending(Ending.of(part.label, part)))
         chosen = " (chosen)" if part.label == stage.chosen else ""
         yield screen.paint(f"  {line}{chosen}", STYLES[part.outcome])
-    yield from (f"  {text.clean(line)}" for line in what_to_type)
+    yield from (f"  {text.clean(line)}" for line in (*what_to_type, *stage.advice))

@@ -2,29 +2,30 @@
 
 import hashlib
 import re
-import shlex
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
 from driver.cli.common import (
     AsEvents,
     AsJson,
-    BranchName,
     DryRun,
     Fresh,
     Rehearse,
     Verbose,
 )
 from driver.cli.request_flags import Message, field_flag, request_fields_of, with_request_flags
-from driver.errors import ConfigError
+from driver.cli.workspace_flags import take_workspace, with_workspace_flags, words_of
 from driver.stages.model import Stage
 
-_SHELL_SIGNS = set("();<>|&")
+if TYPE_CHECKING:
+    from driver.pipeline.written import Pipeline
+
 _LABEL_CHARS = 30
 
 
 @with_request_flags("attempt", "repair")
+@with_workspace_flags
 def task(
     message: Message = "-",
     check: Annotated[
@@ -38,13 +39,12 @@ def task(
     fallback: Annotated[
         list[str] | None, Option(metavar="ENGINE", help="One that takes over. Repeatable.")
     ] = None,
-    branch: BranchName = None,
     attempts: Annotated[int | None, field_flag("attempts", of=Stage)] = None,
     repairs: Annotated[int | None, field_flag("repairs", of=Stage)] = None,
     max_tokens: Annotated[int | None, field_flag("max_tokens", of=Stage)] = None,
     max_time_s: Annotated[float | None, field_flag("max_time_s", of=Stage)] = None,
     expect_changes: Annotated[
-        bool | None, Option(help="Whether some file must change. Default: with --branch.")
+        bool | None, Option(help="Whether some file must change. Default: unless it only reads.")
     ] = None,
     fresh: Fresh = False,
     dry_run: DryRun = False,
@@ -55,20 +55,19 @@ def task(
     **flags: Any,
 ) -> None:
     """Get one checked change, with repairs and fallbacks. Run it again to continue."""
-    from driver.cli.common import workspace_for
     from driver.cli.stages import run_and_print
     from driver.pipeline.load import of_stages
+    from driver.pipeline.standing import goes_on_with_no_change_seen
     from driver.userfiles import build
 
+    workspace = take_workspace(flags)
     fields = request_fields_of(message, flags)
     fields.setdefault("label", _label_for(fields["message"]))
     # A sandbox is what makes a shell safe to give, and a coding task mostly needs one.
     fields.setdefault("access", "run" if fields.get("confine") else "edit")
-    fields["check"] = [{"command": _words_of(command)} for command in check or ()]
+    fields["check"] = [{"command": words_of(command, "--check")} for command in check or ()]
     fields["check"] += [{"judge": question} for question in judge or ()]
     fields["fallback"] = [{"engine": engine} for engine in fallback or ()]
-    if expect_changes is None:
-        expect_changes = bool(branch) and fields["access"] != "read"
     effort = {
         "attempts": attempts,
         "repairs": repairs,
@@ -76,10 +75,17 @@ def task(
         "max_time_s": max_time_s,
     }
     fields |= {name: value for name, value in effort.items() if value is not None}
-    stage = build(Stage, fields | {"expect_changes": expect_changes}, "task")
-    pipeline = of_stages([stage], literal=True).given(None, None, workspace_for(branch))
+
+    def pipeline_with(expect_changes: bool) -> "Pipeline":
+        stage = build(Stage, fields | {"expect_changes": expect_changes}, "task")
+        return of_stages([stage], literal=True).given(None, None, workspace)
+
+    if expect_changes is None:
+        expect_changes = fields["access"] != "read" and fields.get("track_changes") is not False
+        if expect_changes and not (workspace.branch or fresh or rehearse):
+            expect_changes = not goes_on_with_no_change_seen(pipeline_with(False))
     run_and_print(
-        pipeline,
+        pipeline_with(expect_changes),
         None,
         fresh=fresh,
         dry_run=dry_run,
@@ -95,22 +101,3 @@ def _label_for(message: str) -> str:
     words = re.sub(r"[^a-z0-9]+", "-", message.lower())[:_LABEL_CHARS].strip("-")
     digest = hashlib.sha256(message.encode(errors="surrogatepass")).hexdigest()[:8]
     return f"{words or 'task'}-{digest}"
-
-
-def _words_of(command: str) -> list[str]:
-    """Splits it as a shell would. Raises ConfigError for what only a shell could run."""
-    try:
-        words = shlex.split(command)
-    except ValueError as error:
-        raise ConfigError(f"--check {command!r}: {str(error).lower()}") from None
-    if not words:
-        raise ConfigError("--check is empty")
-    unquoted = re.sub(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", "x", command)
-    needs_a_shell = any(set(word) <= _SHELL_SIGNS or word == "2>&1" for word in unquoted.split())
-    if needs_a_shell or "&&" in unquoted or re.match(r"\w+=", words[0]):
-        instead = shlex.quote(shlex.join(["sh", "-c", command]))
-        raise ConfigError(
-            f"--check {command!r} needs a shell, and none runs it. Give each command a --check of "
-            f"its own, or write --check {instead}"
-        )
-    return words

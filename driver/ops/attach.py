@@ -41,17 +41,20 @@ async def attachment_for(stream: Path) -> Attachment:
     engine = adapter_of(row)
     copy = await locate(header.engine, row, without_credentials(engine.account, {}))
     cwd, notes = _folder_of(header, meta, folder)
+    is_gone = bool(notes)
     if header.request.get("confine"):
         notes.append("the turn was confined, and this session is not")
     if header.request.get("base_url"):
         notes.append("the turn went to a gateway, and this session uses your own set-up")
     effort = row.efforts.get(header.request.get("effort") or "")
-    args = engine.attach_args(ref, header.model or result.model_wire, effort, cwd)
+    # The session knows the checkout by the user's own path, so it must find the checkout there.
+    view = header.view if header.view and header.view.is_mounted and not is_gone else None
+    seen = view.seen(cwd) if view else cwd
+    argv = [copy.path, *engine.attach_args(ref, header.model or result.model_wire, effort, seen)]
+    argv = view.command(argv, cwd) if view else argv
     moved = Path(header.cli_home) != cli_home(engine.account, os.environ)
     variables = {engine.account.home_variable: header.cli_home} if moved else {}
-    return Attachment(
-        session_ref=ref, argv=[copy.path, *args], cwd=cwd, variables=variables, notes=notes
-    )
+    return Attachment(session_ref=ref, argv=argv, cwd=cwd, variables=variables, notes=notes)
 
 
 def _refuse_a_running_session(folder: RunFolder, ref: str) -> None:

@@ -1,5 +1,6 @@
 """Whether an engine can be used on this machine, who would pay, and if it cannot be used, why."""
 
+import asyncio
 import os
 import re
 import tempfile
@@ -16,6 +17,9 @@ from driver.store.places import default_run_dir
 from driver.turn.plan import Plan, make_plan
 from driver.turn.run import ready_on_disk, run_turn
 from driver.turn.sandbox_watch import probe_sandbox
+from driver.workspace.git import OLDEST, OLDEST_FOR_MERGES, GitError, require_version
+from driver.workspace.model import Workspace
+from driver.workspace.site import why_not_mounted
 from engines.contract import Engine
 from engines.request import ConfigError, TurnRequest
 
@@ -52,6 +56,8 @@ class Report(Struct, kw_only=True):
     pays: str | None = None  # the decision for a request with no `billing`, or why there is none
     held_back: list[str] = []  # the variables of this environment that such a turn would not see
     confine: str | None = None  # "works", or why not. It does not decide `ok`.
+    git: str | None = None  # its version, and what it is too old for. Nor does this.
+    mount: str | None = None  # "works", or why a checkout cannot stand at the project's path
     advice: str | None = None
     probe: ProbeReport | None = None
 
@@ -69,6 +75,8 @@ async def examine(name: str, *, probe: bool = False, base_url: str | None = None
         floor=row.floor,
         ok=usable is not None,
         passed_over=[copy._asdict() for copy in copies if copy is not shown],
+        git=await asyncio.to_thread(_git),
+        mount=await asyncio.to_thread(why_not_mounted, Workspace()) or "works",
     )
     if usable is None:
         report.problem = str(refusal(name, row, copies))
@@ -96,6 +104,14 @@ async def examine(name: str, *, probe: bool = False, base_url: str | None = None
             report.probe = await _probe(request)
     report.ok = report.problem is None and (report.probe is None or report.probe.ok)
     return report
+
+
+def _git() -> str:
+    try:
+        require_version(OLDEST, "tracking changes")
+        return require_version(OLDEST_FOR_MERGES, "merging parts")
+    except GitError as error:
+        return str(error)
 
 
 async def _sign_in(engine: Engine, copy: Copy) -> SignInReport:

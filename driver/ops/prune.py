@@ -20,6 +20,7 @@ from driver.store import journal, lock
 from driver.store.folder import RunFolder
 from driver.store.places import is_a_default_run_dir
 from driver.store.sink import is_running
+from driver.workspace.checkout import HOLDS_NO_WORK
 from driver.workspace.unsaved import has_unsaved_work
 
 _OURS = re.compile(
@@ -88,8 +89,8 @@ def _verdict(folder: RunFolder) -> Verdict:
     is_ours = not folder.checkouts.is_symlink() and (folder.checkouts / ".gitignore").is_file()
     checkouts = [path for path in _in(folder.checkouts) if path.is_dir()] if is_ours else []
     for checkout in checkouts:
-        is_half_made = ".part-" in checkout.name
-        if not is_half_made and not checkout.is_symlink() and has_unsaved_work(checkout, folder):
+        may_hold_work = not HOLDS_NO_WORK.search(checkout.name) and not checkout.is_symlink()
+        if may_hold_work and has_unsaved_work(checkout, folder):
             return Verdict(
                 folder=folder, spared=f"{checkout} holds work that is saved nowhere else"
             )

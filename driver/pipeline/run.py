@@ -38,6 +38,7 @@ from driver.stages.model import Budget, Stage, StageResult
 from driver.stages.prepared import Earlier, PreparedStage, prepare_stage
 from driver.stages.procedure import Procedure
 from driver.stages.runner import StageRunner
+from driver.stages.work.in_checkout import InCheckout
 from driver.store.folder import RunFolder
 from driver.store.index import note_run
 from driver.store.lock import hold
@@ -63,7 +64,11 @@ class PipelineResult(Record):
     changes: Changes | None = None
     """What its stages changed together. `null` if that was not tracked."""
     branch: str | None = None
-    """The branch that was delivered, or `null`."""
+    """The branch that was delivered, or `null`. None is made where nothing changed."""
+    base: str | None = None
+    """With a branch: what it starts from, as `base` names it or else as the checked-out branch."""
+    base_commit: str | None = None
+    """The commit that this was when the work began."""
     checkout: Path | None = None
     """The private checkout, where one was kept because its branch was not delivered."""
     run_dir: Path
@@ -217,6 +222,8 @@ class _PipelineRun:
             detail=undelivered,
             changes=left.changes.record(self._folder.run_dir) if left.changes else None,
             branch=left.branch,
+            base=left.base,
+            base_commit=left.base_commit,
             checkout=left.checkout,
             stages=list(self._results.values()),
             run_dir=self._folder.run_dir,
@@ -254,7 +261,8 @@ class _PipelineRun:
             file_watch=file_watch,
             work=work,
             site=self._pipeline.site,
-            resets=self._pipeline.workspace().resets,
+            checkout=work.checkout if isinstance(work, InCheckout) else None,
+            workspace=self._pipeline.workspace(),
             records=[*self._pipeline.records, *self._pipeline.messages],
             is_rehearsal=self._pipeline.harness is not None,
             throttle=self._throttle,

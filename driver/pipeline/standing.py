@@ -1,12 +1,14 @@
 """Where a pipeline stands in a run folder, found by looking and without running anything."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
 
 from driver.errors import ConfigError
 from driver.events import Outcome
+from driver.paths import absolute
 from driver.pipeline.workspace import open_workspace
 from driver.pipeline.written import Pipeline
 from driver.stages import rerun
@@ -16,6 +18,7 @@ from driver.stages.model import JUDGE_SUFFIX, StageResult
 from driver.stages.prepared import Earlier, PreparedStage, prepare_stage
 from driver.stages.state import StageState
 from driver.store.folder import RunFolder
+from driver.store.places import default_run_dir
 
 Prospect = Literal["kept", "skipped", "checked again", "continued", "redone", "run"]
 
@@ -55,6 +58,19 @@ def outlook_of(pipeline: Pipeline, folder: RunFolder, *, fresh: bool = False) ->
         has_run = look.history.journal(label).state.start is not None
         found.append(Outlook(label, "redone", why) if has_run else Outlook(label, "run"))
     return found
+
+
+def goes_on_with_no_change_seen(pipeline: Pipeline) -> bool:
+    """Whether its one stage would keep work that was allowed to change nothing, or was not tracked.
+
+    To expect a change of that work now would pay for it again. It blocks.
+    """
+    stage = pipeline.stages()[0]
+    folder = RunFolder(absolute(stage.run_dir or default_run_dir(stage.cwd or Path())))
+    state = RunHistory(folder, report=False).journal(stage.label).state
+    changes = state.accepted.changes if state.accepted else None
+    is_unseen = None in state.spans or (state.accepted and not (changes and changes.files))
+    return bool(is_unseen) and outlook_of(pipeline, folder)[0].will_be not in ("redone", "run")
 
 
 def dropped_stages(history: RunHistory, name: str | None, labels: list[str]) -> list[StageJournal]:
@@ -117,6 +133,8 @@ class _Look:
         end = state.end
         if end is None or end.outcome != "failed" or rerun.what_changed(stage, state, self._folder):
             return False
+        if rerun.failed_in_other_surroundings(stage, end):
+            return False
         return end.checks is None or (
             stage.overlays.are_current() and end.checks == stage.all_checks
         )
@@ -124,6 +142,8 @@ class _Look:
 
 def _outlook_for(label: str, plan: rerun.TakeUp | rerun.StartAgain, state: StageState) -> Outlook:
     if isinstance(plan, rerun.TakeUp):
-        return Outlook(label, "checked again" if state.accepted else "continued", plan.why)
+        return Outlook(
+            label, "checked again" if state.accepted or plan.check_again else "continued", plan.why
+        )
     has_run = state.start is not None or state.end is not None
     return Outlook(label, "redone", plan.why) if has_run else Outlook(label, "run")

@@ -1,13 +1,17 @@
 """A pipeline's `[workspace]`: refusing one that cannot work, and setting it up for a run."""
 
 import os
+import shutil
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from driver.errors import ConfigError
 from driver.pipeline.written import Pipeline
+from driver.setup.environment import user_home
 from driver.stages.journal import RunHistory
 from driver.stages.model import Stage, rungs_of
 from driver.stages.parts import writes
@@ -16,13 +20,28 @@ from driver.stages.work.in_place import InPlace
 from driver.stages.work.on_branch import OnBranch
 from driver.store.delivery import read_delivery
 from driver.store.folder import RunFolder
-from driver.workspace.branch import Branch, require_a_whole_checkout, source_of
+from driver.workspace import ways_back
+from driver.workspace.branch import (
+    Branch,
+    base_commit,
+    name_of_base,
+    require_a_whole_checkout,
+    source_of,
+)
 from driver.workspace.checkout import Checkout
-from driver.workspace.git import GitError
+from driver.workspace.copy import root_to_copy
+from driver.workspace.git import OLDEST, OLDEST_FOR_MERGES, GitError, require_version
 from driver.workspace.model import Workspace
 from driver.workspace.repository import Repository
-from driver.workspace.site import Site
+from driver.workspace.site import Site, site_of, why_not_mounted
 from driver.workspace.tracker import tracked_folder
+
+
+class Base(NamedTuple):
+    """What a branch starts from."""
+
+    name: str
+    commit: str
 
 
 def validate_workspace(
@@ -31,11 +50,7 @@ def validate_workspace(
     """Returns the repository that gets the branch, if one does. Raises ConfigError. It blocks."""
     workspace = pipeline.workspace()
     if not workspace.branch:
-        if workspace.resets:
-            _require_tracking(stages)
-        for stage in stages:
-            if stage.has_parts and writes(stage):
-                _require_a_repository(stage, folder)
+        _validate_in_place(workspace, stages, folder)
         return None
     cwds = [stage.cwd or Path() for stage in stages]
     source = source_of(cwds[0], folder)
@@ -45,9 +60,29 @@ def validate_workspace(
             pipeline.harness.make_room(source.root, workspace.branch)
         Branch(source, workspace.branch).require_free(delivered.get(workspace.branch, []))
         require_a_whole_checkout(source, workspace, cwds)
+        site = site_of(workspace, source, folder.checkout("any"))
+        for stage in stages:
+            if stage.has_parts and writes(stage):
+                require_version(
+                    OLDEST_FOR_MERGES, f"stage {stage.label!r}, which merges its parts,"
+                )
+            _refuse_ways_back_from_a_checkout(stage, site, stages)
     except GitError as error:
         raise ConfigError(f"branch: {error}") from None
     return source
+
+
+def planned_base(pipeline: Pipeline, folder: RunFolder, *, fresh: bool) -> Base | None:
+    """What the branch would start from. A run that has begun keeps its own. It blocks."""
+    workspace, stages = pipeline.workspace(), pipeline.stages()
+    if not workspace.branch:
+        return None
+    earlier = read_delivery(folder.delivery(_name_of(pipeline, stages)))
+    if earlier.base and earlier.base_commit and not fresh:
+        return Base(earlier.base, earlier.base_commit)
+    source = source_of(stages[0].cwd or Path(), folder)
+    commit = base_commit(source, workspace)
+    return Base(name_of_base(source, workspace, commit), commit)
 
 
 def open_workspace(
@@ -58,7 +93,7 @@ def open_workspace(
     if not workspace.branch:
         journals = [history.journal(stage.label) for stage in stages]
         return pipeline, InPlace(folder, name, journals, reset=workspace.resets)
-    site = Site(workspace, source_of(stages[0].cwd or Path(), folder), folder.checkout(name))
+    site = site_of(workspace, source_of(stages[0].cwd or Path(), folder), folder.checkout(name))
     return replace(pipeline, site=site), OnBranch(folder, name, site)
 
 
@@ -72,17 +107,36 @@ def follow_a_move_with_parts(name: str | None, stages: list[Stage], history: Run
                 source = tracked_folder(stage.cwd or Path(), folder, also_outside_git=False)
                 if source:
                     site = Site(Workspace(branch="part"), source, path)
-                    Checkout(site, folder).find_objects_again()
+                    Checkout(site, folder).recover()
 
 
 def _name_of(pipeline: Pipeline, stages: list[Stage]) -> str:
     return pipeline.name_in(stages[0]) or stages[0].label
 
 
-def _require_a_repository(stage: Stage, folder: RunFolder) -> None:
+def _validate_in_place(workspace: Workspace, stages: list[Stage], folder: RunFolder) -> None:
+    if workspace.resets:
+        _require_tracking(stages)
+    with_checkouts = [stage for stage in stages if stage.has_parts and writes(stage)]
+    for key in ("setup", "copy"):
+        if getattr(workspace, key) and not with_checkouts:
+            raise ConfigError(f"`{key}` goes with `branch`, or with a stage whose parts write")
+    for stage in stages:
+        if stage in with_checkouts:
+            site = site_of(workspace, _repository_for_parts(stage, folder), folder.checkout("any"))
+            _refuse_ways_back_from_a_checkout(stage, site, stages)
+            continue
+        if stage.expect_changes:
+            _require_git_to_track(stage, folder)
+        if any(check.on_copy or check.overlay for check in stage.check):
+            _refuse_ways_back_from_a_copy(stage, workspace, folder)
+
+
+def _repository_for_parts(stage: Stage, folder: RunFolder) -> Repository:
     cwd, key = stage.cwd or Path(), "best_of" if stage.best_of else "for_each"
     where = f"stage {stage.label!r}: each part of a `{key}` that writes needs a checkout"
     try:
+        require_version(OLDEST_FOR_MERGES, "merging them")
         found = os.path.isdir(cwd) and tracked_folder(cwd, folder, also_outside_git=False)
     except GitError as error:
         raise ConfigError(f"{where}: {error}") from None
@@ -90,9 +144,69 @@ def _require_a_repository(stage: Stage, folder: RunFolder) -> None:
         raise ConfigError(
             f'{where}, and {cwd} is in no git repository. Make one, or write access = "read"'
         )
-    modules = found.root / ".gitmodules"
-    if modules.is_file() and modules.read_bytes().strip():
-        raise ConfigError(f"{where}, which would lack the submodules of {found.root}")
+    return found
+
+
+def _require_git_to_track(stage: Stage, folder: RunFolder) -> None:
+    try:
+        require_version(OLDEST, "tracking them")
+        if os.path.isdir(stage.cwd or Path()):
+            tracked_folder(stage.cwd or Path(), folder, also_outside_git=False)
+    except GitError as error:
+        raise ConfigError(
+            f"stage {stage.label!r} expects changes, which only git can see: {error}. Put that "
+            "right, or turn `expect_changes` off (--no-expect-changes)"
+        ) from None
+
+
+def _refuse_ways_back_from_a_checkout(stage: Stage, site: Site, stages: list[Stage]) -> None:
+    why = _programs_of(stage) and why_not_mounted(site.workspace)
+    if not why:
+        return
+    root = site.source.root
+    found = list(ways_back.among_files(root, [root / path for path in site.copied]))
+    installs = bool(site.workspace.setup) or any(each.command for each in stages)
+    # Those in the project are not given to the checkout, and so lead nowhere.
+    outside = [path for path in _environments_of(stage, installs) if not path.is_relative_to(root)]
+    found += ways_back.in_environments(root, outside)
+    found += [] if installs else ways_back.above_a_checkout(root, site.checkout)
+    if found:
+        raise ConfigError(
+            f"the checkout cannot stand at the project's own path ({why}), and its checks would "
+            f"test your own folder: {found[0]}. Leave that out, and have `setup` (--setup) install "
+            "the project in the checkout"
+        )
+
+
+def _refuse_ways_back_from_a_copy(stage: Stage, workspace: Workspace, folder: RunFolder) -> None:
+    why = why_not_mounted(workspace)
+    if not why or not os.path.isdir(stage.cwd or Path()):
+        return
+    root = root_to_copy(stage.cwd or Path(), folder)
+    environments = _environments_of(stage, installs=False)
+    found = chain(
+        ways_back.in_environments(root, environments), ways_back.among_files(root, [root])
+    )
+    first = next(found, None)
+    if first:
+        raise ConfigError(
+            f"stage {stage.label!r}: a check's copy cannot stand at the project's own path "
+            f"({why}), and the check would test your own folder: {first}. Work on a `branch`, and have "
+            "`setup` install the project there"
+        )
+
+
+def _programs_of(stage: Stage) -> list[str]:
+    commands = [stage.command, *(check.command for check in (*stage.check, *stage.merged_check))]
+    return [command[0] for command in commands if command]
+
+
+def _environments_of(stage: Stage, installs: bool) -> list[Path]:
+    """The Python environments that its commands may use. What `installs` picks its own Python."""
+    names = _programs_of(stage) if installs else [*_programs_of(stage), "python3"]
+    found = [shutil.which(name, path=stage.env.get("PATH")) for name in names]
+    prefixes = [Path(os.path.abspath(file)).parent.parent for file in found if file]
+    return prefixes if installs else [*prefixes, user_home(os.environ | stage.env) / ".local"]
 
 
 def _require_tracking(stages: list[Stage]) -> None:

@@ -256,6 +256,8 @@ def _commands_in(fields: Json) -> list[list[Any]]:
         check.get("command") if isinstance(check, dict) else getattr(check, "command", None)
         for check in (fields, *checks)
     ]
+    if isinstance(fields.get("setup"), list):
+        commands += fields["setup"]
     return [command for command in commands if isinstance(command, list)]
 
 

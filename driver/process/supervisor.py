@@ -18,6 +18,7 @@ from driver.process.ignored_signals import stop_signals_not_inherited
 from driver.process.leftovers import Leftovers
 from driver.process.tagging import tagged_argv
 from driver.process.tree import INTERRUPT_S, Tree
+from driver.process.view import View
 from driver.process.watchdog import Alarm
 from engines.events import FailKind
 from engines.request import ConfigError
@@ -36,6 +37,7 @@ class Program(Struct, frozen=True):
     stdin: bytes = b""
     session_log: Path | None = None  # see `Tree.follow_sessions`
     needs_code: bool = False  # see `Child`
+    view: View | None = None  # the words and variables are as it sees them, but `cwd` is real
 
 
 class Watcher(Protocol):
@@ -133,14 +135,17 @@ class _Supervisor:
         # A driver inside a turn passes the outer turn's marker on.
         markers = f"{os.environ.get(table.MARKER_VARIABLE, '')} {self._marker}".strip()
         program = self._program
-        argv = tagged_argv(list(program.argv), program.env, program.cwd or ".", self._marker)
+        argv, cwd, view = list(program.argv), program.cwd, program.view
+        if view and view.is_mounted:  # in which the folder may exist only once a layer is there
+            argv, cwd = view.command(argv, Path(cwd or view.folder)), view.folder
+        argv = tagged_argv(argv, program.env, cwd or ".", self._marker)
         self._began = time.monotonic()
         with stop_signals_not_inherited():
             process = Child(
                 argv,
                 needs_code=program.needs_code,
                 env={**self._program.env, table.MARKER_VARIABLE: markers},
-                cwd=self._program.cwd,
+                cwd=cwd,
                 stdin=stdin.theirs,
                 stdout=stdout.theirs,
                 stderr=stderr.theirs,

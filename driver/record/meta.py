@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from driver.process.table import Identity
+from driver.process.view import View
 from driver.record.changes import ChangesFields, Span
 from driver.secrets import Fingerprint
 from engines.contract import Facts
@@ -58,6 +59,7 @@ class Header(Struct, tag="header", kw_only=True):
     price: Price | None
     cli_home: str
     cwd: str | None = None
+    view: View | None = None  # how the CLI saw that folder, if it is a private checkout
     message_sha256: str
     system_prompt_sha256: str | None  # that the session began with
     secrets: list[Fingerprint]

@@ -20,13 +20,14 @@ from driver.process import table
 from driver.process.blocking import block_on
 from driver.process.leftovers import Leftovers
 from driver.process.supervisor import guarded
+from driver.rehearsal.copy import FolderCopy
 from driver.rehearsal.script import read_script
 from driver.setup.confinement import working_sandbox
 from driver.setup.repository import root_of
 from driver.stages.model import Check, Stage
 from driver.stages.parts import every_rung_of
 from driver.testing import ScriptedModel
-from driver.workspace.copy import COPY_PREFIX, FolderCopy
+from driver.workspace.copy import COPY_PREFIX
 from driver.workspace.git import users_git
 from engines.fields import Json
 

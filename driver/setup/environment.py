@@ -6,6 +6,7 @@ by `billing.py`, for the one host that they were set up for.
 
 import os
 import re
+import sys
 import time
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -34,6 +35,16 @@ _NAMES = {
     *("VIRTUAL_ENV", "CONDA_PREFIX", "PYENV_ROOT", "PYENV_VERSION", "NVM_DIR", "VOLTA_HOME"),
     *("CARGO_HOME", "RUSTUP_HOME", "RUSTUP_TOOLCHAIN", "GOPATH", "GOROOT", "GOCACHE", "GOMODCACHE"),
     *("JAVA_HOME", "GRADLE_USER_HOME", "PKG_CONFIG_PATH", "IN_NIX_SHELL", "LOCALE_ARCHIVE"),
+    # How code is built, so that a check here means what it means at the user's own prompt
+    *("CC", "CXX", "CPP", "AR", "LD", "CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS", "LDLIBS"),
+    *("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "LD_LIBRARY_PATH"),
+    *("SDKROOT", "MACOSX_DEPLOYMENT_TARGET", "DEVELOPER_DIR", "VCPKG_ROOT", "CUDA_HOME"),
+    *("GOFLAGS", "GOOS", "GOARCH", "GOEXPERIMENT", "GOTOOLCHAIN", "GOWORK", "GO111MODULE"),
+    *("GODEBUG", "RUSTFLAGS", "RUSTDOCFLAGS", "CARGO_ENCODED_RUSTFLAGS", "RUST_MIN_STACK"),
+    *("CARGO_BUILD_TARGET", "CARGO_BUILD_JOBS", "CARGO_BUILD_RUSTFLAGS", "OPENSSL_DIR"),
+    *("MAVEN_OPTS", "MAVEN_ARGS", "GRADLE_OPTS", "JAVA_OPTS", "JAVA_TOOL_OPTIONS", "CLASSPATH"),
+    *("NODE_OPTIONS", "NODE_PATH", "NODE_ENV", "PNPM_HOME", "PYTHONPATH", "PYTHONWARNINGS"),
+    *("PYTEST_ADDOPTS", "GEM_HOME", "GEM_PATH", "DOTNET_ROOT", "ANDROID_HOME"),
     # Package indexes
     *("GOPROXY", "GOPRIVATE", "GONOPROXY", "GONOSUMDB", "GOSUMDB", "CONDA_CHANNEL_ALIAS"),
     *("YARN_REGISTRY", "YARN_NPM_REGISTRY_SERVER", "YARN_CACHE_FOLDER", "COREPACK_NPM_REGISTRY"),
@@ -45,15 +56,57 @@ _NAMES = {
 # Whole families, less the members whose names say that they hold a secret.
 _FAMILIES = (
     *("NIX_*", "MISE_*", "__MISE_*", "ASDF_*", "PIP_*", "UV_*"),
+    *("CGO_*", "CMAKE_*", "CTEST_*", "CARGO_PROFILE_*"),
     *("CARGO_REGISTRIES_*", "CARGO_REGISTRY_*", "CARGO_HTTP_*", "CARGO_NET_*"),
     *("*_TELEMETRY_OPTOUT", "*_TELEMETRY_DISABLED", "*_DISABLE_TELEMETRY", "*_NO_ANALYTICS"),
 )
 _IN_A_FAMILY = re.compile("|".join(map(translate, _FAMILIES)))
+_REGISTRY_TOKENS = (
+    *("NPM_TOKEN", "NODE_AUTH_TOKEN", "YARN_NPM_AUTH_*", "NPM_CONFIG_*", "npm_config_*", "PIP_*"),
+    *("UV_*", "POETRY_HTTP_BASIC_*", "CARGO_REGISTRY_TOKEN", "CARGO_REGISTRIES_*", "BUNDLE_*__*"),
+)
+# A build tool must not answer from a cache of results, or from a daemon outside the checkout.
+_FOR_CHECKS = {
+    "CI": "true",
+    "TURBO_FORCE": "true",
+    "NX_SKIP_NX_CACHE": "true",
+    "NX_DAEMON": "false",
+}
+_FLAGS_FOR_CHECKS = {
+    "GOFLAGS": "-count=1",
+    "GRADLE_OPTS": "-Dorg.gradle.caching=false -Dorg.gradle.daemon=false",
+}
+# These describe a terminal or a login, and no test depends on them.
+_OF_THE_SESSION = re.compile(
+    r"_.*|(OLD)?PWD|SHLVL|HOSTNAME|MAIL|EDITOR|VISUAL|PAGER|LESS.*|MANPATH|INFOPATH|CI|PS\d|.*COLOR.*"
+    r"|(SSH|XDG|TERM|TMUX|VTE|DBUS|GNOME|GTK|QT|KDE|VSCODE|SUDO|LC|HIST|TURN_DRIVER|MOTD).*"
+    r"|.*DISPLAY|XAUTHORITY|WINDOWID|GPG_TTY|VIRTUAL_ENV_PROMPT|(ANTHROPIC|CLAUDE|OPENAI|CODEX).*"
+)
 
 
 def inherited(*also: str) -> dict[str, str]:
     """The allowed part of this process's environment, and the variables named."""
     return {name: os.environ[name] for name in os.environ if name in also or _is_allowed(name)}
+
+
+def for_a_check(env: Mapping[str, str]) -> dict[str, str]:
+    """With what makes a test runner behave as it does in CI, and really run the tests."""
+    flags = {name: env.get(name) or "" for name in _FLAGS_FOR_CHECKS}
+    flags["GOFLAGS"] = flags["GOFLAGS"] or _stored_go_flags(env)
+    added = {name: f"{flags[name]} {more}".strip() for name, more in _FLAGS_FOR_CHECKS.items()}
+    return _FOR_CHECKS | dict(env) | added
+
+
+def registry_tokens() -> dict[str, str]:
+    """The user's variables that sign in to a package registry."""
+    found = matching(os.environ, _REGISTRY_TOKENS)
+    return {name: value for name, value in found.items() if is_secret_name(name)}
+
+
+def withheld(given: Mapping[str, str]) -> list[str]:
+    """The names of the user's variables that a check lacks, and that it could have a use for."""
+    names = [name for name in sorted(os.environ) if name not in given and not _is_allowed(name)]
+    return [name for name in names if not _OF_THE_SESSION.fullmatch(name)]
 
 
 def without_credentials(account: Account, added: Mapping[str, str]) -> dict[str, str]:
@@ -112,6 +165,15 @@ def zone(env: Mapping[str, str]) -> str | int:
         name = env.get("TZ", "").lstrip(":") or os.readlink("/etc/localtime")
         return ZoneInfo(name.rpartition("zoneinfo/")[2]).key
     return time.localtime().tm_gmtoff
+
+
+def _stored_go_flags(env: Mapping[str, str]) -> str:
+    """Those from `go env -w`, which Go ignores once the variable is set."""
+    usual = "Library/Application Support" if sys.platform == "darwin" else ".config"
+    file = Path(env.get("XDG_CONFIG_HOME") or user_home(env) / usual, "go", "env")
+    with suppress(OSError):
+        return " ".join(re.findall(r"(?m)^GOFLAGS=(.*)$", file.read_text(errors="replace")))
+    return ""
 
 
 def _is_allowed(name: str) -> bool:

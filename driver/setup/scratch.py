@@ -24,6 +24,11 @@ class Scratch(Struct, frozen=True):
     temp: Path | None  # what confined commands get as their TMPDIR
 
     @property
+    def folders(self) -> list[Path]:
+        """Those that `make` makes."""
+        return [folder for folder in (self.private, self.temp) if folder]
+
+    @property
     def to_hide(self) -> Path:
         """The private folder, together with those of the user's other turns."""
         shared = self.private.parent
@@ -33,7 +38,7 @@ class Scratch(Struct, frozen=True):
         self, mount_points: list[Path], left_by_the_cli: Sequence[Path] = ()
     ) -> Leftovers:
         """Call it before `make`, as it notes which of these paths are missing."""
-        folders = [str(folder) for folder in (self.private, self.temp) if folder]
+        folders = list(map(str, self.folders))
         paths = [*mount_points, *left_by_the_cli]
         return Leftovers(folders, placeholders_among(paths, self.private))
 

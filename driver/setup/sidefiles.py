@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from driver.process.view import View
 from driver.record.lines import MAX_LINE_BYTES, parse
 from engines.fields import Json
 
@@ -49,3 +50,18 @@ class HomeFiles:
             return None
         encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
         return data.decode(encoding, "replace").replace("\r\n", "\n")
+
+
+class FilesInView(HomeFiles):
+    """The same for an adapter that knows the project by its path in a view."""
+
+    def __init__(self, home: Path, view: View) -> None:
+        super().__init__(home)
+        self._view = view
+
+    def find(self, pattern: str, changed_since: float = 0, under: Path | None = None) -> list[Path]:
+        found = super().find(pattern, changed_since, under and self._view.real(under))
+        return list(map(self._view.seen, found))
+
+    def text(self, path: Path, within: Path | None = None) -> str | None:
+        return super().text(self._view.real(path), within and self._view.real(within))

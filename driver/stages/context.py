@@ -7,15 +7,19 @@ from typing import Literal, NamedTuple
 from msgspec import Struct, field
 
 from driver.events import Listener
+from driver.process.view import View
 from driver.stages.checks.files import FileWatch
 from driver.stages.journal import RunHistory, StageJournal
 from driver.stages.ledger import Allowance, Ledger
 from driver.stages.model import StageResult
+from driver.stages.prepared import PreparedStage
 from driver.stages.sharing import Sharing
 from driver.stages.state import Try
 from driver.stages.work.base import Work
 from driver.store.folder import RunFolder
 from driver.store.rows import TurnRow
+from driver.workspace.checkout import Checkout
+from driver.workspace.model import Workspace
 from driver.workspace.site import Site
 from engines.request import TurnRequest
 
@@ -57,7 +61,8 @@ class RunContext(Struct, kw_only=True):
     file_watch: FileWatch
     work: Work
     site: Site | None  # with a branch
-    resets: bool
+    checkout: Checkout | None  # at that site
+    workspace: Workspace
     records: list[Path]  # of the pipeline and its batch, which no agent may write
     is_rehearsal: bool  # so commands get no network, and nobody is asked for approval
     throttle: Throttle
@@ -65,3 +70,9 @@ class RunContext(Struct, kw_only=True):
     # The command stages so far that may have set a checkout up. Each returns what failed.
     set_ups: list[Callable[[], Awaitable[str | None]]] = []
     sharing: Sharing = field(default_factory=Sharing)
+
+    def view_for(self, stage: PreparedStage) -> View | None:
+        """How its turns and commands see the checkout. None in place. It blocks."""
+        if self.checkout is None:
+            return None
+        return self.checkout.view() if stage.in_checkout else self.checkout.view().shared()

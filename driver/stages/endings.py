@@ -39,14 +39,16 @@ def close_round(
     fields = result.model_dump(exclude={"text", "output", "reused", "usage", "changes", "parts"})
     usage = UsageFields(**result.usage.model_dump()) if result.usage else None
     row = EndRow(**fields, usage=usage, open=ending.still_open, identity=stage.identity)
-    row.checks = stage.all_checks
+    row.checks, row.surroundings = stage.all_checks, stage.surroundings
     row.parts = [part.label for part in result.parts]
     row.work = state.work.name if state.work else None
     row.changes = context.work.changes(stage, state)
     result.changes = row.changes.record(context.folder.run_dir) if row.changes else None
     if result.outcome == "passed":
         _note_files(row, stage, state)
-        message = commit_message(stage, result.text, result.engine) if stage.in_checkout else ""
+        message = ""
+        if stage.in_checkout:
+            message = commit_message(stage, result.text, result.engine, row.changes)
         row.commit = context.work.keep(stage, state, message)
         store_answer(
             context.folder, row, Answer(result.text, result.output), _answer_name(state, result)
@@ -69,6 +71,7 @@ def result_of(
         outcome=end.outcome,
         cause=end.cause,
         detail=end.why and stage.secrets.mask(end.why),
+        advice=list(end.advice),
         resets_at=end.resets_at,
         turns=spent.turns,
         usage=spent.usage,

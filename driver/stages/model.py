@@ -287,11 +287,13 @@ class StageResult(WithOutput):
     or `run_folder`."""
     detail: str | None = None
     """The cause in words."""
+    advice: list[str] = []
+    """After a command check failed: what it was not given, and the flag that would give it."""
     resets_at: float | None = None
     """When to come back to a parked stage, in epoch seconds."""
     passed_after: list[str] = []
-    """What it took beyond one clean turn: `cut`, `swap`, `repair`, `retry`, `wait`, `resume` or
-    `fallback`."""
+    """What it took beyond one clean turn: `cut`, `swap`, `repair`, `mend`, `retry`, `wait`,
+    `resume` or `fallback`."""
     reused: bool = False
     """Whether it had passed in an earlier run, and that work still stands."""
     text: str = ""

@@ -62,6 +62,7 @@ def _take_up(stage: PreparedStage, journal: StageJournal, plan: TakeUp) -> None:
         identity=stage.identity,
         checks_kept=plan.checks_kept,
         folder_replaced=plan.folder_replaced,
+        check_again=plan.check_again,
     )
     journal.write_now(row)
 

@@ -23,6 +23,7 @@ OUTAGE_S = 1800.0
 LONGEST_OUTAGE_WAIT_S = 120.0
 CHECK_ERROR = "check_error"
 AWAITING_APPROVAL = "awaiting_approval"
+CHECK_FAILED = "check_failed"
 REJECTED = "rejected"
 
 
@@ -92,17 +93,19 @@ class End(Struct, frozen=True):
     cause: str | None = None
     why: str | None = None
     resets_at: float | None = None
+    advice: tuple[str, ...] = ()  # for the user, and never told to the agent
 
 
 def next_step(rules: Rules, tries: Sequence[Try], now: float, dice: float) -> Step | End:
-    """`dice` lies between 0 and 1, and spreads out the retries of stages that failed together."""
+    """For a round that has not passed: only the gate says that one has.
+
+    `dice` lies between 0 and 1, and spreads out the retries of stages that failed together.
+    """
     if not tries:
         return Step("attempt", 0, "the first attempt")
     last = tries[-1]
     if last.interrupted:
         return _resuming(last, "continue", "the last turn was cut off")
-    if last.fail is None and last.check == "pass":
-        return End("passed")
     if last.fail is None and last.check != "fail":
         return End("blocked", CHECK_ERROR, last.detail)
     if not rules.takes_turns:
@@ -270,7 +273,7 @@ def _given_up(last: Try) -> End:
 
 
 def _cause(tried: Try) -> str:
-    return tried.fail.value if tried.fail else "check_failed"
+    return tried.fail.value if tried.fail else CHECK_FAILED
 
 
 def _count(action: Action, tries: list[Try]) -> int:

@@ -37,12 +37,14 @@ class PreparedStage(Struct, kw_only=True):
     overlays: Overlays
     secrets: Secrets
     keys: KeysByEngine
-    in_checkout: bool
+    site: Site | None
+    in_checkout: bool  # of its own: a judge, or a part that only reads, is a guest in another's
     # The digest of each check in `stage.check`, and before them that of the built-in one: the
     # expected files and changes, that the work can be committed or, for a stage with no check at
     # all, that it has an answer.
     built_in_check: str | None
     checks: list[str] = []
+    setup_checks: int = 0  # how many of them, at the start, are the workspace's `setup`
     # Where a stage has parts, it is they that get its message and its checks.
     parts: list[str] = []  # their labels
     subject: str = ""  # of its commit
@@ -53,6 +55,11 @@ class PreparedStage(Struct, kw_only=True):
         """The digests, in the order in which the checks run."""
         first = [self.built_in_check] if self.built_in_check else []
         return [*first, *self.checks, *([APPROVAL] if self.stage.approve else [])]
+
+    @property
+    def surroundings(self) -> str | None:
+        """A digest of what the workspace gives the checks. None in place."""
+        return identity.digest(self.site.workspace.surroundings) if self.site else None
 
     def digest_checks(self) -> None:
         """Call it once the overlays are up to date. It reads them, so it blocks."""
@@ -70,13 +77,19 @@ def prepare_stage(
     folder: RunFolder,
     pipeline: str | None,
     site: Site | None = None,
+    *,
+    is_guest: bool = False,
 ) -> PreparedStage:
-    """Writes nothing. Raises ConfigError."""
+    """Writes nothing. Raises ConfigError. A guest only reads the site's checkout."""
     cwd, written = stage.cwd or Path(), stage
     task = identity.task_of_stage(stage, earlier.answer)
     rungs = every_rung_of(stage)
     if stage.has_parts:
         stage = as_the_whole(stage)
+    setup = []
+    if site and not is_guest and any(not check.judge for check in stage.check):
+        setup = [Check(command=words) for words in site.workspace.setup]
+        stage = stage.model_copy(update={"check": [*setup, *stage.check]})
     names = files.names_of(stage.expect_files, cwd)
     if site:
         task["workspace"] = [identity.digest(["branch", site.workspace.base])]
@@ -93,9 +106,11 @@ def prepare_stage(
         identity=Identity(task, place, pipeline),
         files=names,
         overlays=Overlays(stage, folder),
-        secrets=identity.secrets_of(rungs, [*written.check, *written.merged_check]),
+        secrets=identity.secrets_of(rungs, [*setup, *written.check, *written.merged_check]),
         keys=keys_by_engine(written, rungs),
-        in_checkout=site is not None,
+        site=site,
+        in_checkout=site is not None and not is_guest,
+        setup_checks=len(setup),
         parts=labels_of_parts(written),
         subject=_subject_of(written),
         written_checks=[*written.check, *written.merged_check],

@@ -4,6 +4,7 @@ from driver.record.changes import Changes
 from driver.stages.model import StageResult
 from driver.stages.policy import REJECTED
 from driver.stages.state import Step
+from driver.workspace.merge import Merged
 from engines.fields import Json
 
 JUDGE_SCHEMA = {
@@ -49,13 +50,18 @@ def judge_message(question: str, task: str, answer: str, changes: Changes | None
     )
 
 
-def conflict_message(task: str, conflicts: dict[str, str], changes: Changes | None) -> str:
+def conflict_message(task: str, merged: Merged, changes: Changes | None) -> str:
     """The message of a turn that resolves conflicts. It reads the patch, so it blocks."""
-    listed = "\n".join(f"- {path}: {problem}" for path, problem in conflicts.items())
+    listed = "\n".join(f"- {path}: {problem}" for path, problem in merged.conflicts.items())
+    if merged.unmarked:
+        listed += (
+            f"\n\nNo markers show the conflict in {', '.join(merged.unmarked)}. Change or delete "
+            "each of these. If one is right as it is, write a line `KEEP <its path>` in your "
+            "answer."
+        )
     return (
         "Resolve the merge conflicts in this folder. One part of a task was merged into the work "
-        "so far. Keep what both meant to do, and leave no conflict marker. A file with no markers "
-        f"is as the work so far had it.\n\n{listed}\n\n"
+        f"so far. Keep what both meant to do, and leave no conflict marker.\n\n{listed}\n\n"
         f"The part's task and changes were:\n\n<task>\n{task[:_QUOTED_CHARS]}\n</task>\n\n"
         f"{_quoted_changes(changes) if changes else ''}"
     ).strip()

@@ -6,7 +6,9 @@
 |---------------------------------------------------------|------------------------------------|
 | The task changed, or the stage before it was redone     | A new round                        |
 | It is another folder, or a new one with nothing to test | A new round                        |
+| Its checks failed, and `setup` or `copy` has changed    | The checks run on the same work    |
 | The last round failed or was blocked                    | A new round                        |
+| The commit that it started from is gone                 | A new round                        |
 | The round is still open                                 | It is taken up                     |
 | Its answer, an expected file or all its change is gone  | A new round                        |
 | The folder is a new one or a copy, or a part is undone  | Commands and functions run again   |
@@ -28,6 +30,7 @@ from driver.stages.checks import files
 from driver.stages.identity import EARLIER_STAGE, changed_fields
 from driver.stages.journal import StageJournal
 from driver.stages.model import JUDGE_SUFFIX
+from driver.stages.policy import CHECK_FAILED
 from driver.stages.prepared import PreparedStage
 from driver.stages.state import StageState
 from driver.stages.work.base import Standing, Work
@@ -48,6 +51,7 @@ class TakeUp(Struct):
     why: str
     checks_kept: list[str]
     folder_replaced: bool = False
+    check_again: bool = False
 
 
 class StartAgain(Struct):
@@ -75,6 +79,10 @@ def plan_rerun(
     if changed:
         return StartAgain(changed)
     end = state.end
+    if stage.in_checkout and not state.accepted and work.standing(stage, state) is Standing.GONE:
+        return StartAgain("the commit that it started from is gone")
+    if end and state.tries and failed_in_other_surroundings(stage, end):
+        return TakeUp("the workspace changed", _judges_passed(stage, state), check_again=True)
     if end and end.outcome != "passed" and not end.open:
         return StartAgain(f"the last run ended as {end.outcome}", same_work=True)
     if state.undone:
@@ -93,10 +101,15 @@ def plan_rerun(
         return StartAgain("the last turn's stream is gone", same_work=True)
     if state.asked and state.awaits_checks and state.asked.shown == shown_now(stage, state, work):
         # Checks that ran again could change the files, and so ask a person again and again.
-        kept = [digest for digest in stage.all_checks if digest in state.checks_passed]
+        kept = [digest for digest in stage.all_checks if digest in state.passes]
         return TakeUp("it waited for approval", kept, replaced)
     # Days may have gone by, and only a judge costs anything to ask again.
     return TakeUp("the last run did not finish", _judges_passed(stage, state), replaced)
+
+
+def failed_in_other_surroundings(stage: PreparedStage, end: EndRow) -> bool:
+    """Whether its checks may have failed only for want of what the workspace now gives them."""
+    return end.cause == CHECK_FAILED and end.surroundings not in (None, stage.surroundings)
 
 
 def plan_by_looking(
@@ -196,7 +209,7 @@ def _checks_that_stand(stage: PreparedStage, state: StageState, passed: EndRow) 
         pairs = zip(stage.stage.check, stage.checks, strict=True)
         unsure = [digest for check, digest in pairs if legacy.hash_misses_part_of(check)]
         return [digest for digest in stage.all_checks if digest not in unsure]
-    standing = passed.checks or () if state.end is passed else state.checks_passed
+    standing = passed.checks or () if state.end is passed else state.passes
     return [digest for digest in stage.all_checks if digest in standing]
 
 
@@ -208,7 +221,7 @@ def _judges(stage: PreparedStage) -> list[str]:
 def _judges_passed(stage: PreparedStage, state: StageState) -> list[str]:
     if state.identity is None:
         return _judges(stage)[: state.judges_passed]
-    return [digest for digest in _judges(stage) if digest in state.checks_passed]
+    return [digest for digest in _judges(stage) if digest in state.passes]
 
 
 def _folder_of(stage: PreparedStage, state: StageState) -> _Folder:

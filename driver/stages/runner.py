@@ -18,8 +18,9 @@ from driver.config import adapter_of, row_of
 from driver.errors import ConfigError
 from driver.events import Decided, StageEnded
 from driver.process.blocking import finish_despite_cancellation
+from driver.process.view import View
 from driver.record.result import TurnResult
-from driver.stages import endings, policy
+from driver.stages import advice, endings, gate, policy
 from driver.stages.checks.runner import CheckRunner
 from driver.stages.context import HeldBack, RunContext
 from driver.stages.keys import env_for
@@ -31,6 +32,7 @@ from driver.stages.prepared import Earlier, PreparedStage, prepare_stage
 from driver.stages.procedure import Procedure
 from driver.stages.prompts import message_for
 from driver.stages.rerun import Keep, StartAgain, plan_by_looking
+from driver.stages.set_up import set_up_first
 from driver.stages.state import Step, Try
 from driver.stages.work.in_place import InPlace
 from driver.store.rows import DecisionRow, SkipRow, WaitRow
@@ -114,15 +116,10 @@ class StageRunner:
 
     async def _set_up_the_checkout(self) -> End | None:
         context = self._context
-        if context.set_ups:
-            await finish_despite_cancellation(
-                context.work.before_checks, self._stage, self._journal
-            )
-        while context.set_ups:
+        problem = await set_up_first(self._stage, self._journal.state, context)
+        while context.set_ups and not problem:
             problem = await context.set_ups.pop(0)()
-            if problem:
-                return End("blocked", policy.CHECK_ERROR, problem)
-        return None
+        return End("blocked", policy.CHECK_ERROR, problem) if problem else None
 
     async def _close(self, end: End) -> StageResult:
         # A rerun then goes on from here, where otherwise it starts a new round.
@@ -141,12 +138,14 @@ class StageRunner:
     async def _take_steps(self) -> End:
         while True:
             state = self._journal.state
-            if state.accepted and state.checks_passed.issuperset(self._stage.all_checks):
-                return End("passed")
-            end = await self._check() if state.awaits_checks else None
-            if end:
-                return end
-            state = self._journal.state
+            if gate.has_every_pass(self._stage, state):
+                args = (self._stage, state, self._context.work)
+                return await finish_despite_cancellation(gate.decide, *args)
+            if state.awaits_checks:
+                end = await self._check()
+                if end:
+                    return end
+                continue
             if self._procedure and not state.tries:
                 end = await self._follow(self._procedure)
                 if end:
@@ -160,7 +159,9 @@ class StageRunner:
                 return end
             if not state.tries and state.start:
                 step = replace(step, why=state.start.why)
-            await self._take(step)
+            end = await self._take(step)
+            if end:
+                return end
 
     async def _follow(self, procedure: Procedure) -> End | None:
         work, journal = self._context.work, self._journal
@@ -174,10 +175,8 @@ class StageRunner:
         return end
 
     async def _check(self) -> End | None:
-        """Gives the last try its verdict, or returns the End that came first."""
+        """Gives the last try its verdict or a mended tree, or returns the End that came first."""
         stage, journal, context = self._stage, self._journal, self._context
-        if journal.state.checks_passed.issuperset(stage.all_checks):
-            return End("passed")  # the driver died just before it could say so
         if self._result is None:
             self._result = await asyncio.to_thread(endings.last_turn, journal.state, context.folder)
         if self._result is None or self._result.fail:
@@ -187,8 +186,11 @@ class StageRunner:
         checks = CheckRunner(stage, journal, context, self._result, self._run_judge)
         async with self._watching_the_folder():
             end = await checks.run(self._allowance)
-        if journal.state.folder_replaced and journal.state.tries[-1].check == "fail":
+        state = journal.state
+        if state.tries[-1].check == "fail" and state.folder_replaced:
             await self._start_again(StartAgain("the work is no longer in the working folder"))
+        elif state.tries[-1].check == "fail" and state.checked_again:
+            await self._start_again(StartAgain("the last run's work still fails", same_work=True))
         return end and await self._with_its_true_cause(end)
 
     async def _start_again(self, plan: StartAgain) -> None:
@@ -200,13 +202,13 @@ class StageRunner:
     async def _run_judge(self, judge: Stage, earlier: Earlier) -> StageResult:
         # A judge only reads, wherever that is.
         context = replace(self._context, work=InPlace(self._context.folder, "", [], reset=False))
-        prepared = prepare_stage(judge, earlier, context.folder, context.pipeline, context.site)
-        prepared.in_checkout = False
+        folder, site = context.folder, context.site
+        prepared = prepare_stage(judge, earlier, folder, context.pipeline, site, is_guest=True)
         prepared.secrets, prepared.keys = self._stage.secrets, self._stage.keys
         return await StageRunner(prepared, context, self._payer).run()
 
-    async def _take(self, step: Step) -> None:
-        """Adds one try to the round, unless the budget runs out meanwhile."""
+    async def _take(self, step: Step) -> End | None:
+        """Adds one try to the round, unless the budget runs out or no check could follow it."""
         rung = self._stage.rungs[step.rung]
         if step.wait_s:
             wait_s = round(step.wait_s, 3)
@@ -216,23 +218,28 @@ class StageRunner:
         held_back = await self._context.throttle.admit(rung)
         if held_back:
             await self._skip(step, held_back)
-            return
-        work, journal = self._context.work, self._journal
-        async with self._context.sharing.share(self._allowance) as left:
+            return None
+        stage, journal, context = self._stage, self._journal, self._context
+        async with context.sharing.share(self._allowance) as left:
             if left.used_up:
-                return
-            await finish_despite_cancellation(work.before_turn, self._stage, journal, step)
-            await self._run_turn(step, self._request(step, rung, left))
-        await finish_despite_cancellation(work.after_turn, journal)
+                return None
+            await finish_despite_cancellation(context.work.before_turn, stage, journal, step)
+            problem = await asyncio.to_thread(advice.why_a_check_cannot_start, stage, context)
+            if problem:
+                return End("blocked", policy.CHECK_ERROR, problem)
+            view = await asyncio.to_thread(context.view_for, stage)
+            await self._run_turn(step, self._request(step, rung, left, view), view)
+        await finish_despite_cancellation(context.work.after_turn, journal)
+        return None
 
-    async def _run_turn(self, step: Step, request: TurnRequest) -> None:
+    async def _run_turn(self, step: Step, request: TurnRequest, view: View | None) -> None:
         rung, context = self._stage.rungs[step.rung], self._context
         await self._journal.write(_decision(step, request, rung))
         self._announce(replace(step, wait_s=0.0))
         try:
             async with self._watching_the_folder():
                 ended = await run_journalled_turn(
-                    request, context.listener.on_event, context.records
+                    request, context.listener.on_event, context.records, view=view
                 )
         except ConfigError as error:
             await self._skip(step, HeldBack("refused", self._stage.secrets.mask(str(error))))
@@ -266,7 +273,9 @@ class StageRunner:
             Decided(self._label, engine, step.action, step.why, step.wait_s)
         )
 
-    def _request(self, step: Step, rung: TurnRequest, left: Allowance) -> TurnRequest:
+    def _request(
+        self, step: Step, rung: TurnRequest, left: Allowance, view: View | None
+    ) -> TurnRequest:
         folder, state = self._context.folder, self._journal.state
         repaired = state.turns[-1] if step.action == "repair" else None
         if repaired and repaired.label == self._label:
@@ -277,10 +286,11 @@ class StageRunner:
         engine = adapter_of(row_of(rung.engine))
         capped = left.usd < math.inf and "max_cost_usd" in engine.capabilities.options
         lost = any(policy.RESPONSES[tried.fail] is Response.START_AFRESH for tried in state.tries)
+        message = message_for(step, rung.message, was_reset=bool(state.turns) and not state.spans)
+        as_seen = view.text if view else str
         update = {
-            "message": message_for(
-                step, rung.message, was_reset=bool(state.turns) and not state.spans
-            ),
+            "message": as_seen(message),
+            "system_prompt": rung.system_prompt and as_seen(rung.system_prompt),
             "resume": step.session or (None if lost else rung.resume),
             "track_changes": True if self._must_track(rung) else rung.track_changes,
             "env": env_for(rung.engine, rung.env, self._stage.keys),
@@ -295,7 +305,7 @@ class StageRunner:
 
     def _must_track(self, rung: TurnRequest) -> bool:
         """Outside git, tracking is off unless something needs it."""
-        needed = self._stage.stage.expect_changes or self._context.resets
+        needed = self._stage.stage.expect_changes or self._context.workspace.resets
         return needed and rung.access != "read" and rung.track_changes is None
 
     @asynccontextmanager
@@ -328,8 +338,11 @@ class StageRunner:
         return End("failed" if began else "not_run", BUDGET, why)
 
     async def _with_its_true_cause(self, end: End) -> End:
-        """The policy sees neither the budgets nor a batch's breaker."""
+        """The policy sees neither the budgets, nor a batch's breaker, nor what checks are given."""
         state = self._journal.state
+        if end.cause in (policy.CHECK_FAILED, policy.CHECK_ERROR):
+            args = (self._stage, state, self._context)
+            end = replace(end, advice=await asyncio.to_thread(advice.after_a_failed_check, *args))
         out_of_time = end.cause == policy.CHECK_ERROR and (await self._allowance()).seconds <= 0
         if end.cause == BUDGET or out_of_time:
             return await self._out_of_budget() or end

@@ -72,7 +72,11 @@ class StageState(Struct, frozen=True):
     begun: rows.BeginRow | None = None  # work that has no `work` row yet
 
     # These are about the round's last turn, and start again with the next.
-    checks_passed: frozenset[str] = frozenset()  # by digest
+    # By each check's digest, the tree that it passed on. None where that is no concern: the stage
+    # changed no file, or a later run has looked and kept the pass.
+    passes: dict[str, str | None] = {}
+    mends: tuple[rows.MendRow, ...] = ()
+    checked_again: bool = False  # after it had failed in other surroundings
     judges_passed: int = 0  # for rows that have no digest
     accepted: rows.EndRow | None = None  # with which it passed, even if it is being checked again
     asked: rows.AskRow | None = None
@@ -90,6 +94,11 @@ class StageState(Struct, frozen=True):
     def work(self) -> rows.WorkRow | None:
         """What gave the round's present answer, if no turn did."""
         return self.tries[-1].work if self.tries else None
+
+    @property
+    def mends_given_up(self) -> str | None:
+        """Why the checks run on the turn's own tree again, if they do."""
+        return self.mends[-1].given_up if self.mends else None
 
     @property
     def awaits_reply(self) -> bool:
@@ -125,8 +134,10 @@ def apply(state: StageState, row: rows.JournalRow) -> StageState:
             return _turn_ended(state, row)
         case rows.SkipRow():
             return _skipped(state, row)
-        case rows.CheckRow():
+        case rows.CheckRow() if not row.superseded:
             return _checked(state, row)
+        case rows.MendRow():
+            return _mended(state, row)
         case rows.BeginRow():
             return replace(state, begun=row, end=None)
         case rows.WorkRow():
@@ -164,6 +175,7 @@ def passed_after(state: StageState) -> list[str]:
         "cut": any(session.classifier_cuts or session.safety_stops for session in sessions),
         "swap": any(session.model_swaps for session in sessions),
         "repair": any(tried.step.action == "repair" for tried in state.tries),
+        "mend": bool(state.mends) and state.mends_given_up is None,
         "retry": sum(tried.step.action == "attempt" for tried in on_last_rung) > 1,
         "wait": any(tried.fail is FailKind.RATE_LIMITED for tried in on_last_rung),
         "resume": any(tried.interrupted for tried in state.tries),
@@ -204,7 +216,7 @@ def _resumed(state: StageState, row: rows.ResumeRow) -> StageState:
         for tried in state.tries
         if not tried.skipped
     ]
-    if tries and tries[-1].fail is None and tries[-1].check != "fail":
+    if tries and tries[-1].fail is None and (tries[-1].check != "fail" or row.check_again):
         tries[-1] = replace(tries[-1], check=None)
     if tries and state.accepted:
         # If a new check fails it, that is the first failure, and not the last of the old ones.
@@ -214,7 +226,9 @@ def _resumed(state: StageState, row: rows.ResumeRow) -> StageState:
         identity=row.identity,
         tries=tuple(tries),
         end=None,
-        checks_passed=frozenset(row.checks_kept),
+        passes=dict.fromkeys(row.checks_kept),
+        mends=() if row.check_again else state.mends,
+        checked_again=state.checked_again or row.check_again,
         folder_replaced=state.folder_replaced or row.folder_replaced,
     )
 
@@ -245,7 +259,9 @@ def _turn_ended(state: StageState, turn: rows.TurnRow) -> StageState:
     return replace(
         state,
         tries=tries,
-        checks_passed=frozenset(),
+        passes={},
+        mends=(),
+        checked_again=False,
         judges_passed=0,
         accepted=None,
         asked=None,
@@ -322,8 +338,10 @@ def _checked(state: StageState, row: rows.CheckRow) -> StageState:
         return state
     judges_passed = 0 if state.end else state.judges_passed  # a rerun began again at the first
     state = replace(state, end=None, judges_passed=judges_passed)
-    if row.verdict == "pass" and row.digest:
-        state = replace(state, checks_passed=state.checks_passed | {row.digest})
+    if row.digest:
+        others = {digest: tree for digest, tree in state.passes.items() if digest != row.digest}
+        own = {row.digest: row.tree} if row.verdict == "pass" else {}
+        state = replace(state, passes=others | own)
     elif row.verdict == "pass" and row.name == "judge":
         state = replace(state, judges_passed=judges_passed + 1)
     if row.verdict == "pass" and not row.last:
@@ -333,6 +351,18 @@ def _checked(state: StageState, row: rows.CheckRow) -> StageState:
         judged = replace(judged, rejected=True, signature=None)
     accepted = None if row.verdict == "fail" else state.accepted
     return replace(state, tries=(*state.tries[:-1], judged), accepted=accepted)
+
+
+def _mended(state: StageState, row: rows.MendRow) -> StageState:
+    """The work is now another tree, of which no check has said anything."""
+    return replace(
+        state,
+        mends=(*state.mends, row),
+        spans=(*state.spans, row.span),
+        checkpoint=state.checkpoint and replace(state.checkpoint, tree=row.span.after),
+        passes={},
+        end=None,
+    )
 
 
 def _ended(state: StageState, row: rows.EndRow) -> StageState:

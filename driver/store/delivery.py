@@ -19,6 +19,12 @@ class Delivery(Struct, kw_only=True):
     branch: str | None = None  # that the last run delivered
     # A commit is listed before its branch is moved, so that a rerun knows the branch as its own.
     commits: dict[str, list[str]] = {}
+    base: str | None = None  # the name of the commit that the last run started from
+    base_commit: str | None = None
+    finished: dict[str, str] = {}  # the commit that stands for each one that was signed or reworded
+    unchanged: str | None = (
+        None  # the last run's commit, if it changed nothing and so made no branch
+    )
 
 
 def read_delivery(file: Path) -> Delivery:

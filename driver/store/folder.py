@@ -75,6 +75,11 @@ class RunFolder:
         return self.work / "objects"
 
     @property
+    def lfs_objects(self) -> Path:
+        """The contents of their Git LFS files."""
+        return self.work / "lfs"
+
+    @property
     def own_work_folder(self) -> Path | None:
         """Where a batch's job works if nothing names a `cwd` for it. None if this is no job's."""
         return self.run_dir / "work" if self.run_dir.parent.name == "jobs" else None
@@ -110,7 +115,7 @@ class RunFolder:
 
     def unwritable(self, error: OSError) -> ConfigError:
         """The refusal to raise for this error."""
-        return ConfigError(f"cannot write the run folder {self.run_dir}: {error.strerror}")
+        return ConfigError(f"cannot write the run folder {self.run_dir}: {error.strerror or error}")
 
     def journal(self, label: str) -> Path:
         """The journal of one label."""
@@ -135,6 +140,10 @@ class RunFolder:
     def stage_files(self, label: str) -> Path:
         """The folder of a stage's answers, check outputs and overlays."""
         return self.root / "stages" / safe_name(label)
+
+    def ignored_files(self, label: str) -> Path:
+        """Those of a stage's expected files that git ignores, which no commit holds."""
+        return self.stage_files(label) / "ignored"
 
     def stems(self) -> list[Stem]:
         """Every attempt that has a stream."""

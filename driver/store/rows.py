@@ -18,6 +18,7 @@ from engines.events import FailKind, Spend
 Action = Literal["attempt", "repair", "continue"]  # only the first costs an attempt
 Verdict = Literal["pass", "fail", "error"]
 APPROVAL = "approval"  # the name, and the digest, of the check that a person makes
+NOTE = "Note from turn-driver:"  # in a check's detail, it ends what the check itself said
 Count = Annotated[int, Meta(ge=0, lt=2**53)]
 Amount = Annotated[float, Meta(ge=0, lt=2**53)]
 
@@ -187,6 +188,7 @@ class ResumeRow(StageRow, tag="stage_resume", kw_only=True):
     identity: Identity
     checks_kept: list[str]  # the digests of those whose pass still stands for the last turn
     folder_replaced: bool = False  # so a check that fails now says that the work is gone
+    check_again: bool = False  # the last turn failed its checks, but in other surroundings
 
 
 class DecisionRow(StageRow, tag="decision", kw_only=True):
@@ -238,6 +240,16 @@ class CheckRow(StageRow, tag="check", kw_only=True):
     wall_s: Amount | None = None
     digest: str | None = None  # of what the check is
     output: str | None = None  # the file with all that a command printed
+    tree: str | None = None  # that it started from; null where the stage changed no file
+    superseded: bool = False  # the `mend` row after it starts the checks again, on another tree
+
+
+class MendRow(StageRow, tag="mend", kw_only=True):
+    """A check rewrote some of the work, or what the checks had rewritten was given up."""
+
+    span: Span
+    check: str | None = None  # its digest
+    given_up: str | None = None  # what went wrong on the mended tree
 
 
 class BeginRow(StageRow, tag="work_begun", kw_only=True):
@@ -316,6 +328,8 @@ class EndRow(StageRow, tag="stage", kw_only=True):
     note: str | None = None
     chosen: str | None = None
     parts: list[str] = []  # their labels
+    advice: list[str] = []
+    surroundings: str | None = None  # a digest of what the workspace gave the checks
 
 
 class ReleaseRow(StageRow, tag="files_released", kw_only=True):
@@ -346,6 +360,7 @@ JournalRow = (
     | WaitRow
     | SkipRow
     | CheckRow
+    | MendRow
     | BeginRow
     | WorkRow
     | AskRow
@@ -373,6 +388,9 @@ class JobRow(Struct, kw_only=True):
     cost_usd: Amount | None = None
     changes: ChangesFields | None = None
     branch: str | None = None
+    base: str | None = None
+    base_commit: str | None = None
+    advice: list[str] = []
     text: str | None = None
     output: Any = None
     run_dir: str | None = None

@@ -21,6 +21,7 @@ from driver import config, secrets
 from driver.paths import absolute, existing_folder
 from driver.process import sandbox, table
 from driver.process.supervisor import Program
+from driver.process.view import View
 from driver.process.watchdog import Watchdog
 from driver.record.meta import Header
 from driver.record.output import check_schema
@@ -32,7 +33,7 @@ from driver.setup.grant import Places, confined, grant_of, keys_in, places_of
 from driver.setup.images import read_images
 from driver.setup.locate import Copy, locate
 from driver.setup.scratch import Scratch, mount_points_of, new_scratch
-from driver.setup.sidefiles import HomeFiles
+from driver.setup.sidefiles import FilesInView, HomeFiles
 from driver.store.folder import RunFolder
 from driver.store.places import default_run_dir
 from driver.store.sessions import remembered
@@ -78,8 +79,14 @@ class _Session(NamedTuple):
     lost: str | None = None
 
 
-async def make_plan(request: TurnRequest, records: Sequence[Path] = ()) -> Plan:
-    """`records` are more files of the driver's to keep read-only. Raises ConfigError."""
+async def make_plan(
+    request: TurnRequest, records: Sequence[Path] = (), view: View | None = None
+) -> Plan:
+    """Raises ConfigError.
+
+    `records` are more files of the driver's to keep read-only. `view` is how the CLI is to see the
+    checkout that the request's paths lead into.
+    """
     row = config.row_of(request.engine)
     engine = config.adapter_of(row)
     _refuse_what_it_lacks(request, engine)
@@ -95,7 +102,7 @@ async def make_plan(request: TurnRequest, records: Sequence[Path] = ()) -> Plan:
     cwd = existing_folder("cwd", request.cwd or Path())
     copy, payer = await choose_cli_and_payer(request)
     sandbox_program = await sandbox_for(request, engine, copy.path, cwd)
-    planner = _Planner(request, row, engine, copy, payer, cwd)
+    planner = _Planner(request, row, engine, copy, payer, cwd, view)
     # It reads the repository and old journals.
     return await asyncio.to_thread(planner.plan, records, sandbox_program)
 
@@ -123,6 +130,7 @@ class _Planner:
         copy: Copy,
         payer: Payer,
         cwd: Path,
+        view: View | None,
     ) -> None:
         self._request, self._row, self._engine = request, row, engine
         self._copy, self._payer, self._cwd = copy, payer, cwd
@@ -133,6 +141,9 @@ class _Planner:
         self._home = environment.cli_home(engine.account, self._env)
         self._is_sandboxed = request.confine or engine.capabilities.sandboxes_commands
         self._scratch = new_scratch(confined=request.confine)
+        self._view = view and view.showing([self._home, *self._scratch.folders])
+        if view:
+            self._env = view.environment(self._env)
 
     def plan(self, records: Sequence[Path], sandbox_program: str | None) -> Plan:
         if self._cwd.is_relative_to(self._folder.root):
@@ -142,7 +153,15 @@ class _Planner:
         caches = self._caches()
         self._env |= caches.variables
         launch = self._launch(session, places, caches, sandbox_program)
+        shut_paths = mount_points_of(launch.grant) if self._is_sandboxed else []
+        view = self._view
+        launch = _in_view(launch, view) if view else launch
         command = self._engine.command(launch)
+        shut_paths += map(view.real, command.mount_points) if view else command.mount_points
+        if view:
+            command = replace(
+                command, left_by_the_cli=list(map(view.real, command.left_by_the_cli))
+            )
         self._refuse_long_arguments(command)
         if self._request.confine and not command.enforced:
             raise ConfigError(f"confine: the boundary cannot be enforced: {_gap_in(command)}")
@@ -155,11 +174,12 @@ class _Planner:
             cwd=self._cwd,
             stdin=command.stdin,
             session_log=launch.session_log,
+            view=view,
         )
         probe = command.probe_program
         if command.sandbox_probe:
             probe = [self._copy.path, *command.sandbox_probe]
-        shut_paths = mount_points_of(launch.grant) if self._is_sandboxed else []
+        beside_the_turn = Program(probe or [], env, self._cwd, view=view and view.shared())
         return Plan(
             request=self._request,
             engine=self._engine,
@@ -167,9 +187,9 @@ class _Planner:
             cwd=self._cwd,
             folder=self._folder,
             program=program,
-            sandbox_probe=Program(probe, env, self._cwd) if probe else None,
+            sandbox_probe=beside_the_turn if probe else None,
             command=command,
-            mount_points=[*shut_paths, *command.mount_points],
+            mount_points=shut_paths,
             scratch=self._scratch,
             caches=caches.folders,
             header=self._header(launch, command, session),
@@ -268,7 +288,8 @@ class _Planner:
         secret = {name: value for name, value in own.items() if secrets.is_secret(name, value)}
         variables = dict(grant.variables)
         # The CLI runs programs such as git outside the sandbox, so only commands get this PATH.
-        if path_outside(grant.writable, env) != env.get("PATH", os.defpath):
+        writable = self._view.all_seen(grant.writable) if self._view else grant.writable
+        if path_outside(writable, env) != env.get("PATH", os.defpath):
             variables["PATH"] = env.get("PATH", os.defpath)
         withheld = keys_in(env, self._payer.variables | secret)
         protected = list(grant.protected)
@@ -313,6 +334,7 @@ class _Planner:
             price=price_of(self._row, launch.model),
             cli_home=str(self._home),
             cwd=str(self._cwd),
+            view=self._view,
             message_sha256=sha256_of_text(request.message),
             system_prompt_sha256=session.system_prompt_sha256,
             secrets=known.fingerprints(self._marker),
@@ -320,6 +342,20 @@ class _Planner:
             driver=table.identify(os.getpid()),
             marker=self._marker,
         )
+
+
+def _in_view(launch: Launch, view: View) -> Launch:
+    """With every path as the CLI will know it."""
+    return replace(
+        launch,
+        cwd=view.seen(launch.cwd),
+        add_dirs=view.all_seen(launch.add_dirs),
+        protect=view.all_seen(launch.protect),
+        project_folders=view.all_seen(launch.project_folders),
+        grant=view.grant(launch.grant),
+        caches=view.all_seen(launch.caches),
+        files=FilesInView(launch.home, view),
+    )
 
 
 def _refuse_what_it_lacks(request: TurnRequest, engine: Engine) -> None:

@@ -17,6 +17,7 @@ from driver.process.blocking import block_on
 from driver.process.leftovers import Leftovers
 from driver.process.sigterm import sigterm_deferred
 from driver.process.supervisor import guarded
+from driver.process.view import View
 from driver.record.result import TurnResult
 from driver.secrets import mask_found
 from driver.setup.caches import make_caches
@@ -75,12 +76,14 @@ async def run_journalled_turn(
     on_event: OnEvent | None,
     records: Sequence[Path] = (),
     hooks: TurnHooks | None = None,
+    view: View | None = None,
 ) -> EndedTurn:
     """As `run_turn`, and also gives the row that was written."""
     if inspect.iscoroutinefunction(on_event):
         raise ConfigError("on_event must be a plain function; for async code there is stream_turn")
     async with with_its_tools_served(request) as served:
-        return await _run_plan(await make_plan(served, records), on_event, hooks or TurnHooks())
+        plan = await make_plan(served, records, view)
+        return await _run_plan(plan, on_event, hooks or TurnHooks())
 
 
 async def _run_plan(plan: Plan, on_event: OnEvent | None, hooks: TurnHooks) -> EndedTurn:

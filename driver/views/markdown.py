@@ -49,7 +49,8 @@ def _table(run: Run, rows: list[Row]) -> Iterator[str]:
             row.state,
             _code(why),
             change,
-            _code(row.branch or ""),
+            _code(row.branch or "")
+            + (f" from {_code(row.base)}" if row.branch and row.base else ""),
             status.short_cost(row.totals),
         )
         yield f"| {' | '.join(cells)} |\n"
@@ -63,7 +64,8 @@ def _files(run: Run) -> Iterator[str]:
         changes = run.attempts[-1].changes
     if changes:
         branch = f", on branch {_code(run.branch)}" if run.branch else ""
-        yield f"\n{text.changed(changes)}{branch}\n"
+        base = f", from {_code(run.base)}" if run.base else ""
+        yield f"\n{text.changed(changes)}{branch}{base}\n"
         names = [f"{file.status:<8}  {text.one_line(file.path)}" for file in changes.files]
         more = [f"and {len(names) - _MOST_FILES:,} more"] if len(names) > _MOST_FILES else []
         if names:

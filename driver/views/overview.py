@@ -30,6 +30,7 @@ class Row(Struct, kw_only=True):
     is_part: bool = False
     changes: ChangesFields | None = None
     branch: str | None = None
+    base: str | None = None
     session_ref: str | None = None  # of its last turn
     totals: Totals
     attempts: list[Attempt] = []
@@ -145,6 +146,7 @@ def _row(end: Ending, attempts: list[Attempt]) -> Row:
         detail=end.detail,
         changes=end.changes,
         branch=end.branch,
+        base=end.base,
         session_ref=next(filter(None, (each.session_ref for each in reversed(attempts))), None),
         totals=totals_of(attempts),
         attempts=attempts,

@@ -21,6 +21,7 @@ from driver.store.folder import RunFolder, safe_name
 from driver.store.index import last_to_work_in
 from driver.store.places import default_run_dir
 from driver.store.sink import is_running
+from driver.views import text
 from engines.request import ConfigError
 
 if TYPE_CHECKING:
@@ -93,6 +94,7 @@ class Ending(Struct):
     resets_at: float | None
     changes: ChangesFields | None = None
     branch: str | None = None
+    base: str | None = None  # its name and commit
     stage: str | None = None  # at which a job stopped
     is_part: bool = False
     began_at: float = 0.0  # its last round
@@ -107,6 +109,7 @@ class Ending(Struct):
         )
         ending.changes = end.changes.fields() if isinstance(end.changes, Changes) else end.changes
         ending.branch, ending.stage = getattr(end, "branch", None), getattr(end, "stage", None)
+        ending.base = text.base(getattr(end, "base", None), getattr(end, "base_commit", None))
         return ending
 
 
@@ -148,6 +151,7 @@ class Run(Struct):
     problems: list[str] = []
     changes: ChangesFields | None = None  # of the pipeline that last ran here, as a whole
     branch: str | None = None
+    base: str | None = None
 
     def failures(self) -> dict[str, list[Attempt]]:
         """The failed attempts by cause, the commonest first."""
@@ -200,6 +204,7 @@ def read_run(folder: RunFolder) -> Run:
     run = Run(str(folder.run_dir), active=lock.holder(folder) is not None)
     delivery = latest_delivery(folder)
     run.changes, run.branch = delivery.changes, delivery.branch
+    run.base = text.base(delivery.base, delivery.base_commit)
     _read_folder(folder, None, run)
     run.jobs = [Ending.of(row.id, row) for row in _read_results(folder, run)]
     with suppress(OSError, ValueError):
@@ -362,10 +367,14 @@ def _state_of(row: rows.TurnRow) -> State:
 
 
 def _note_check(attempt: Attempt, row: rows.CheckRow) -> None:
+    if row.superseded:
+        return
     if row.verdict != "pass":
         attempt.state, attempt.detail = "failed", row.detail
         attempt.cause = "check_failed" if row.verdict == "fail" else "check_error"
-    elif attempt.cause == "check_error" and row.last:  # a later run could check it
+    elif (
+        attempt.cause in ("check_error", "check_failed") and row.last
+    ):  # a later run could check it
         attempt.state, attempt.cause, attempt.detail = "recovered", None, None
 
 

@@ -31,7 +31,7 @@ def status_lines(
     elif rows:
         yield from (screen.line(stage_line(row), STYLES[row.state]) for row in shown)
         if run.changes:
-            yield screen.line(work_line(run.changes, run.branch), "bold")
+            yield screen.line(work_line(run.changes, run.branch, run.base), "bold")
     if rows:
         yield ""
     attempts = [] if is_batch else _chosen(run.attempts, failed_only)
@@ -70,15 +70,19 @@ def ending(end: Ending) -> str:
     if end.cause:
         line += f" ({end.cause})"
     if end.changes:
-        line += f" [{work_line(end.changes, end.branch)}]"
+        line += f" [{work_line(end.changes, end.branch, end.base)}]"
     if end.resets_at:
         return f"{line}; come back at {text.clock(end.resets_at)}"
     return f"{line}: {reason_in(end.detail)}" if end.detail else line
 
 
-def work_line(changes: Changes | ChangesFields, branch: str | None) -> str:
-    """How much changed, and the branch that has it."""
-    return text.changed(changes) + (f", on branch {branch}" if branch else "")
+def work_line(changes: Changes | ChangesFields, branch: str | None, base: str | None = None) -> str:
+    """How much changed, the branch that has it, and what that starts from."""
+    if branch:
+        return f"{text.changed(changes)}, on branch {branch}" + (f" from {base}" if base else "")
+    if base and not changes.files:
+        return f"{text.changed(changes)} since {base}, so there is no branch"
+    return text.changed(changes) + (f" since {base}" if base else "")
 
 
 def time_of(totals: Totals) -> str:
@@ -108,7 +112,9 @@ def stage_line(row: Row) -> str:
 def why_of(row: Row) -> str:
     """The last column of a job's row: where it stands and why, or else its branch."""
     if row.state == "passed":
-        return row.branch or ""
+        if row.branch:
+            return f"{row.branch} from {row.base}" if row.base else row.branch
+        return "no file changed" if row.changes and not row.changes.files else ""
     return ": ".join(filter(None, [row.stage, row.why]))
 
 

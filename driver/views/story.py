@@ -31,7 +31,10 @@ def check_lines(
 ) -> Iterator[str]:
     """A check that did not pass is shown with what it said."""
     for check in checks:
-        if check.verdict != "pass":
+        if check.superseded:
+            if not errors:
+                yield screen.line(f"↻ the checks start again on other files: {check.name}", "dim")
+        elif check.verdict != "pass":
             words = "failed" if check.verdict == "fail" else "could not run"
             yield screen.line(f"✗ check {words}: {check.name}", "red")
             yield from _output(check.detail, screen, full)

@@ -121,6 +121,11 @@ def changed(changes: "Changes | ChangesFields") -> str:
     return f"{files} changed, +{changes.added:,} -{changes.removed:,}{rest}"
 
 
+def base(name: str | None, commit: str | None) -> str | None:
+    """What a branch starts from, such as "main (1a2b3c4)"."""
+    return f"{name} ({commit[:7]})" if commit else None
+
+
 def clock(epoch: float) -> str:
     """A moment in the user's own time zone."""
     return time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(epoch))

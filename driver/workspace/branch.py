@@ -7,14 +7,17 @@ leaves the user's files, index and other branches alone.
 import os
 import re
 from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 
 from driver.errors import ConfigError
 from driver.store.folder import RunFolder
 from driver.store.rows import Checkpoint
-from driver.workspace.git import GitError, split, users_git
+from driver.workspace import lfs
+from driver.workspace.git import OLDEST, GitError, require_version, users_git
 from driver.workspace.model import Workspace
 from driver.workspace.repository import Repository
+from driver.workspace.submodules import require_submodules
 from driver.workspace.tracker import tracked_folder
 from driver.workspace.trees import Trees
 
@@ -26,6 +29,7 @@ def source_of(cwd: Path, folder: RunFolder) -> Repository:
     if not os.path.isdir(cwd) and cwd != folder.own_work_folder:
         raise ConfigError(f"cwd: {cwd} is not a folder")
     try:
+        require_version(OLDEST, "a private checkout")
         found = os.path.isdir(cwd) and tracked_folder(cwd, folder, also_outside_git=False)
     except GitError as error:
         raise ConfigError(f"branch: {error}") from None
@@ -46,29 +50,29 @@ def base_commit(source: Repository, workspace: Workspace) -> str:
     raise ConfigError(f"branch: {source.root} has no commit yet; make one to start from")
 
 
+def name_of_base(source: Repository, workspace: Workspace, commit: str) -> str:
+    """What a person would call it: `base`, or else the branch that is checked out at it."""
+    if workspace.base:
+        return workspace.base
+    with suppress(GitError):
+        asked = ("rev-parse", "HEAD", "--abbrev-ref", "HEAD")
+        at, name = users_git(source.root).text(*asked).split("\n")
+        if at == commit:
+            return name
+    return "HEAD"
+
+
 def require_a_whole_checkout(source: Repository, workspace: Workspace, cwds: list[Path]) -> None:
     """Raises ConfigError if the checkout would lack something that the work needs."""
     git, base = users_git(source.root), base_commit(source, workspace)
 
-    def modes(path: Path) -> list[bytes]:
-        listed = git.using(GIT_LITERAL_PATHSPECS="1").run("ls-tree", "-z", base, "--", path)
-        return [item.split()[0] for item in split(listed)]
-
-    if modes(Path(".gitmodules")) and git.run("cat-file", "blob", f"{base}:.gitmodules").strip():
-        raise ConfigError(
-            f"branch: {source.root} has submodules, which a private checkout would lack. "
-            "Work in place"
-        )
+    require_submodules(source, base)
     for cwd in set(cwds) - {source.root}:
         if not cwd.is_relative_to(source.root):
             raise ConfigError(f"branch: every stage must work in {source.root}, and not in {cwd}")
-        if not modes(cwd.relative_to(source.root)):
+        asked = ("ls-tree", base, "--", cwd.relative_to(source.root))
+        if not git.using(GIT_LITERAL_PATHSPECS="1").run(*asked):
             raise ConfigError(f"branch: {cwd} is not committed, so a checkout would lack it")
-    for name in workspace.copy:
-        if not os.path.exists(source.root / name):
-            raise ConfigError(f"copy: {source.root / name} does not exist")
-        if modes(name):
-            raise ConfigError(f"copy: {name} is tracked, so the checkout has it already")
 
 
 class Branch:
@@ -98,18 +102,24 @@ class Branch:
         """Raises ConfigError if new commits could not be delivered without harm."""
         self._require_movable_among(self._others(), own)
 
-    def deliver(self, trees: Trees, base: str, commit: str, own: Collection[str]) -> None:
-        """Points it at the commit. Raises ConfigError if that would lose someone else's work."""
+    def deliver(self, trees: Trees, known: list[str], commit: str, own: Collection[str]) -> None:
+        """Points it at the commit. Raises ConfigError if that would lose someone else's work.
+
+        The user has the `known` commits already, so their objects are not sent.
+        """
         branches = self._others()
         tip = branches.get(self.name)
         if tip == commit or (tip and tip not in own and self._holds(tip, commit)):
             return
         self._require_movable_among(branches, own)
         with (trees.scratch / "pack").open("w+b") as pack:
-            wanted = f"{commit}\n^{base}\n".encode()
+            wanted = "\n".join([commit, *(f"^{name}" for name in known), ""]).encode()
             trees.git.run("pack-objects", "--revs", "--stdout", "-q", stdin=wanted, stdout=pack)
             pack.seek(0)
             self._git.run("unpack-objects", "-q", stdin=pack)
+        if trees.folder.lfs_objects.is_dir():
+            stores = trees.folder.lfs_objects, trees.repository.lfs_storage
+            lfs.deliver_objects(trees.git, trees.commits_in(commit, known), *stores)
         reason = ("--create-reflog", "-m", "turn-driver: delivered")
         self._git.run("update-ref", "--no-deref", *reason, self._ref, commit, tip or "")
 
@@ -169,7 +179,7 @@ def commit_work(trees: Trees, checkpoint: Checkpoint, message: str) -> str:
 
 
 def committed_anyway(
-    trees: Trees, start: str, checkpoint: Checkpoint, copied: list[Path]
+    trees: Trees, start: str, checkpoint: Checkpoint, copied: Collection[Path]
 ) -> list[str]:
     """Those of the copied files that the agent has added or committed by force."""
     git = trees.git.using(GIT_LITERAL_PATHSPECS="1")

@@ -2,101 +2,192 @@
 
 The checkout can always be made again. What counts is in `_driver/`: the objects of every state
 that it has been in, and the journal's *checkpoint*, which says in which state it belongs.
+
+Checks must not see what a turn has left beside its tree. So for them the checkout is *set aside*,
+and a clean one is made at the same path. Other folders beside it, each named after it, hold what
+set-up commands have made and what the layers need while they are mounted.
 """
 
 import logging
 import os
 import re
 import shutil
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from driver.private_files import make_private_folder, write_private
 from driver.process.leftovers import remove
+from driver.process.view import Mount, View
 from driver.store.folder import RunFolder
 from driver.store.rows import Checkpoint
-from driver.workspace.git import GitError, users_git
-from driver.workspace.gitdir import Head, borrow_objects, refs_of, write_git_dir
-from driver.workspace.restore import restore
+from driver.workspace import lfs
+from driver.workspace.git import Git, GitError, users_git
+from driver.workspace.gitdir import Head, borrow_objects, borrowed_mounts, refs_of, write_git_dir
+from driver.workspace.ignored import BUILD_FOLDERS
+from driver.workspace.populate import all_submodules, is_as_committed, populate
+from driver.workspace.restore import set_exactly
 from driver.workspace.site import Site
 from driver.workspace.snapshot import Snapshot, filtered, forget_indexes, take_snapshot
-from driver.workspace.trees import Trees, open_trees
+from driver.workspace.submodules import Submodule
+from driver.workspace.supplies import Supplies
+from driver.workspace.trees import Edit, Trees, open_trees, shown
 
+# The ends of the names of the folders beside a checkout which never hold an agent's work.
+HOLDS_NO_WORK = re.compile(r"\.(made|layers|part-[0-9a-f]+)$")
 _OBJECT = re.compile(r"[0-9a-f]{2}/[0-9a-f]{38,62}|pack/pack-[0-9a-f]+\.(pack|idx)")
+_UNFINISHED = {
+    "MERGE_HEAD": "merge",
+    "rebase-merge": "rebase",
+    "rebase-apply": "rebase",
+    "CHERRY_PICK_HEAD": "cherry-pick",
+}
 # Undoing a `.gitignore` can bring more files into view.
-_MOST_RESTORES = 3
+_MOST_RESTORES = 4
 
 log = logging.getLogger("driver")
 
 
 class Checkout:
-    """The folder in which a pipeline with a branch works. Making one touches no file."""
+    """The folder in which a pipeline with a branch works, or a part. Making one touches no file."""
 
-    def __init__(self, site: Site, folder: RunFolder) -> None:
-        path, source = site.checkout, site.source
-        self.path, self._folder, self._branch = path, folder, site.workspace.branch
-        self._git_dir = path / ".git"
-        self._copied = site.workspace.copy
-        patterns = [b"/" + _as_a_pattern(name) for name in self._copied]
+    def __init__(self, site: Site, folder: RunFolder, supplies: Supplies | None = None) -> None:
+        self.path, self._site, self._folder = site.checkout, site, folder
+        self.supplies = supplies or Supplies(site, folder)
+        self.made = self._beside("made")
+        self._git_dir = self.path / ".git"
+        patterns = [b"/" + _as_a_pattern(name) for name in site.copied]
         self._source = replace(
-            source,
-            excludes=b"\n".join([source.excludes, *patterns, b""]),
+            site.source.with_lfs(),
+            excludes=b"\n".join([site.source.excludes, *patterns, b""]),
             more_objects=(folder.objects,),
         )
-        self._repository = replace(self._source, root=path, git_dir=self._git_dir, more_objects=())
+        self._repository = replace(self._source, root=self.path, git_dir=self._git_dir)
+        self._layers: list[Mount] = []
+        self._submodules: list[Submodule] = []
 
     def exists(self) -> bool:
         """Whether it has been made, and not yet freed."""
         return self.path.is_dir()
 
-    def find_objects_again(self) -> None:
-        """Tells its git where the objects that it borrows are now."""
+    def recover(self) -> None:
+        """Call it first in a run. The last one may have died in a check, or been moved since."""
+        self.bring_back()
         info = self._git_dir / "objects/info"
         if info.is_dir() and Path(os.path.realpath(info)) == info:  # no link leads out of it
             borrow_objects(self._git_dir, self._source.objects)
 
+    def view(self) -> View:
+        """How programs are to see it, once it has been put at some state in this run."""
+        mounts = [*self._layers, *borrowed_mounts(Path(), self._source)]
+        for submodule in self._submodules:
+            if submodule.source and submodule.is_available():
+                mounts += borrowed_mounts(submodule.path, submodule.source)
+        at, work = str(self._source.root), str(self._beside("layers"))
+        view = View(str(self.path), at, work, mounts, self._site.is_mounted)
+        return view.showing([self._folder.root])
+
     def look(self, start: str) -> tuple[Checkpoint, list[bytes]]:
         """Its state now, and the paths that no commit can hold.
 
-        Commits that do not build on `start` count only for their files.
+        Commits count only for their files, unless they build on `start` or a newer user's commit.
         """
         self._keep_objects()
-        with open_trees(self._repository, self._folder) as trees:
+        with self._trees() as trees:
             snapshot = self._snapshot(trees)
             head = self._head()
-            if head is None or not _builds_on(trees, head, start):
+            if head is None or not _is_history_to_keep(trees, self._site, head, start):
                 head = start
-            # If the agent committed an LFS file, its contents would stay behind in the checkout.
+            # If the agent committed a filtered file, its contents would stay behind here.
             written = [edit.path for edit in trees.edits(start, snapshot.tree) if edit.after]
-            left_out = snapshot.left_out.keys() | filtered(trees, written)
+            left_out = {*self._left_out(snapshot), *filtered(trees, written)}
             return Checkpoint(snapshot.tree, head), sorted(left_out)
+
+    def unfinished_operation(self) -> str | None:
+        """The git command, such as `rebase`, that was begun here and neither ended nor aborted."""
+        found = (name for file, name in _UNFINISHED.items() if (self._git_dir / file).exists())
+        return next(found, None)
 
     def put_at(self, checkpoint: Checkpoint, *, clean_git: bool) -> str | None:
         """Makes it, or brings it to this state. Returns the patch of what that replaced.
 
         With `clean_git` it also loses whatever the agent set up in `.git`.
         """
-        if not self.exists():
+        if self.exists():
+            try:
+                return self._restore(checkpoint, clean_git)
+            except OSError as error:
+                old = self._beside(f"damaged-{os.urandom(3).hex()}")
+                log.warning("the checkout is made again (%s); the old one is now %s", error, old)
+                self.path.rename(old)
+        self._create(checkpoint)
+        return None
+
+    def make_again(self, checkpoint: Checkpoint) -> None:
+        """Replaces it by a clean one, and so drops the ignored files that turns have left."""
+        self._discard()
+        self._create(checkpoint)
+
+    def set_aside(self, checkpoint: Checkpoint) -> None:
+        """Puts a clean checkout in its place, until `bring_back`."""
+        if not self.exists():  # `bring_back` needs one, or it would leave the clean one here
             self._create(checkpoint)
-            return None
-        try:
-            return self._restore(checkpoint, clean_git)
-        except OSError as error:
-            aside = self.path.with_name(f"{self.path.name}.damaged-{os.urandom(3).hex()}")
-            log.warning("the checkout is made again (%s); the old one is now %s", error, aside)
-            self.path.rename(aside)
-            self._create(checkpoint)
-            return None
+        self.path.rename(self._beside("aside"))
+        self._create(checkpoint)
+
+    def bring_back(self) -> None:
+        """Undoes `set_aside`, if that has been done."""
+        if self._beside("aside").is_dir():
+            self._discard()
+            self._beside("aside").rename(self.path)
+
+    def put_back(self, tree: str) -> list[Edit]:
+        """Undoes what a check has done to the files of this tree, and returns those edits.
+
+        New files in the usual build folders stay for the next check, as ignored files do.
+        """
+        rules = "".join(f"{rule}\n" for rule in (*BUILD_FOLDERS, "node_modules/")).encode()
+        repository = replace(self._repository, excludes=rules + self._repository.excludes)
+        self._keep_objects()
+        with open_trees(repository, self._folder) as trees:
+            now = self._snapshot(trees)
+            if set_exactly(trees, now, tree):
+                self._take_index_of(self._snapshot_with(trees, tree))
+            return trees.edits(tree, now.tree)
+
+    def not_given(self) -> list[Path]:
+        """The ignored files and folders that turns have left, and that a clean checkout lacks."""
+        root = self._beside("aside") if self._beside("aside").is_dir() else self.path
+        with open_trees(replace(self._repository, root=root), self._folder) as trees:
+            return self.supplies.not_given(root, self._own_git(trees))
+
+    def ignores(self, path: Path) -> bool:
+        """Whether a file at this path from its root would be left out of the work."""
+        with suppress(GitError), self._trees() as trees:
+            return bool(self._own_git(trees).run("check-ignore", f"./{path}", may_say_no=True))
+        return False
+
+    def stamps(self) -> dict[Path, str]:
+        """The state of its ignored files, for `keep_made`."""
+        with self._trees() as trees:
+            return self.supplies.stamps(self.path, self._own_git(trees))
+
+    def keep_made(self, kept: Path, before: dict[Path, str]) -> bool:
+        """Gives every later checkout the ignored files that changed since. False if none did."""
+        with self._trees() as trees:
+            git = self._own_git(trees)
+            paths = self.supplies.keep_made(self.path, git, before, self._layers, kept)
+        for older in (self._beside("aside") / path for path in paths):
+            if Path(os.path.realpath(older.parent)) == older.parent:  # no link leads elsewhere
+                remove(older)
+        return bool(paths)
 
     def free(self) -> None:
         """Removes it, together with its ignored files."""
-        if self.exists():
-            self._keep_objects()
-            forget_indexes(self._folder, self.path)
-            self.path.rename(self._unfinished())  # so that half of one is never taken for whole
-        self._remove_unfinished()
+        self.bring_back()
+        self._discard()
+        remove(self.made)
         if self.path.parent.is_dir() and os.listdir(self.path.parent) == [".gitignore"]:
             remove(self.path.parent)
 
@@ -105,51 +196,77 @@ class Checkout:
         self._remove_unfinished()
         new = self._unfinished()
         new.mkdir()
-        self._write_git_dir(new / ".git", checkpoint.head)
-        with open_trees(replace(self._repository, root=new), self._folder) as trees:
-            git = trees.git.using(GIT_INDEX_FILE=new / ".git/index")
-            git.run("read-tree", "--reset", "-u", checkpoint.tree)
-            if checkpoint.tree != trees.tree_of(checkpoint.head):
-                git.run("read-tree", "--reset", checkpoint.head)
-        self._copy_in(new)
+        head = Head(self._site.workspace.branch, checkpoint.head)
+        populate(new, self._source, self._folder, head, checkpoint.tree)
+        self._supply(new, checkpoint.tree)
         new.rename(self.path)
 
     def _restore(self, checkpoint: Checkpoint, clean_git: bool) -> str | None:
+        """Raises OSError if the files cannot be brought to just that state."""
         self._keep_objects()
-        with open_trees(self._repository, self._folder) as trees:
+        with self._trees() as trees:
             rewrite = clean_git or self._head() != checkpoint.head
-            # The index still has what the agent added by force, and so it must be read first.
-            saved = restore(trees, self._snapshot(trees), checkpoint.tree)
+            now = self._snapshot(trees)
+            patches: list[str | None] = []
+            while now.tree != checkpoint.tree and len(patches) < _MOST_RESTORES:
+                patches.append(set_exactly(trees, now, checkpoint.tree))
+                now = self._snapshot_with(trees, checkpoint.tree)
+            stuck = [edit.path for edit in trees.edits(now.tree, checkpoint.tree)]
+            stuck += self._left_out(now) if clean_git else []
+            if stuck:
+                raise OSError(f"{', '.join(map(shown, stuck[:5]))} cannot be put back")
             if rewrite:
-                self._write_git_dir(self._git_dir, checkpoint.head)
-                git = trees.git.using(GIT_INDEX_FILE=self._git_dir / "index")
-                git.run("read-tree", "--reset", checkpoint.head)
-            for _ in range(_MOST_RESTORES if saved else 0):
-                if restore(trees, self._snapshot(trees), checkpoint.tree) in (None, saved):
-                    break
-        if clean_git:
-            self._copy_in(self.path)
-        return saved
+                head = Head(self._site.workspace.branch, checkpoint.head)
+                write_git_dir(self._git_dir, self._source, head, refs_of(self._source))
+            if rewrite or patches:
+                self._take_index_of(now)
+        self._supply(self.path, checkpoint.tree)
+        return patches[0] if patches else None
+
+    def _supply(self, root: Path, tree: str) -> None:
+        self._submodules = all_submodules(root, self._source, self._folder, tree)
+        with open_trees(replace(self._repository, root=root), self._folder) as trees:
+            self._layers = self.supplies.give(root, self._own_git(trees))
+
+    def _discard(self) -> None:
+        if self.exists():
+            self._keep_objects()
+            forget_indexes(self._folder, self.path)
+            self.path.rename(self._unfinished())  # so that half of one is never taken for whole
+        self._remove_unfinished()
+
+    def _trees(self) -> AbstractContextManager[Trees]:
+        return open_trees(self._repository, self._folder)
+
+    def _own_git(self, trees: Trees) -> Git:
+        """It only reads the index, which an agent can replace by a link."""
+        return trees.git.using(GIT_INDEX_FILE=trees.repository.root / ".git/index")
 
     def _snapshot(self, trees: Trees) -> Snapshot:
-        return take_snapshot(trees, unseen=tuple(self.path / name for name in self._copied))
+        return take_snapshot(trees, unseen=tuple(self.path / name for name in self._site.copied))
 
-    def _write_git_dir(self, git_dir: Path, commit: str) -> None:
-        refs = refs_of(self._source, "tags", "remotes")  # builds ask `git describe`
-        write_git_dir(git_dir, self._source, Head(self._branch, commit), refs)
+    def _snapshot_with(self, trees: Trees, tree: str) -> Snapshot:
+        """One that holds this tree's files even where the rules ignore them."""
+        index = self._folder.work / self._snapshot(trees).index
+        trees.git.using(GIT_INDEX_FILE=index).run("read-tree", "--reset", tree)
+        return self._snapshot(trees)
 
-    def _copy_in(self, root: Path) -> None:
-        for name in self._copied:
-            source, target = self._source.root / name, root / name
-            # The agent may have put a link on the way, which could lead anywhere.
-            if Path(os.path.realpath(target.parent)) != target.parent:
-                continue
-            target.parent.mkdir(parents=True, exist_ok=True)
-            if not source.is_dir():
-                remove(target)
-                shutil.copy2(source, target)
-            elif not os.path.lexists(target):
-                shutil.copytree(source, target, symlinks=True)
+    def _take_index_of(self, snapshot: Snapshot) -> None:
+        if self._git_dir.is_dir() and not self._git_dir.is_symlink():
+            remove(self._git_dir / "index")
+            with suppress(FileNotFoundError):  # with no file at all, git writes no index
+                shutil.copy2(self._folder.work / snapshot.index, self._git_dir / "index")
+
+    def _left_out(self, snapshot: Snapshot) -> list[bytes]:
+        """A snapshot reads no submodule, but one that is as its commit has it hides no work."""
+        submodules = all_submodules(self.path, self._source, self._folder, snapshot.tree)
+        changed = [s.path for s in submodules if not is_as_committed(self.path, s, self._folder)]
+        unchanged = [
+            os.fsencode(each.path) + b"/"
+            for each in submodules
+            if not any(path.is_relative_to(each.path) for path in changed)
+        ]
+        return [path for path in snapshot.left_out if path not in unchanged]
 
     def _head(self) -> str | None:
         with suppress(GitError):
@@ -168,21 +285,29 @@ class Checkout:
                 partial = kept.with_name(f"tmp_{os.urandom(4).hex()}")
                 shutil.copyfile(objects / name, partial)
                 partial.replace(kept)
+        lfs.keep_objects(self._git_dir / "lfs", self._folder.lfs_objects)
+
+    def _beside(self, ending: str) -> Path:
+        return self.path.with_name(f"{self.path.name}.{ending}")
 
     def _unfinished(self) -> Path:
-        return self.path.with_name(f"{self.path.name}.part-{os.urandom(3).hex()}")
+        return self._beside(f"part-{os.urandom(3).hex()}")
 
     def _remove_unfinished(self) -> None:
-        for folder in self.path.parent.glob(f"{self.path.name}.part-*"):
+        for folder in (*self.path.parent.glob(f"{self.path.name}.part-*"), self._beside("layers")):
             with suppress(OSError):  # a dead driver's git may still be writing it
                 remove(folder)
 
 
-def _builds_on(trees: Trees, commit: str, start: str) -> bool:
-    if commit == start:
+def _is_history_to_keep(trees: Trees, site: Site, head: str, start: str) -> bool:
+    """A rebase leaves `start` behind, and brings in commits of the user's that `start` lacks."""
+    if head == start:
         return True
     with suppress(GitError):
-        return trees.git.text("merge-base", start, commit, may_say_no=True) == start
+        if trees.git.text("merge-base", start, head, may_say_no=True) == start:
+            return True
+        since_start = trees.commits_in(head, [start])
+        return trees.commits_in(head, [start, *refs_of(site.source).values()]) != since_start
     return False
 
 

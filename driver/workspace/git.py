@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import IO
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from driver.process.child import UNSEEN, Child
 
@@ -22,7 +23,7 @@ TIMEOUT_S = 300.0
 OLDEST = (2, 30)
 OLDEST_FOR_MERGES = (2, 38)
 
-_NEVER_RUN = ("-c", f"core.hooksPath={os.devnull}", "-c", "core.fsmonitor=false")
+_NEVER_RUN = (f"core.hooksPath={os.devnull}", "core.fsmonitor=false")
 _ALWAYS = {
     "GIT_ALLOW_PROTOCOL": "none",  # a partial clone would otherwise fetch what it lacks
     "GIT_OPTIONAL_LOCKS": "0",
@@ -52,6 +53,7 @@ class Git(Struct, frozen=True):
     cwd: Path
     env: dict[str, str]
     timeout_s: float = TIMEOUT_S
+    settings: tuple[str, ...] = ()  # each as `key=value`, over any config file
 
     def run(
         self,
@@ -61,9 +63,10 @@ class Git(Struct, frozen=True):
         may_say_no: bool = False,
     ) -> bytes:
         """Its output. With `may_say_no`, exit code 1 is an answer and not an error."""
+        options = [word for each in (*_NEVER_RUN, *self.settings) for word in ("-c", each)]
         try:
             process = Child(
-                ["git", *_NEVER_RUN, *args],
+                ["git", *options, *args],
                 needs_code=True,
                 cwd=self.cwd,
                 env=self.env,
@@ -99,11 +102,11 @@ class Git(Struct, frozen=True):
     def using(self, **variables: str | Path) -> "Git":
         """The same with more variables."""
         added = {name: str(value) for name, value in variables.items()}
-        return Git(self.cwd, self.env | added, self.timeout_s)
+        return replace(self, env=self.env | added)
 
     def within(self, work_tree: Path) -> "Git":
         """The same with another working folder."""
-        return Git(work_tree, self.env | {"GIT_WORK_TREE": str(work_tree)}, self.timeout_s)
+        return replace(self.using(GIT_WORK_TREE=work_tree), cwd=work_tree)
 
 
 def users_git(folder: Path) -> Git:

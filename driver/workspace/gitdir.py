@@ -1,21 +1,30 @@
 """Writing a `.git` of its own for a checkout or a copy. It borrows objects, and shares no ref."""
 
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec import Struct
 
 from driver.process.leftovers import remove
+from driver.process.view import Mount
+from driver.workspace import lfs
 from driver.workspace.git import config_text, quoted, users_git
 from driver.workspace.repository import Repository
 
-_REMOTE_KEYS = (".url", ".pushurl", ".fetch")
+# A mounted checkout covers the user's `.git`, so the objects there are shown in this folder.
+_BORROWED = "borrowed"
+_TAKEN_OVER = re.compile(
+    r"remote\..+\.(url|pushurl|fetch|promisor|partialclonefilter)|submodule\..+\.(url|active)"
+    r"|submodule\.active|lfs\.url"
+)
 _OWN_SETTINGS = [
     ("core.bare", "false"),
+    ("core.splitindex", "false"),
     ("gc.auto", "0"),
     ("maintenance.auto", "false"),
-    ("commit.gpgsign", "false"),  # nobody is there to type a passphrase
+    ("commit.gpgsign", "false"),  # commits are signed when they are delivered
     ("tag.gpgsign", "false"),
 ]
 
@@ -27,44 +36,33 @@ class Head(Struct, frozen=True):
     commit: str | None
 
 
-def refs_of(source: Repository, *kinds: str) -> bytes:
-    """Those under `refs/<kind>`, in the form of a `packed-refs` file."""
-    plain_refs = "--format=%(if)%(symref)%(then)%(else)%(objectname) %(refname)%(end)"
-    patterns = [f"refs/{kind}" for kind in kinds]
-    lines = users_git(source.root).run("for-each-ref", plain_refs, *patterns).splitlines()
-    return b"".join(line + b"\n" for line in lines if line)
+def refs_of(source: Repository) -> dict[str, str]:
+    """Its branches, remote branches and tags, with their objects. Builds and checks name them."""
+    plain_refs = "--format=%(if)%(symref)%(then)%(else)%(refname) %(objectname)%(end)"
+    kinds = ("refs/heads", "refs/remotes", "refs/tags")
+    lines = users_git(source.root).text("for-each-ref", plain_refs, *kinds).split("\n")
+    return dict(line.split(" ") for line in lines if line)
 
 
-def write_git_dir(git_dir: Path, source: Repository, head: Head, refs: bytes) -> None:
-    """Replaces all that is in the folder, except its index."""
-    if git_dir.is_symlink() or not git_dir.is_dir():
-        remove(git_dir)
-        git_dir.mkdir()
-    for name in os.listdir(git_dir):
-        if name != "index":
-            remove(git_dir / name)
+def write_git_dir(git_dir: Path, source: Repository, head: Head, refs: dict[str, str]) -> None:
+    """Replaces all that is there. It writes no index."""
+    remove(git_dir)
     for name in ("objects/info", "objects/pack", "refs/heads", "refs/tags", "info", "hooks"):
         (git_dir / name).mkdir(parents=True)
-    remotes = [
-        (key, value)
-        for key, value in source.config
-        if key.startswith("remote.") and key.endswith(_REMOTE_KEYS)
-    ]
-    author = source.identity
-    user = [("user.name", author["GIT_AUTHOR_NAME"]), ("user.email", author["GIT_AUTHOR_EMAIL"])]
-    settings = [*source.file_settings, *_OWN_SETTINGS, *user, *remotes]
-    (git_dir / "config").write_bytes(config_text(settings))
-    (git_dir / "info/exclude").write_bytes(source.excludes)
+    (git_dir / "config").write_bytes(config_text(_settings_for(source)))
+    (git_dir / "info/exclude").write_bytes(source.all_excludes)
     (git_dir / "info/attributes").write_bytes(source.attributes)
     borrow_objects(git_dir, source.objects)
-    for name, content in (("packed-refs", refs), ("shallow", source.shallow())):
+    own_ref = f"refs/heads/{head.branch}"
+    packed = [f"{name} {ref}\n" for ref, name in refs.items() if not _overlap(ref, own_ref)]
+    files = {"packed-refs": os.fsencode("".join(packed)), "shallow": source.shallow()}
+    for name, content in files.items():
         if content:
             (git_dir / name).write_bytes(content)
     if head.branch and head.commit:
-        ref = git_dir / "refs/heads" / head.branch
-        ref.parent.mkdir(parents=True, exist_ok=True)
-        ref.write_text(f"{head.commit}\n")
-    points_at = f"ref: refs/heads/{head.branch}" if head.branch else str(head.commit)
+        (git_dir / own_ref).parent.mkdir(parents=True, exist_ok=True)
+        (git_dir / own_ref).write_text(f"{head.commit}\n")
+    points_at = f"ref: {own_ref}" if head.branch else str(head.commit)
     (git_dir / "HEAD").write_bytes(os.fsencode(f"{points_at}\n"))
 
 
@@ -72,5 +70,32 @@ def borrow_objects(git_dir: Path, folders: Sequence[Path]) -> None:
     """Tells git where else its objects are."""
     file = git_dir / "objects/info/alternates"
     lines = [quoted(folder) if "\n" in str(folder) else str(folder) for folder in folders]
+    lines.append(f"../{_BORROWED}/objects")
+    if not (git_dir / _BORROWED).is_symlink():
+        (git_dir / _BORROWED / "objects").mkdir(parents=True, exist_ok=True)
     file.unlink(missing_ok=True)
     file.write_bytes(os.fsencode("".join(f"{line}\n" for line in lines)))
+
+
+def borrowed_mounts(path: Path, source: Repository) -> list[Mount]:
+    """What shows the user's objects to the repository at this path of a mounted folder."""
+    borrowed = path / ".git" / _BORROWED
+    stores = {"objects": source.objects[0], "lfs": source.lfs_storage}
+    return [Mount("read-only-bind", str(borrowed / n), [str(real)]) for n, real in stores.items()]
+
+
+def _settings_for(source: Repository) -> list[tuple[str, str]]:
+    author = source.identity
+    return [
+        *source.file_settings,
+        *_OWN_SETTINGS,
+        ("user.name", author["GIT_AUTHOR_NAME"]),
+        ("user.email", author["GIT_AUTHOR_EMAIL"]),
+        *[(key, value) for key, value in source.config if _TAKEN_OVER.fullmatch(key)],
+        *(lfs.FILTER if source.runs_lfs else ()),
+    ]
+
+
+def _overlap(one: str, other: str) -> bool:
+    """Whether two refs cannot stand beside each other."""
+    return f"{one}/".startswith(f"{other}/") or f"{other}/".startswith(f"{one}/")

@@ -1,13 +1,16 @@
 """What the user's git knows of a folder: where its objects are, and the rules for its files."""
 
 import os
+import shutil
 from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from driver.setup.repository import root_of
 from driver.workspace.git import GitError, split, users_git
+from driver.workspace.ignored import ALWAYS_IGNORED
 
 # These decide what counts as a change to a file, and run nothing.
 _FILE_SETTINGS = (
@@ -25,8 +28,15 @@ class Repository(Struct, frozen=True, kw_only=True):
     object_format: str = "sha1"
     config: list[tuple[str, str]] = []
     excludes: bytes = b""  # the rules that are in no `.gitignore`
-    attributes: bytes = b""  # and those in no `.gitattributes`
+    attributes: bytes = b""  # those of `info/attributes`, which overrule any `.gitattributes`
+    global_attributes: bytes = b""  # and those which a `.gitattributes` overrules
     more_objects: tuple[Path, ...] = ()
+    runs_lfs: bool = False  # see `with_lfs`
+
+    @property
+    def all_excludes(self) -> bytes:
+        """The user's rules come after the driver's own, and so can overrule them."""
+        return "".join(f"{rule}\n" for rule in ALWAYS_IGNORED).encode() + self.excludes
 
     @property
     def objects(self) -> list[Path]:
@@ -45,9 +55,23 @@ class Repository(Struct, frozen=True, kw_only=True):
 
     @property
     def filters(self) -> set[bytes]:
-        """The names of the filters, such as `lfs`, that the user's git would run."""
+        """The names of the filters that the user's git would run, and the driver's does not."""
         keys = [key.removeprefix("filter.") for key, _ in self.config if key.startswith("filter.")]
-        return {os.fsencode(key.rpartition(".")[0]) for key in keys}
+        names = {os.fsencode(key.rpartition(".")[0]) for key in keys}
+        return names - {b"lfs"} if self.runs_lfs else names
+
+    @property
+    def lfs_storage(self) -> Path:
+        """Where Git LFS keeps its objects."""
+        return (self.common_dir or self.root) / (self.setting("lfs.storage") or "lfs")
+
+    @property
+    def promisor(self) -> str | None:
+        """The remote from which a partial clone fetches what it lacks."""
+        for key, _ in self.config:
+            if key.startswith("remote.") and key.endswith(".promisor") and self.is_on(key):
+                return key.removeprefix("remote.").removesuffix(".promisor")
+        return self.setting("extensions.partialclone")
 
     @property
     def identity(self) -> dict[str, str]:
@@ -66,6 +90,15 @@ class Repository(Struct, frozen=True, kw_only=True):
     def setting(self, key: str) -> str | None:
         """The value that holds for a key in lower case."""
         return dict(self.config).get(key)
+
+    def is_on(self, key: str) -> bool:
+        """Whether a switch is set, in any of the ways that git takes for true."""
+        return (self.setting(key) or "").lower() in ("true", "yes", "on", "1")
+
+    def with_lfs(self) -> "Repository":
+        """The same, with LFS files read and written as the user's git does, if it does."""
+        is_set_up = b"lfs" in self.filters and shutil.which("git-lfs") is not None
+        return replace(self, runs_lfs=True) if is_set_up else self
 
     def shallow(self) -> bytes:
         """The commits at which a shallow clone's history ends."""
@@ -95,7 +128,8 @@ def find_repository(folder: Path) -> Repository | None:
         object_format=object_format,
         config=config,
         excludes=b"\n".join([excludes, _read(common_dir / "info/exclude")]),
-        attributes=b"\n".join([attributes, _read(common_dir / "info/attributes")]),
+        attributes=_read(common_dir / "info/attributes"),
+        global_attributes=attributes,
     )
 
 

@@ -1,7 +1,7 @@
 """Putting files back as a tree has them. What is replaced is saved first, as a patch.
 
-Only files that a snapshot holds are ever removed or overwritten. So one that is ignored, or was
-left out for its size, stays as it is, even where that keeps another file from coming back.
+Only files that a snapshot holds are ever removed or overwritten, and caches. So one that is
+ignored or was too large stays as it is, even where that keeps another file from coming back.
 """
 
 import os
@@ -9,9 +9,11 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from driver.process.leftovers import remove
 from driver.record.changes import Span
 from driver.workspace.changes import describe
 from driver.workspace.git import join, split
+from driver.workspace.ignored import is_cache
 from driver.workspace.snapshot import Snapshot
 from driver.workspace.trees import SUBMODULE, Edit, Entries, Entry, Trees, index_info
 
@@ -36,6 +38,40 @@ def restore(trees: Trees, now: Snapshot, wanted: str, kept: Kept = lambda _: Fal
         ignored = _ignored(trees, [edit.path for edit in group if edit.after is None])
         _carry_out(trees, [edit for edit in group if edit.path not in ignored], kept)
     return saved
+
+
+def set_exactly(trees: Trees, now: Snapshot, wanted: str) -> str | None:
+    """As `restore`, but a file that `wanted` lacks goes even if its rules ignore that file."""
+    edits = [edit for edit in trees.edits(now.tree, wanted) if _may_touch(edit, now)]
+    if not edits:
+        return None
+    saved = describe(trees, Span(wanted, now.tree)).patch
+    _carry_out(trees, edits, lambda _: False)
+    return saved
+
+
+def obstacles(trees: Trees, now: Snapshot, wanted: str) -> list[bytes]:
+    """The paths that `set_exactly` could not write, as something that no tree holds is there."""
+    root, edits = trees.repository.root, trees.edits(now.tree, wanted)
+    leaving = {root / os.fsdecode(edit.path) for edit in edits if edit.after is None}
+    return [
+        edit.path
+        for edit in edits
+        if not _may_touch(edit, now)
+        or (edit.before is None and not leaving.issuperset(_in_the_way(root, edit.path)))
+    ]
+
+
+def not_as_in(trees: Trees, tree: str, paths: set[bytes]) -> list[bytes]:
+    """Those of these paths at which the folder is not as the tree has it. It reads those files."""
+    entries = {path: entry for path, entry in trees.entries(tree).items() if path in paths}
+    git = trees.git.using(GIT_INDEX_FILE=trees.new_index())
+    git.run("update-index", "-z", "--index-info", stdin=index_info(entries, 0))
+    git.run("update-index", "-q", "--refresh", may_say_no=True)
+    differing = split(git.run("diff-files", "-z", "--name-only"))
+    files = {path: trees.repository.root / os.fsdecode(path) for path in paths - entries.keys()}
+    left = [path for path, file in files.items() if file.is_symlink() or file.is_file()]
+    return sorted([*differing, *left])
 
 
 def without(trees: Trees, now: Snapshot, spans: Sequence[Span], *, only_as_left: bool) -> str:
@@ -78,7 +114,7 @@ def _carry_out(trees: Trees, edits: list[Edit], kept: Kept) -> None:
             file = root / os.fsdecode(edit.path)
             file.unlink(missing_ok=True)
             _remove_empty_parents(file, root, kept)
-    wanted = [edit for edit in edits if edit.after and (edit.before or _has_room(root, edit.path))]
+    wanted = [edit for edit in edits if edit.after and (edit.before or _make_room(root, edit.path))]
     _write(trees, {edit.path: edit.after for edit in wanted})
 
 
@@ -90,16 +126,25 @@ def _remove_empty_parents(file: Path, root: Path, kept: Kept) -> None:
             parent.rmdir()
 
 
-def _has_room(root: Path, path: bytes) -> bool:
+def _in_the_way(root: Path, path: bytes) -> list[Path]:
+    """The files at, above or below this path. Caches and empty folders do not count."""
     file = root / os.fsdecode(path)
     parents = [root / parent for parent in file.relative_to(root).parents]
-    if any(parent.is_symlink() or parent.is_file() for parent in parents):
+    found = [parent for parent in parents if parent.is_symlink() or parent.is_file()]
+    if found or file.is_symlink() or not file.is_dir():
+        return found or [file] * os.path.lexists(file)
+    for parent, folders, names in os.walk(file):
+        links = [name for name in folders if os.path.islink(os.path.join(parent, name))]
+        folders[:] = [name for name in folders if not is_cache(Path(parent, name))]
+        found += [Path(parent, name) for name in names + links if not is_cache(Path(parent, name))]
+    return found
+
+
+def _make_room(root: Path, path: bytes) -> bool:
+    if _in_the_way(root, path):
         return False
-    if file.is_dir() and not file.is_symlink():
-        for folder, _, _ in os.walk(file, topdown=False):
-            with suppress(OSError):
-                os.rmdir(folder)
-    return not os.path.lexists(file)
+    remove(root / os.fsdecode(path))
+    return True
 
 
 def _write(trees: Trees, entries: Entries) -> None:

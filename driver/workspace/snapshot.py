@@ -4,6 +4,7 @@ A git index remembers each file's size and times. The driver starts from a copy 
 and keeps its own from then on, until the user's changes. Ignored files are no part of a snapshot.
 """
 
+import hashlib
 import os
 import re
 import shutil
@@ -20,6 +21,7 @@ from driver.workspace import limits
 from driver.workspace.git import join, split
 from driver.workspace.trees import Trees
 
+_MOST_COMPARED_BYTES = 4 * 1024**2
 _NEW = re.compile(rb"(?:^|\0)\? ([^\0]+)")
 # How `ls-files -v` marks the files that git has been told not to look at.
 _NOT_LOOKED_AT = re.compile(rb"(?:^|\0)[hSs] ([^\0]+)")
@@ -53,9 +55,9 @@ def take_snapshot(
     return Snapshot(tree, left_out, name)
 
 
-def filtered(trees: Trees, paths: list[bytes]) -> set[bytes]:
-    """Those of which git holds a filter's output. The driver runs no filter."""
-    filters = trees.repository.filters
+def filtered(trees: Trees, paths: list[bytes], filters: set[bytes] | None = None) -> set[bytes]:
+    """Those of which git holds a filter's output. By default, of one that the driver never runs."""
+    filters = trees.repository.filters if filters is None else filters
     if not filters or not paths:
         return set()
     words = split(trees.git.run("check-attr", "-z", "--stdin", "filter", stdin=join(paths)))
@@ -76,7 +78,7 @@ class _Taking:
         self._index = trees.new_index()
         self._git = trees.git.using(GIT_INDEX_FILE=self._index)
         root = trees.repository.root
-        self._root = os.fsencode(root)
+        self._root, self._runs_lfs = os.fsencode(root), trees.repository.runs_lfs
         inside = [path.relative_to(root) for path in unseen if path.is_relative_to(root)]
         self._unseen = tuple(os.fsencode(path) + b"/" for path in inside)
 
@@ -106,13 +108,15 @@ class _Taking:
         """The stamps of the candidates that are not to be read, and of inner repositories."""
         found = {path: limits.look_at(self._root, path) for path in changed + new}
         paths = limits.in_crowded_folders(new) | filtered(self._trees, list(found))
+        # Git holds only a short pointer to an LFS file, so no size is too large for one.
+        in_lfs = filtered(self._trees, list(found), {b"lfs"} if self._runs_lfs else set())
         sizes = {}
         for path, seen in found.items():
             if seen is None or path in paths or stat.S_ISDIR(seen.st_mode):
                 continue
             if before.get(path) == limits.stamp_of(seen) or not self._can_read(path, seen):
                 paths.add(path)
-            else:
+            elif path not in in_lfs:
                 sizes[path] = seen.st_size
         left_out = {path: limits.stamp_of(found[path]) for path in paths | limits.too_large(sizes)}
         for inner in self._inner_repositories(new):
@@ -149,8 +153,25 @@ class _Taking:
             self._git.run("update-index", "--no-split-index")
 
     def _changed(self) -> list[bytes]:
-        listed = self._git.run("diff-files", "-z", "--name-only", "--ignore-submodules=all")
-        return list(dict.fromkeys(split(listed)))  # a file with a conflict is listed twice
+        items = split(self._git.run("diff-files", "-z", "--ignore-submodules=all"))
+        pairs = zip(items[::2], items[1::2], strict=True)
+        paths = [path for about, path in pairs if not self._is_as_stored(path, about)]
+        return list(dict.fromkeys(paths))  # a file with a conflict is listed twice
+
+    def _is_as_stored(self, path: bytes, about: bytes) -> bool:
+        """Git takes a CRLF file that is older than its `text` attribute for a changed one."""
+        old_mode, new_mode, blob, _, status = about.removeprefix(b":").split()
+        seen = limits.look_at(self._root, path)
+        if status != b"M" or old_mode != new_mode or seen is None:
+            return False
+        if not stat.S_ISREG(seen.st_mode) or seen.st_size > _MOST_COMPARED_BYTES:
+            return False
+        with suppress(OSError), open(os.path.join(self._root, path), "rb") as file:
+            data = file.read()
+            stored = b"blob %d\0%s" % (len(data), data)
+            algorithm = self._trees.repository.object_format
+            return b"\r\n" in data and hashlib.new(algorithm, stored).hexdigest() == blob.decode()
+        return False
 
     def _seen(self, paths: list[bytes]) -> list[bytes]:
         return [path for path in paths if not (path + b"/").startswith(self._unseen)]

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from driver.private_files import make_private_folder, private
 from driver.store.folder import RunFolder
+from driver.workspace import lfs
 from driver.workspace.git import config_text, join, private_git, quoted, split
 from driver.workspace.repository import Repository
 
@@ -22,9 +23,7 @@ _OWN_SETTINGS = [
     ("core.splitindex", "false"),
     ("core.untrackedcache", "false"),
     ("core.safecrlf", "false"),
-    ("core.attributesfile", os.devnull),
     ("core.excludesfile", os.devnull),
-    ("index.skiphash", "true"),
 ]
 
 
@@ -112,6 +111,12 @@ class Trees:
         git = self.git.using(**self.repository.identity)
         return git.text("commit-tree", tree, *options, stdin=message)
 
+    def commits_in(self, tip: str, but: Iterable[str]) -> list[str]:
+        """The history of `tip`, less that of the others, with parents before their children."""
+        asked = "\n".join([tip, *(f"^{name}" for name in but), ""]).encode()
+        options = ("--topo-order", "--reverse", "--ignore-missing", "--stdin")
+        return self.git.text("rev-list", *options, stdin=asked).split()
+
     def sizes(self, blobs: Iterable[bytes]) -> dict[bytes, int]:
         """The size of each, found without reading it."""
         asked = b"".join(blob + b"\n" for blob in set(blobs))
@@ -141,9 +146,14 @@ def open_trees(repository: Repository, folder: RunFolder) -> Iterator[Trees]:
         for needed in ("refs", "info"):
             (scratch / needed).mkdir()
         (scratch / "HEAD").write_text("ref: refs/heads/none\n")
-        (scratch / "config").write_bytes(config_text(repository.file_settings + _OWN_SETTINGS))
-        (scratch / "info/exclude").write_bytes(repository.excludes)
+        settings = [*repository.file_settings, *_OWN_SETTINGS]
+        settings.append(("core.attributesfile", str(scratch / "global-attributes")))
+        if repository.runs_lfs:
+            settings += lfs.own_settings(folder.lfs_objects)
+        (scratch / "config").write_bytes(config_text(settings))
+        (scratch / "info/exclude").write_bytes(repository.all_excludes)
         (scratch / "info/attributes").write_bytes(repository.attributes)
+        (scratch / "global-attributes").write_bytes(repository.global_attributes)
         shallow = repository.shallow()
         if shallow:
             (scratch / "shallow").write_bytes(shallow)

@@ -19,10 +19,10 @@ def has_unsaved_work(checkout: Path, folder: RunFolder) -> bool:
     """
     try:
         alternates = (checkout / ".git/objects/info/alternates").read_text()
-        borrowed = map(Path, alternates.splitlines())
+        borrowed = filter(Path.is_absolute, map(Path, alternates.splitlines()))
         users_objects = next(path for path in borrowed if not path.is_relative_to(folder.run_dir))
         now = _snapshot(checkout, (users_objects, folder.objects))
-        if now.left_out or _has_work_put_aside(checkout):
+        if now.left_out or _has_work_put_aside(checkout, users_objects.parent):
             return True
         return not _is_committed(now.tree, users_objects.parent)
     except (OSError, ValueError, StopIteration):
@@ -44,10 +44,13 @@ def _snapshot(checkout: Path, borrowed: tuple[Path, ...]) -> Snapshot:
         return take_snapshot(trees)
 
 
-def _has_work_put_aside(checkout: Path) -> bool:
-    """Whether it has a stash, or a branch with commits that are not checked out."""
+def _has_work_put_aside(checkout: Path, users_git_dir: Path) -> bool:
+    """Whether it has a stash or a branch with commits that neither its files nor the user has."""
+    users = users_git(users_git_dir).using(GIT_DIR=users_git_dir)
+    known = users.run("for-each-ref", "--format=^%(objectname)")
     git = users_git(checkout).using(GIT_DIR=checkout / ".git")
-    return bool(git.run("for-each-ref", "--no-merged=HEAD", "refs/heads", "refs/stash"))
+    own = git.run("for-each-ref", "--format=%(objectname)", "refs/heads", "refs/stash")
+    return bool(git.run("rev-list", "-n1", "--stdin", stdin=own + known + b"^HEAD\n"))
 
 
 def _is_committed(tree: str, git_dir: Path) -> bool:

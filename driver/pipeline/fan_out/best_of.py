@@ -7,8 +7,9 @@ asks for can change it.
 import asyncio
 from functools import partial
 
-from driver.pipeline.fan_out.group import MERGE_CONFLICT, Group, Part, end_of
-from driver.record.changes import Span
+from driver.pipeline.fan_out.group import Group, Part, end_of
+from driver.pipeline.fan_out.merged import Contribution, check_merged
+from driver.pipeline.references import NO_ITEM
 from driver.stages import parts
 from driver.stages.answers import Answer
 from driver.stages.checks.judge import reading_stage
@@ -19,7 +20,6 @@ from driver.stages.policy import CHECK_ERROR, End
 from driver.stages.procedure import AskAllowance
 from driver.stages.prompts import choice_message, choice_schema
 from driver.store.rows import BeginRow, WorkRow
-from driver.workspace.merge import Merged, merge
 from engines.events import FailKind
 
 ANOTHER_WON = "another_won"
@@ -124,19 +124,17 @@ class BestOf:
         row = WorkRow(label=self._label, chosen=winner.label, note=result.note)
         row.engine, row.session_ref, row.stream = result.engine, result.session_ref, result.stream
         row.name = digest([group.whole.earlier.answer, winner.name])
-        change = None
+        answer, arrival = Answer(result.text, result.output), None
         if group.writes:
-            merged = await asyncio.to_thread(self._onto_the_present, await winner.change())
-            if merged.conflicts:
-                why = f"these files have changed since {winner.label} began: "
-                why += f"{', '.join(merged.conflicts)}. Put them back, or run it with --fresh"
-                return End("blocked", MERGE_CONFLICT, why)
-            change = Span(group.tree, merged.tree)
-        return await group.deliver(journal, change, row, Answer(result.text, result.output))
-
-    def _onto_the_present(self, change: Span) -> Merged:
-        with self._group.trees() as trees:
-            return merge(trees, self._group.tree, change, self._label)
+            change = await winner.change()
+            own = [Contribution(winner.label, NO_ITEM, change.after)]
+            merged = await check_merged(group, journal, change, own, answer, approve=False)
+            if isinstance(merged, End):
+                return merged
+            arrival = merged.arrival
+            if merged.checker and merged.checker.state.turns:
+                row.name = digest([row.name, merged.checker.name])
+        return await group.deliver(journal, arrival, row, answer)
 
 
 def _passed_at(candidate: Part) -> float:

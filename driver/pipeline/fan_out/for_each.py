@@ -9,7 +9,7 @@ from functools import partial
 
 from driver.errors import ConfigError
 from driver.pipeline.fan_out.group import MERGE_CONFLICT, Group, Part, end_of
-from driver.process.blocking import finish_despite_cancellation
+from driver.pipeline.fan_out.merged import CheckedMerge, Contribution, check_merged
 from driver.record.changes import Span
 from driver.stages import parts
 from driver.stages.answers import Answer
@@ -17,10 +17,9 @@ from driver.stages.identity import digest
 from driver.stages.journal import StageJournal
 from driver.stages.model import Stage, StageResult
 from driver.stages.policy import End
-from driver.stages.procedure import AskAllowance, record_work
-from driver.stages.prompts import conflict_message, merged_message
+from driver.stages.procedure import AskAllowance
+from driver.stages.prompts import conflict_message
 from driver.stages.work.in_part import MergeOf
-from driver.store.folder import RunFolder
 from driver.store.rows import WorkRow
 from driver.workspace.merge import Merged, merge
 
@@ -47,17 +46,16 @@ class ForEach:
             return end
         outputs = [each.text if each.output is None else each.output for each in results]
         answer = Answer("\n\n".join(each.text for each in results), outputs)
-        row, change = WorkRow(label=self._label), None
+        row, arrival = WorkRow(label=self._label), None
         if group.writes:
-            tree = await self._merge(members, results)
-            if isinstance(tree, str):
-                tree = await self._check_the_merge(tree, answer, row)
-            if isinstance(tree, End):
-                return tree
-            change = Span(group.tree, tree)
+            merged = await self._merge_and_check(journal, members, results, answer)
+            if isinstance(merged, End):
+                return merged
+            arrival, row.note = merged.arrival, merged.note
+            self._helpers += [merged.checker] if merged.checker else []
         names = [part.name for part in (*members, *self._helpers) if part.state.turns]
         row.name = digest([group.whole.earlier.answer, names])
-        return await group.deliver(journal, change, row, answer)
+        return await group.deliver(journal, arrival, row, answer)
 
     def _parts(self) -> list[Part]:
         group = self._group
@@ -84,10 +82,16 @@ class ForEach:
             raise errors.exceptions[0] from None
         return [task.result() for task in running]
 
-    async def _merge(self, members: list[Part], results: list[StageResult]) -> str | End:
-        tree = self._group.tree
+    async def _merge_and_check(
+        self, journal: StageJournal, members: list[Part], results: list[StageResult], answer: Answer
+    ) -> CheckedMerge | End:
+        group = self._group
+        assert isinstance(group.written.for_each, list)
+        tree, contributions = group.tree, []
         for number, (part, result) in enumerate(zip(members, results, strict=True), 1):
             change = await part.change()
+            item = group.written.for_each[number - 1]
+            contributions.append(Contribution(part.label, item, change.after))
             merged = await asyncio.to_thread(self._merge_one, tree, change, part.label)
             if not merged.conflicts:
                 tree = merged.tree
@@ -100,7 +104,8 @@ class ForEach:
                 cause = MERGE_CONFLICT if end.cause == "check_failed" else end.cause
                 return End(end.outcome, cause, end.why, end.resets_at)
             tree = (await resolver.change()).after
-        return tree
+        whole, approve = Span(group.tree, tree), group.written.approve
+        return await check_merged(group, journal, whole, contributions, answer, approve=approve)
 
     def _merge_one(self, onto: str, change: Span, label: str) -> Merged:
         with self._group.trees() as trees:
@@ -113,45 +118,8 @@ class ForEach:
         assert isinstance(self._group.written.for_each, list)
 
         def shape(stage: Stage) -> Stage:
-            message = conflict_message(stage.message, merged.conflicts, result.changes)
+            message = conflict_message(stage.message, merged, result.changes)
             return parts.helper_of(stage, label, message)
 
-        item, sides = self._group.written.for_each[number - 1], MergeOf(onto, change)
+        item, sides = self._group.written.for_each[number - 1], MergeOf(onto, change, merged)
         return self._group.part(label, shape, item=item, start=merged.tree, merge=sides)
-
-    async def _check_the_merge(self, tree: str, answer: Answer, row: WorkRow) -> str | End:
-        """Gives the tree as it is after any repair."""
-        group, label = self._group, f"{self._label}.{parts.MERGE}"
-        if not group.written.merged_check and not group.written.approve:
-            return tree
-
-        def shape(stage: Stage) -> Stage:
-            helper = parts.helper_of(stage, label, merged_message(stage.message))
-            # Its first turn is a repair already, though there is no session to resume.
-            effort = {"attempts": min(stage.repairs, 1), "repairs": max(stage.repairs - 1, 0)}
-            rungs = {"fallback": helper.fallback if stage.repairs else []}
-            checks = {"check": stage.merged_check, "approve": stage.approve}
-            return helper.model_copy(update=effort | rungs | checks)
-
-        whole_change = Span(group.tree, tree)
-        given = _AlreadyDone(group.context.folder, answer, whole_change)
-        make = partial(group.part, label, shape, start=tree, builds_on=answer, procedure=given)
-        checker = await asyncio.to_thread(make, merge=MergeOf(group.tree, whole_change))
-        self._helpers.append(checker)
-        result = await checker.run()
-        row.note = result.note
-        return end_of([result]) or (await checker.change()).after
-
-
-class _AlreadyDone:
-    """A `Procedure` for the part that checks the merge, which starts from the merged tree."""
-
-    turns_may_follow = True
-
-    def __init__(self, folder: RunFolder, answer: Answer, change: Span) -> None:
-        self._folder, self._answer, self._change = folder, answer, change
-
-    async def run(self, journal: StageJournal, allowance: AskAllowance) -> End | None:
-        row = WorkRow(label=journal.label, ok=True, span=self._change)
-        await finish_despite_cancellation(record_work, journal, self._folder, row, self._answer)
-        return None

@@ -8,10 +8,10 @@ for those that had passed.
 import asyncio
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from pathlib import Path
 
 from msgspec.structs import replace
 
-from driver.paths import absolute
 from driver.pipeline.references import NO_ITEM
 from driver.process.blocking import finish_despite_cancellation
 from driver.record.changes import Span
@@ -28,12 +28,12 @@ from driver.stages.procedure import Procedure, record_work
 from driver.stages.runner import StageRunner
 from driver.stages.sharing import Sharing
 from driver.stages.state import StageState
-from driver.stages.work.base import Present, Work
+from driver.stages.work.base import Arrival, Present
 from driver.stages.work.in_part import InPart, MergeOf, Origin
 from driver.stages.work.in_place import InPlace
 from driver.store.rows import BeginRow, WorkRow
-from driver.workspace.model import Workspace
-from driver.workspace.site import Site
+from driver.workspace.merge import Merged, merge
+from driver.workspace.site import Site, site_of
 from driver.workspace.trees import Trees, open_trees
 
 MERGE_CONFLICT = "merge_conflict"
@@ -93,7 +93,7 @@ class Group:
         self.written, self.whole, self.context = written, whole, context
         self.writes = writes(written)
         self.sharing = Sharing()
-        self._build = build
+        self.build = build
         self._present: Present | None = None
 
     @property
@@ -126,6 +126,7 @@ class Group:
         builds_on: object = None,
         merge: MergeOf | None = None,
         procedure: Procedure | None = None,
+        expected: Sequence[Path] = (),
         in_place: bool = False,
     ) -> Part:
         """Raises ConfigError. It blocks.
@@ -138,51 +139,71 @@ class Group:
             builds_on: Anything else with whose change it is redone.
             merge: What gave it that tree.
             procedure: What it does before any turn.
+            expected: Folders of other parts' expected files, which git ignores and it needs.
             in_place: It only reads, so it needs no checkout.
         """
         context = self.context
-        site, work = context.site, self._reading_in_place()
-        own_checkout = self.writes and not in_place
-        if own_checkout:
-            site, work = self._checkout(label, start or self.tree, merge)
+        own = replace(context, dropped=[], set_ups=[], sharing=self.sharing)
+        is_guest = in_place or not self.writes
+        if is_guest:
+            own.work = InPlace(context.folder, "", [], reset=False)
+        else:
+            own.site = self.site_of(label)
+            own.work = InPart(context.folder, own.site, self._origin(start), merge)
+            own.checkout = own.work.checkout
+            own.checkout.supplies.expected[:0] = reversed(expected)
         earlier = Earlier(digest([self.whole.earlier.answer, start, builds_on]))
-        stage = shape(self._build(site, item))
-        prepared = prepare_stage(stage, earlier, context.folder, context.pipeline, site)
+        stage = shape(self.build(own.site, item))
+        args = (stage, earlier, context.folder, context.pipeline, own.site)
+        prepared = prepare_stage(*args, is_guest=is_guest)
         prepared.identity = replace(prepared.identity, is_part=True)
-        prepared.in_checkout, prepared.keys = own_checkout, self.whole.keys
-        own = replace(context, work=work, site=site, dropped=[], set_ups=[], sharing=self.sharing)
+        prepared.keys = self.whole.keys
         own.file_watch = FileWatch()  # it is the whole that may take other stages' files away
         return Part(prepared, own, self.written, procedure)
 
+    def site_of(self, label: str) -> Site:
+        """Where the part with this label works, if it writes."""
+        assert self._present
+        context = self.context
+        path = context.folder.part_checkout(context.pipeline, label)
+        if context.site:
+            return context.site._replace(checkout=path)
+        workspace = context.workspace.model_copy(update={"branch": "part", "reset": None})
+        return site_of(workspace, self._present.repository, path)
+
+    async def onto_the_present(self, journal: StageJournal, change: Span) -> Merged:
+        """Merges it with the whole's files as they are now, which a person may have edited."""
+        await self.look(journal)
+
+        def merged() -> Merged:
+            with self.trees() as trees:
+                return merge(trees, self.tree, change, self.written.label)
+
+        return await asyncio.to_thread(merged)
+
     async def deliver(
-        self, journal: StageJournal, change: Span | None, row: WorkRow, answer: Answer
+        self, journal: StageJournal, arrival: Arrival | None, row: WorkRow, answer: Answer
     ) -> End | None:
         """Makes the change in the whole's own files, and journals its work."""
         work, folder = self.context.work, self.context.folder
-        if change:
-            begun = BeginRow(label=journal.label, onto=change.before, chosen=row.chosen)
+        if arrival:
+            begun = BeginRow(label=journal.label, onto=arrival.change.before, chosen=row.chosen)
             await journal.write(begun)
             problem = await finish_despite_cancellation(
-                work.apply, self.whole, journal.state, change
+                work.apply, self.whole, journal.state, arrival
             )
             if problem:
-                return End("blocked", MERGE_CONFLICT, f"{problem}. Run it again to merge with them")
-        row.ok, row.span = True, change
+                return End("blocked", MERGE_CONFLICT, f"{problem}. The parts are kept for a rerun")
+        row.ok, row.span = True, arrival.change if arrival else None
         await finish_despite_cancellation(record_work, journal, folder, row, answer)
         return None
 
-    def _reading_in_place(self) -> Work:
-        return InPlace(self.context.folder, "", [], reset=False)
-
-    def _checkout(self, label: str, tree: str, merge: MergeOf | None) -> tuple[Site, Work]:
+    def _origin(self, start: str | None) -> Origin:
         assert self._present
-        present, context = self._present, self.context
-        workspace = context.site.workspace if context.site else Workspace(branch="part")
-        path = context.folder.part_checkout(context.pipeline, label)
-        site = Site(workspace, present.repository, path)
-        hidden = [absolute(each, self.whole.cwd) for each in self.written.hide or ()]
-        origin = Origin(tree, present.head, present.root, hidden)
-        return site, InPart(context.folder, site, origin, merge)
+        checkout = self.context.checkout
+        is_the_users_own = start is None and not self.whole.earlier.answer
+        supplies = checkout.supplies if checkout else None
+        return Origin(start or self.tree, self._present.head, supplies, is_the_users_own)
 
 
 def end_of(results: Sequence[StageResult]) -> End | None:
@@ -193,4 +214,5 @@ def end_of(results: Sequence[StageResult]) -> End | None:
     first = min(failed, key=lambda result: _GRAVEST_FIRST.index(result.outcome))
     others = [result.label for result in failed if result is not first]
     also = f" (and {len(others)} more did not pass)" if others else ""
-    return End(first.outcome, first.cause, f"{first.label}{also}: {first.detail}", first.resets_at)
+    why = f"{first.label}{also}: {first.detail}"
+    return End(first.outcome, first.cause, why, first.resets_at, tuple(first.advice))

@@ -3,7 +3,10 @@
 import shlex
 import tempfile
 from contextlib import suppress
+from enum import Enum, auto
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from driver.config import adapter_of, row_of
 from driver.errors import ConfigError
@@ -14,8 +17,9 @@ from driver.process.capture import Captured, capture
 from driver.process.child import UNSEEN
 from driver.process.leftovers import Leftovers, remove
 from driver.process.supervisor import Program, guarded
+from driver.process.view import View
 from driver.secrets import Secrets
-from driver.setup.environment import inherited, without_credentials
+from driver.setup.environment import for_a_check, inherited, registry_tokens, without_credentials
 from driver.setup.grant import keys_in, places_of
 from driver.stages.checks.confined import Confinement, capture_confined
 from driver.stages.checks.finding import Finding
@@ -24,7 +28,8 @@ from driver.stages.context import RunContext
 from driver.stages.keys import env_for
 from driver.stages.model import Check
 from driver.stages.prepared import PreparedStage
-from driver.workspace.copy import COPY_PREFIX, FolderCopy
+from driver.workspace.copy import COPY_PREFIX, copy_for_a_check, root_to_copy
+from driver.workspace.site import why_not_mounted
 from engines.events import FailKind
 from engines.request import TurnRequest
 
@@ -33,10 +38,19 @@ _SHELL_COULD_NOT_RUN = (126, 127)
 _NAME_CHARS = 200
 
 
+class Purpose(Enum):
+    """What a command is run for, which decides what it is given."""
+
+    CHECK = auto()
+    STAGE = auto()
+    SETUP = auto()  # gets the network, and runs at the repository's root
+    FIRST_SETUP = auto()  # and the user's registry tokens too
+
+
 def command_for(
-    check: Check, rung: TurnRequest, stage: PreparedStage, context: RunContext
+    check: Check, purpose: Purpose, rung: TurnRequest, stage: PreparedStage, context: RunContext
 ) -> "CommandCheck":
-    """The check on the terms of the rung whose work it tests. Raises ConfigError."""
+    """On the terms of the rung whose work it tests. It blocks, and raises ConfigError."""
     env = env_for(None, rung.env, stage.keys)
     if stage.stage.command:  # nothing pays for it, but the pipeline's defaults may hold keys
         env = inherited() | env
@@ -44,59 +58,80 @@ def command_for(
             env.pop(name, None)
     else:
         env = without_credentials(adapter_of(row_of(rung.engine)).account, env)
+    if purpose is Purpose.FIRST_SETUP:
+        env = registry_tokens() | env
+    if purpose is not Purpose.STAGE:
+        env = for_a_check(env)
+    cwd = stage.cwd
+    if context.site and purpose in (Purpose.SETUP, Purpose.FIRST_SETUP):
+        cwd, rung = context.site.checkout, rung.model_copy(update={"access": "run"})
     terms = None
     if rung.confine:
         paying = {name: rung.env.get(name, "") for keys in stage.keys.values() for name in keys}
         for name in keys_in(env, paying):
             env.pop(name, None)
         places = places_of(rung, stage.cwd, context.folder.root, context.records)
-        terms = Confinement(rung, places, offline=context.is_rehearsal)
-    return CommandCheck(check, env, stage.secrets, terms)
+        terms = Confinement(rung, replace(places, cwd=cwd), offline=context.is_rehearsal)
+    view = context.view_for(stage)
+    if view is None and (check.on_copy or check.overlay):
+        root = str(root_to_copy(cwd, context.folder))
+        view = View(root, root, is_mounted=why_not_mounted(context.workspace) is None)
+    secrets = stage.secrets
+    if purpose is Purpose.FIRST_SETUP:
+        secrets = secrets.with_more(registry_tokens().values())
+    return CommandCheck(
+        check, Program(check.command or [], env | check.env, cwd, view=view), secrets, terms
+    )
 
 
 class CommandCheck:
     """One command, ready to run in a stage's folder or in a copy of it."""
 
     def __init__(
-        self, check: Check, env: dict[str, str], secrets: Secrets, terms: Confinement | None
+        self, check: Check, program: Program, secrets: Secrets, terms: Confinement | None
     ) -> None:
+        """The program has the stage's own folder, and its words as they were written."""
         self._check, self._secrets, self._terms = check, secrets, terms
-        self._argv = check.command or []
-        self._env = env | check.env
-        self.name = shlex.join(map(secrets.mask, self._argv))[:_NAME_CHARS]
+        self._cwd = Path(program.cwd or ".")
+        self._program = _seen_in(replace(program, cwd=self._cwd / (check.cwd or "")), program.view)
+        self.name = shlex.join(map(secrets.mask, program.argv))[:_NAME_CHARS]
 
     async def run(
-        self, cwd: Path, overlays: dict[str, Path], timeout_s: float, marker: str | None = None
+        self, overlays: dict[str, Path], timeout_s: float, marker: str | None = None
     ) -> Finding:
         """`overlays` gives the trusted copy of each target. `marker` tags its processes."""
-        if not self._check.on_copy and not overlays:
-            program = Program(self._argv, self._env, self._in(cwd))
-            return await self._run(program, self._terms, timeout_s, marker)
+        original = self._program.view
+        if original is None or not (self._check.on_copy or overlays):
+            return await self._run(self._program, self._terms, timeout_s, marker)
         try:
             scratch = absolute(tempfile.mkdtemp(prefix=COPY_PREFIX))
-            copy = FolderCopy(cwd, scratch / (cwd.name or "root"))
-            terms = self._terms.on_a_copy(copy.path) if self._terms else None
             # So that the copy goes even if the driver dies.
             with guarded(table.new_marker(), Leftovers([str(scratch)])):
                 try:
-                    program = await finish_despite_cancellation(self._in_a_copy, copy, overlays)
-                    found = await self._run(program, terms, timeout_s)
+                    view = await finish_despite_cancellation(copy_for_a_check, original, scratch)
+                    return await self._run_on_a_copy(
+                        Path(original.folder), view, overlays, timeout_s
+                    )
                 finally:
                     with suppress(OSError):
                         await finish_despite_cancellation(remove, scratch)
         except (OSError, ConfigError) as error:
             return Finding(self.name, "error", f"could not copy the working folder: {error}")
-        return found._replace(output=found.output.replace(str(copy.path), str(cwd)))
 
-    def _in(self, root: Path) -> Path:
-        return root / (self._check.cwd or "")
+    async def _run_on_a_copy(
+        self, root: Path, view: View, overlays: dict[str, Path], timeout_s: float
+    ) -> Finding:
+        def in_the_copy(path: Path) -> Path:
+            return view.folder / path.relative_to(root) if path.is_relative_to(root) else path
 
-    def _in_a_copy(self, copy: FolderCopy, overlays: dict[str, Path]) -> Program:
-        copy.make()
-        lay_over(copy.path, overlays)
-        argv = [copy.moved(word) for word in self._argv]
-        env = copy.environment(self._env, argv[0])
-        return Program(argv, env, self._in(copy.path))
+        inside = self._cwd.relative_to(root)
+        targets = {str(inside / target): trusted for target, trusted in overlays.items()}
+        await finish_despite_cancellation(lay_over, Path(view.folder), targets)
+        cwd = in_the_copy(Path(self._program.cwd or self._cwd))
+        program = _seen_in(replace(self._program, cwd=cwd), view)
+        terms = self._terms and self._terms.on_a_copy(root, in_the_copy)
+        found = await self._run(program, terms, timeout_s)
+        return found._replace(output=found.output.replace(view.folder, str(root)))
 
     async def _run(
         self,
@@ -136,3 +171,10 @@ class CommandCheck:
         margin = self._secrets.longest
         start, end = start[: len(start) - margin], end[margin:]
         return f"{start}\n[about {ended.bytes_dropped:,} bytes were not kept]\n{end}"
+
+
+def _seen_in(program: Program, view: View | None) -> Program:
+    if view is None:
+        return program
+    argv = list(map(view.word, program.argv))
+    return replace(program, argv=argv, env=view.environment(program.env), view=view)

@@ -1,6 +1,6 @@
 """The sandbox of a check. It runs code that the agent wrote, so it gets the agent's own grant."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -11,6 +11,7 @@ from driver.process import sandbox, table
 from driver.process.blocking import finish_despite_cancellation
 from driver.process.capture import Captured, capture
 from driver.process.supervisor import Program, guarded
+from driver.process.view import View
 from driver.setup.caches import caches_for, make_caches
 from driver.setup.confinement import working_sandbox
 from driver.setup.grant import Places, confined, grant_of
@@ -28,22 +29,17 @@ class Confinement(NamedTuple):
     places: Places
     offline: bool = False  # whatever its access
 
-    def on_a_copy(self, copy: Path) -> "Confinement":
-        """The copy may be written whatever the access, and the original may not."""
+    def on_a_copy(self, root: Path, in_the_copy: Callable[[Path], Path]) -> "Confinement":
+        """The copy of `root` may be written whatever the access, and the original may not."""
         places = self.places
-
-        def also_in_the_copy(paths: list[Path]) -> list[Path]:
-            inside = [path for path in paths if path.is_relative_to(places.cwd)]
-            return [*paths, *(copy / path.relative_to(places.cwd) for path in inside)]
-
         reads_only = self.request.access == "read"
-        outside = [folder for folder in places.add_dirs if not folder.is_relative_to(places.cwd)]
         moved = replace(
             places,
-            cwd=copy,
-            add_dirs=[] if reads_only else outside,
-            protect=[places.protect[0], *also_in_the_copy(places.protect[1:]), places.cwd],
-            hide=also_in_the_copy(places.hide),
+            cwd=in_the_copy(places.cwd),
+            add_dirs=[] if reads_only else list(map(in_the_copy, places.add_dirs)),
+            protect=[places.protect[0], *map(in_the_copy, places.protect[1:])],
+            hide=[*places.hide, *map(in_the_copy, places.hide)],
+            records=[*places.records, root],
         )
         request = self.request.model_copy(update={"access": "edit"}) if reads_only else self.request
         return Confinement(request, moved, self.offline)
@@ -57,7 +53,8 @@ async def capture_confined(
     marker: str | None = None,
 ) -> Captured:
     """As `capture`, in the sandbox. Raises ConfigError if that cannot start."""
-    async with _sandbox_around(program, terms) as wrapper:
+    async with _sandbox_around(program, terms) as (wrapper, view):
+        program = replace(program, view=view)
         wrapped = replace(program, argv=[*wrapper, *program.argv])
         ended = await capture(wrapped, timeout_s, kept_bytes, marker)
         # A sandbox that fails exits with 1, like a test. Only a command that cannot fail tells.
@@ -69,7 +66,10 @@ async def capture_confined(
 
 
 @asynccontextmanager
-async def _sandbox_around(program: Program, terms: Confinement) -> AsyncIterator[list[str]]:
+async def _sandbox_around(
+    program: Program, terms: Confinement
+) -> AsyncIterator[tuple[list[str], View | None]]:
+    """Gives the words to put before the command, and the view that the sandbox starts in."""
     sandbox_program = await working_sandbox(terms.places.folders)
     scratch = new_scratch(confined=True)
     grant = await finish_despite_cancellation(_grant, program, terms, scratch)
@@ -78,7 +78,8 @@ async def _sandbox_around(program: Program, terms: Confinement) -> AsyncIterator
     with guarded(table.new_marker(), leftovers):
         try:
             await finish_despite_cancellation(scratch.make, mount_points, leftovers)
-            yield sandbox.wrapper(sandbox_program, grant)
+            view = program.view and program.view.showing(scratch.folders)
+            yield sandbox.wrapper(sandbox_program, view.grant(grant) if view else grant), view
         finally:
             await finish_despite_cancellation(leftovers.clear)
 

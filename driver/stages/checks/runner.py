@@ -1,20 +1,26 @@
-"""Running a stage's checks on its last turn: in order, up to the first that does not pass."""
+"""Running a stage's checks on its last turn: in order, up to the first that does not pass.
+
+A check may *mend* the work, as a formatter does. The mended files are a new tree, so all the checks
+start again on it. Each check may mend once. In a checkout, a mended tree that fails or does not
+stay as it is gets given up, and the checks give their verdict on the turn's own tree.
+"""
 
 import logging
 import re
 import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
+from typing import NamedTuple
 
 from driver.errors import ConfigError
 from driver.events import Checked
 from driver.private_files import write_private
 from driver.process.blocking import finish_despite_cancellation
-from driver.record.changes import Changes
+from driver.record.changes import Changes, Span
 from driver.record.result import TurnResult
 from driver.stages.approval import ask_or_answer
 from driver.stages.checks import files
-from driver.stages.checks.command import command_for
+from driver.stages.checks.command import Purpose, command_for
 from driver.stages.checks.finding import Finding
 from driver.stages.checks.functions import run_function
 from driver.stages.checks.judge import finding_of, judge_stage
@@ -25,7 +31,8 @@ from driver.stages.ledger import Allowance
 from driver.stages.model import Check, Stage, StageResult
 from driver.stages.policy import End
 from driver.stages.prepared import Earlier, PreparedStage
-from driver.store.rows import APPROVAL, CheckRow
+from driver.stages.work.base import some_of
+from driver.store.rows import APPROVAL, NOTE, CheckRow, MendRow
 from engines.events import FailKind
 
 # A command's error is as often at the start of its output as at the end.
@@ -39,6 +46,15 @@ _CHANGES_EVERY_RUN = (
 RunJudge = Callable[[Stage, Earlier], Awaitable[StageResult]]
 
 log = logging.getLogger("driver")
+
+
+class _Ran(NamedTuple):
+    """A check that has run, and has no row yet."""
+
+    digest: str
+    tree: str | None
+    found: Finding
+    wall_s: float | None
 
 
 class CheckRunner:
@@ -56,37 +72,110 @@ class CheckRunner:
         self._result, self._run_judge = result, run_judge
         self._last_try = journal.state.tries[-1]
         self._rung = stage.rungs[self._last_try.step.rung]
+        self._has_begun_commands = False
 
     async def run(self, allowance: Callable[[], Awaitable[Allowance]]) -> End | None:
-        """Runs those that have not passed on this turn. Returns an End if one came first."""
-        checks: dict[str, int | None] = {}  # each one's place in `stage.check`, by its digest
-        if self._stage.built_in_check:
-            checks[self._stage.built_in_check] = None
-        checks |= {digest: number for number, digest in enumerate(self._stage.checks)}
-        if self._stage.stage.approve:
-            checks[APPROVAL] = None
-        waiting = [digest for digest in checks if digest not in self._journal.state.checks_passed]
-        for check_digest in waiting:
-            began = time.monotonic()
-            number = checks[check_digest]
-            found: Finding | End
-            if check_digest == APPROVAL:
-                found = await self._approval()
-            elif number is None:
-                found = await finish_despite_cancellation(self._built_in)
-            else:
-                found = await self._bounded(number, (await allowance()).seconds)
-            if isinstance(found, End):
-                return found
-            is_free = number is None or self._stage.stage.check[number].judge  # its turn is timed
-            wall_s = None if is_free else round(time.monotonic() - began, 3)
-            row = await finish_despite_cancellation(
-                self._record, found, check_digest, wall_s, check_digest == waiting[-1]
-            )
-            self._context.listener.tell(Checked(row.label, row.name, row.verdict, row.detail))
-            if found.verdict != "pass":
-                break
+        """Runs those that have not passed on this tree. Returns an End if one came first."""
+        waiting = self._waiting()
+        try:
+            for check_digest in waiting:
+                ran = await self._run_one(check_digest, allowance)
+                if isinstance(ran, End):
+                    return ran
+                is_last = check_digest == waiting[-1]
+                row = await finish_despite_cancellation(self._conclude, ran, is_last)
+                if row.superseded:
+                    break
+                self._context.listener.tell(Checked(row.label, row.name, row.verdict, row.detail))
+                if row.verdict != "pass":
+                    break
+        finally:
+            await finish_despite_cancellation(self._context.work.end_commands)
         return None
+
+    def _waiting(self) -> list[str]:
+        stage, passes = self._stage, self._journal.state.passes
+        waiting = {digest for digest in stage.all_checks if digest not in passes}
+        if stage.in_checkout:  # where a check may need the ignored files of those before it
+            running_code = [digest for digest in stage.checks if self._runs_code(digest)]
+            last = max(map(running_code.index, waiting.intersection(running_code)), default=0)
+            waiting.update(running_code[:last])
+        return [digest for digest in stage.all_checks if digest in waiting]
+
+    def _runs_code(self, check_digest: str) -> bool:
+        checks = dict(zip(self._stage.checks, self._stage.stage.check, strict=True))
+        return check_digest in checks and not checks[check_digest].judge
+
+    async def _run_one(
+        self, check_digest: str, allowance: Callable[[], Awaitable[Allowance]]
+    ) -> _Ran | End:
+        stage, state, work = self._stage, self._journal.state, self._context.work
+        runs_code = self._runs_code(check_digest)
+        if runs_code and not self._has_begun_commands:
+            self._has_begun_commands = True
+            await finish_despite_cancellation(work.begin_commands, stage, state)
+        tree = await finish_despite_cancellation(work.tree_to_check, stage, state)
+        began = time.monotonic()
+        found: Finding | End
+        if check_digest == APPROVAL:
+            found = await self._approval()
+        elif check_digest == stage.built_in_check:
+            found = await finish_despite_cancellation(self._built_in)
+        else:
+            number = stage.checks.index(check_digest)
+            found = await self._bounded(number, (await allowance()).seconds)
+        wall_s = (
+            round(time.monotonic() - began, 3) if runs_code else None
+        )  # a judge's turn is timed
+        return found if isinstance(found, End) else _Ran(check_digest, tree, found, wall_s)
+
+    def _conclude(self, ran: _Ran, is_last: bool) -> CheckRow:
+        """Journals the check, and what it has done to the work."""
+        row = self._row_of(ran, is_last)
+        mend = self._mend_after(ran, row) if self._runs_code(ran.digest) else None
+        row.superseded = mend is not None
+        if row.verdict != "pass" and self._runs_code(ran.digest) and not mend:
+            row.detail = "\n\n".join([row.detail, *self._notes_for_the_agent()])
+        self._journal.write_now(row)
+        log.debug("%s: check %s: %s", row.label, row.name, "mend" if mend else row.verdict)
+        if mend:
+            self._journal.write_now(mend)
+        return row
+
+    def _mend_after(self, ran: _Ran, row: CheckRow) -> MendRow | None:
+        """The row that takes a mend in, or gives all the mends up."""
+        stage, state = self._stage, self._journal.state
+        if ran.tree is None:
+            return None
+        is_settled = state.accepted is not None or state.mends_given_up is not None
+        has_mended = any(mend.check == ran.digest for mend in state.mends)
+        may_mend = not (is_settled or has_mended or row.verdict == "error" or ran.found.timed_out)
+        span = self._context.work.after_command(stage, state, ran.tree, keep_mend=may_mend)
+        if span and may_mend:
+            return MendRow(label=row.label, span=span, check=ran.digest)
+        if stage.in_checkout and state.mends and not is_settled and (span or row.verdict == "fail"):
+            why = row.detail if row.verdict == "fail" else f"`{row.name}` rewrote them once more."
+            return MendRow(
+                label=row.label, span=Span(ran.tree, state.mends[0].span.before), given_up=why
+            )
+        return None
+
+    def _notes_for_the_agent(self) -> list[str]:
+        """Why a check may fail here, and not in the agent's own shell."""
+        state, checkout = self._journal.state, self._context.checkout
+        notes = []
+        lacking = checkout.not_given() if checkout and self._stage.in_checkout else []
+        if lacking:
+            notes.append(
+                f"{NOTE} The checks ran on a clean checkout of your change. Git ignores these, so "
+                f"what you did to them was not there: {some_of(list(map(str, lacking)))}"
+            )
+        if state.mends_given_up:
+            notes.append(
+                f"{NOTE} A check rewrote some of your files, and that was not kept. With them "
+                f"rewritten: {state.mends_given_up}"
+            )
+        return notes
 
     async def _approval(self) -> Finding | End:
         context = self._context
@@ -108,7 +197,7 @@ class CheckRunner:
             found.append(self._has_an_answer())
         if stage.in_checkout:
             writes = self._rung.access != "read"
-            problem = self._context.work.cannot_keep(state) if writes else None
+            problem = self._context.work.cannot_keep(state, self._result.text) if writes else None
             found.append(Finding("commit", "fail" if problem else "pass", problem or ""))
         return next((each for each in found if each.verdict != "pass"), found[0])
 
@@ -141,21 +230,24 @@ class CheckRunner:
             return await self._ask_judge(check, number)
         if seconds_left <= 0:
             return End("failed", FailKind.LIMIT_REACHED.value)
-        found = await self._command_or_function(check, min(check.timeout_s, seconds_left))
+        found = await self._command_or_function(number, min(check.timeout_s, seconds_left))
         if found.timed_out and seconds_left < check.timeout_s:  # which says nothing of the work
             why = f"`{found.name}` was cut short by max_time_s:"
             return found._replace(verdict="error", detail=why)
         return found
 
-    async def _command_or_function(self, check: Check, timeout_s: float) -> Finding:
+    async def _command_or_function(self, number: int, timeout_s: float) -> Finding:
+        stage = self._stage
+        check = stage.stage.check[number]
         if check.call:
             return await run_function(check.call, self._result, timeout_s)
+        purpose = Purpose.SETUP if number < stage.setup_checks else Purpose.CHECK
         try:
-            command = command_for(check, self._rung, self._stage, self._context)
+            args = (check, purpose, self._rung, stage, self._context)
+            command = await finish_despite_cancellation(command_for, *args)
         except ConfigError as error:  # the turn removed a folder that the request names
             return Finding("confine", "error", str(error))
-        overlays = self._stage.overlays.copies(check.overlay)
-        return await command.run(self._stage.cwd, overlays, timeout_s)
+        return await command.run(stage.overlays.copies(check.overlay), timeout_s)
 
     async def _ask_judge(self, check: Check, number: int) -> Finding | End:
         def make() -> Stage:
@@ -167,8 +259,8 @@ class CheckRunner:
         earlier = Earlier(f"{stream} {self._stage.checks[number]}", legacy=f"{stream} {number}")
         return finding_of(await self._run_judge(judge, earlier))
 
-    def _record(self, found: Finding, check: str, wall_s: float | None, last: bool) -> CheckRow:
-        mask = self._stage.secrets.mask
+    def _row_of(self, ran: _Ran, last: bool) -> CheckRow:
+        mask, found = self._stage.secrets.mask, ran.found
         attempt, repair = self._last_try.number
         said = start_and_end(mask(found.detail))
         output = found.output.strip()
@@ -182,8 +274,9 @@ class CheckRunner:
             verdict=found.verdict,
             detail=said,
             last=last,
-            wall_s=wall_s,
-            digest=check,
+            wall_s=ran.wall_s,
+            digest=ran.digest,
+            tree=ran.tree,
         )
         if found.verdict == "fail":
             row.signature = digest(re.sub(_CHANGES_EVERY_RUN, "", f"{row.name}\n{said}"))
@@ -191,8 +284,6 @@ class CheckRunner:
             file = self._keep_output(found.output)
             row.output = self._context.folder.relative(file)
             row.detail = said.replace(_GAP, _gap(file), 1)
-        self._journal.write_now(row)
-        log.debug("%s: check %s: %s", row.label, row.name, row.verdict)
         return row
 
     def _keep_output(self, output: str) -> Path:

@@ -1,5 +1,6 @@
 """The moments at which a stage has to do with its files. All the methods block."""
 
+from collections.abc import Sequence
 from enum import Enum, auto
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -10,7 +11,11 @@ from driver.stages.journal import StageJournal
 from driver.stages.prepared import PreparedStage
 from driver.stages.state import StageState, Step
 from driver.store.rows import Checkpoint, ResetRow, StartRow
+from driver.workspace.ignored import is_lock_file
 from driver.workspace.repository import Repository
+from driver.workspace.trees import Edit, Trees, shown
+
+_MOST_NAMED = 12
 
 
 class Standing(Enum):
@@ -28,6 +33,8 @@ class RunWork(NamedTuple):
     branch: str | None = None
     problem: str | None = None  # why the branch was not delivered
     checkout: Path | None = None  # if it was kept
+    base: str | None = None  # the name of the commit that the branch starts from
+    base_commit: str | None = None
 
 
 class Present(NamedTuple):
@@ -37,6 +44,14 @@ class Present(NamedTuple):
     root: Path  # of the folder that the stage works in
     tree: str
     head: str | None
+
+
+class Arrival(NamedTuple):
+    """What parts have made, on its way into the files of the stage that they belong to."""
+
+    change: Span
+    ignored: list[Path]  # folders of expected files that no tree holds
+    was_checked: bool  # so it may not be merged with anything more
 
 
 class Work(Protocol):
@@ -49,7 +64,7 @@ class Work(Protocol):
         """Call it before any stage moves the folder away from what a dead driver left."""
 
     def standing(self, stage: PreparedStage, state: StageState) -> Standing:
-        """Looks for the work of a stage that has passed."""
+        """Looks for the work of a stage that has passed, or of any round in a checkout."""
 
     def begin_round(self, stage: PreparedStage, journal: StageJournal, row: StartRow) -> None:
         """Gets the folder ready for a new round, and fills in its row."""
@@ -63,10 +78,27 @@ class Work(Protocol):
     def before_checks(self, stage: PreparedStage, journal: StageJournal) -> None:
         """Gets the folder ready for the checks of the last turn."""
 
+    def tree_to_check(self, stage: PreparedStage, state: StageState) -> str | None:
+        """The tree that the next check starts from. None where the stage changed no file."""
+
+    def begin_commands(self, stage: PreparedStage, state: StageState) -> None:
+        """Call it before the first check that runs code, which must see only the work."""
+
+    def after_command(
+        self, stage: PreparedStage, state: StageState, tree: str, *, keep_mend: bool
+    ) -> Span | None:
+        """Puts back what a check did to `tree`. Returns the part of that which could be a mend."""
+
+    def end_commands(self) -> None:
+        """Call it when those checks are over, however they ended."""
+
+    def differences(self, stage: PreparedStage, state: StageState, trees: set[str]) -> list[str]:
+        """The paths in which the work, as it would arrive now, differs from any of these trees."""
+
     def changes(self, stage: PreparedStage, state: StageState) -> ChangesFields | None:
         """What the round has changed so far. None if that was not observed."""
 
-    def cannot_keep(self, state: StageState) -> str | None:
+    def cannot_keep(self, state: StageState, answer: str) -> str | None:
         """What the agent must put right before its work can be kept."""
 
     def keep(self, stage: PreparedStage, state: StageState, message: str) -> str | None:
@@ -78,8 +110,8 @@ class Work(Protocol):
     def present_state(self, stage: PreparedStage, state: StageState) -> Present:
         """For a stage that works in a repository."""
 
-    def apply(self, stage: PreparedStage, state: StageState, change: Span) -> str | None:
-        """Makes a change from that state in the stage's files. Returns why it could not."""
+    def apply(self, stage: PreparedStage, state: StageState, arrival: Arrival) -> str | None:
+        """Makes a change from that state in the stage's files. Returns why it did not arrive."""
 
     def stage_ended(self, stage: PreparedStage, state: StageState) -> None:
         """Call it for every stage that the run reached, also one that it kept."""
@@ -89,6 +121,22 @@ class Work(Protocol):
 
     def finish(self, passed: bool) -> RunWork:
         """Call it when the run ends."""
+
+
+def mend_in(trees: Trees, tree: str, edits: list[Edit], own: set[bytes]) -> Span | None:
+    """Those of a check's edits that rewrite a lock file, or a file of the stage's `own`."""
+    rewritten = {
+        edit.path: edit.after
+        for edit in edits
+        if edit.before and edit.after and (edit.path in own or is_lock_file(shown(edit.path)))
+    }
+    return Span(tree, trees.with_entries(tree, rewritten)) if rewritten else None
+
+
+def some_of(names: Sequence[str]) -> str:
+    """A list for a message, which stays short however many there are."""
+    others = len(names) - _MOST_NAMED
+    return ", ".join(names[:_MOST_NAMED]) + (f" and {others} more" if others > 0 else "")
 
 
 def starts_afresh(state: StageState, step: Step) -> bool:

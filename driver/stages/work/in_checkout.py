@@ -1,89 +1,182 @@
 """Work in a private checkout, where each stage that passes becomes a commit.
 
 The checkout is the driver's alone. When a turn has ended, its state is journalled as a checkpoint.
-Before the next turn, and before checks, it is put back at the last one. That removes what checks
-have left behind, and repairs whatever a crash has left half done.
+Before the next turn it is put back at the last one, which repairs whatever a crash has left half
+done. Checks that run code get a clean checkout of that tree, so they see just what will arrive.
 """
 
 import os
 import shutil
 from contextlib import AbstractContextManager, suppress
+from pathlib import Path
+from typing import NamedTuple
 
 from driver.private_files import make_private_folder
+from driver.process.leftovers import remove
 from driver.record.changes import ChangesFields, Span
 from driver.stages.checks import files
+from driver.stages.identity import digest
 from driver.stages.journal import StageJournal
 from driver.stages.prepared import PreparedStage
 from driver.stages.state import StageState, Step
-from driver.stages.work.base import Present, RunWork, Standing, note_reset, starts_afresh
-from driver.store.folder import RunFolder
+from driver.stages.work.base import (
+    Arrival,
+    Present,
+    RunWork,
+    Standing,
+    mend_in,
+    note_reset,
+    some_of,
+    starts_afresh,
+)
+from driver.store.folder import RunFolder, safe_name
 from driver.store.rows import Checkpoint, CheckpointRow, StartRow
 from driver.workspace.branch import commit_work, committed_anyway
 from driver.workspace.changes import MAX_UNSAVED_NAMED, describe
 from driver.workspace.checkout import Checkout
 from driver.workspace.git import GitError
+from driver.workspace.partial import fetch_files_of
 from driver.workspace.site import Site
+from driver.workspace.supplies import SETUP_PREFIX, Supplies, lay_files
 from driver.workspace.trees import Trees, open_trees, shown
 
-_MOST_NAMED = 20
+
+class FirstSetup(NamedTuple):
+    """The run of `setup` that comes before any turn."""
+
+    commit: str
+    kept: Path  # the folder for what it makes
+    is_the_users_own: bool  # no agent has written any of that commit
 
 
 class InCheckout:
     """What a branch and a part have in common. Making one touches no file."""
 
-    def __init__(self, folder: RunFolder, site: Site) -> None:
+    def __init__(self, folder: RunFolder, site: Site, supplies: Supplies | None = None) -> None:
         self._folder, self._source, self._workspace = folder, site.source, site.workspace
-        self._checkout = Checkout(site, folder)
+        self._copied = site.copied
+        self.checkout = Checkout(site, folder, supplies)
         self._used_in_this_run = False
 
     def follow_a_move(self) -> None:
-        self._checkout.find_objects_again()
+        self.checkout.recover()
 
     def save_cut_off_work(self, journals: list[StageJournal]) -> None:
         waiting = [each for each in journals if _needs_checkpoint(each.state)]
-        if waiting and self._checkout.exists():
-            self._save_checkpoint(max(waiting, key=lambda journal: journal.state.changed_at))
+        if waiting and self.checkout.exists():
+            with suppress(GitError):  # the commit that it builds on is gone, as `standing` will say
+                self._save_checkpoint(max(waiting, key=lambda journal: journal.state.changed_at))
 
     def standing(self, stage: PreparedStage, state: StageState) -> Standing:
-        commit = state.accepted.commit if state.accepted else None
+        work = (
+            state.accepted.commit if state.accepted else state.checkpoint and state.checkpoint.head
+        )
         with suppress(GitError), self._trees() as trees:
-            if commit and state.start:
-                trees.git.run("rev-list", "--objects", "--quiet", commit, f"^{state.start.base}")
+            if work and state.start:
+                trees.git.run("rev-list", "--objects", "--quiet", work, f"^{state.start.base}")
                 return Standing.THERE
         return Standing.GONE
 
     def begin_round(self, stage: PreparedStage, journal: StageJournal, row: StartRow) -> None:
         row.base = self._next_base()
+        fetch_files_of(self._source, row.base)
+        self._first_setup(row.base)
         earlier = journal.state
         same_base = earlier.start is not None and earlier.start.base == row.base
         if same_base and earlier.checkpoint and not self._workspace.resets:
             row.checkpoint = earlier.checkpoint
         else:
             row.checkpoint, row.same_work = self._checkpoint_of(row.base), False
-        row.saved = self._checkout.put_at(row.checkpoint, clean_git=True)
+        remove(self._folder.ignored_files(journal.label))
+        row.saved = self.checkout.put_at(row.checkpoint, clean_git=True)
 
     def before_turn(self, stage: PreparedStage, journal: StageJournal, step: Step) -> None:
         if not self._workspace.resets or not starts_afresh(journal.state, step):
             self.before_checks(stage, journal)
             return
         first = self._checkpoint_of(_base_of(journal.state))
-        note_reset(stage, journal, self._checkout.put_at(first, clean_git=True), first)
+        remove(self._folder.ignored_files(journal.label))
+        note_reset(stage, journal, self.checkout.put_at(first, clean_git=True), first)
 
     def after_turn(self, journal: StageJournal) -> None:
-        if _needs_checkpoint(journal.state) and self._checkout.exists():
+        if _needs_checkpoint(journal.state) and self.checkout.exists():
             self._save_checkpoint(journal)
 
     def before_checks(self, stage: PreparedStage, journal: StageJournal) -> None:
         state = journal.state
         assert state.checkpoint
         self._used_in_this_run = True
+        if state.accepted:  # whose checkout may have been freed, with its expected files
+            self.use_expected_files(journal.label)
         if _needs_checkpoint(state):  # the checkout was removed, but the turn's files were tracked
             span = state.spans[-1] if state.spans else None
             tree = span.after if span else state.checkpoint.tree
-            self._checkout.put_at(Checkpoint(tree, state.checkpoint.head), clean_git=False)
+            self.checkout.put_at(Checkpoint(tree, state.checkpoint.head), clean_git=False)
             self._save_checkpoint(journal)
         else:
-            self._checkout.put_at(state.checkpoint, clean_git=False)
+            self.checkout.put_at(state.checkpoint, clean_git=False)
+
+    def first_setup(self, state: StageState) -> FirstSetup | None:
+        """None if there is no `setup`, or the checkout has what it made."""
+        return self._first_setup(_base_of(state))
+
+    def made_by(self, label: str) -> Path:
+        """The folder for the ignored files that a command stage makes."""
+        return self.checkout.made / f"stage-{safe_name(label)}"
+
+    def set_aside_for(self, commit: str) -> None:
+        """Puts a clean checkout of the commit in place, until `checkout.bring_back`."""
+        self.checkout.set_aside(self._checkpoint_of(commit))
+
+    def keep_expected_files(self, stage: PreparedStage, state: StageState) -> None:
+        """An expected file that git ignores is in no commit, and would go with the checkout."""
+        assert state.checkpoint
+        kept = self._folder.ignored_files(stage.stage.label)
+        if not stage.files:
+            return
+        remove(kept)
+        with self._trees() as trees:
+            in_the_tree = trees.entries(state.checkpoint.tree)
+        for name in files.present(stage.files, stage.cwd):
+            file = os.path.normpath(stage.cwd / name)
+            path = os.path.relpath(file, self.checkout.path)
+            if not path.startswith("../") and os.fsencode(path) not in in_the_tree:
+                make_private_folder((kept / path).parent)
+                shutil.copy2(file, kept / path)
+
+    def use_expected_files(self, label: str) -> None:
+        """Gives every later checkout that stage's ignored files, over those of earlier ones."""
+        kept, expected = self._folder.ignored_files(label), self.checkout.supplies.expected
+        if kept not in expected:
+            expected.insert(0, kept)
+
+    def tree_to_check(self, stage: PreparedStage, state: StageState) -> str | None:
+        return state.checkpoint.tree if state.checkpoint else None
+
+    def begin_commands(self, stage: PreparedStage, state: StageState) -> None:
+        assert state.checkpoint
+        self.keep_expected_files(stage, state)
+        self.use_expected_files(stage.stage.label)
+        self.checkout.set_aside(state.checkpoint)
+
+    def after_command(
+        self, stage: PreparedStage, state: StageState, tree: str, *, keep_mend: bool
+    ) -> Span | None:
+        edits = self.checkout.put_back(tree)  # a mend is checked in another clean checkout
+        if not edits:
+            return None
+        with self._trees() as trees:
+            own = trees.edits(self._shown_from(trees, state), tree)
+            return mend_in(trees, tree, edits, {edit.path for edit in own})
+
+    def end_commands(self) -> None:
+        self.checkout.bring_back()
+
+    def differences(self, stage: PreparedStage, state: StageState, trees: set[str]) -> list[str]:
+        assert state.checkpoint
+        with self._trees() as opened:
+            edits = [edit for tree in trees for edit in opened.edits(tree, state.checkpoint.tree)]
+        return sorted({shown(edit.path) for edit in edits})
 
     def changes(self, stage: PreparedStage, state: StageState) -> ChangesFields | None:
         if state.checkpoint is None or _needs_checkpoint(state):
@@ -95,26 +188,29 @@ class InCheckout:
                 trees, Span(self._shown_from(trees, state), state.checkpoint.tree, unsaved)
             )
 
-    def cannot_keep(self, state: StageState) -> str | None:
+    def cannot_keep(self, state: StageState, answer: str) -> str | None:
         assert state.checkpoint
         if state.checkpoint.left_out:
-            names = ", ".join(state.checkpoint.left_out[:_MOST_NAMED])
             return (
-                "These cannot be committed, as they are too large or too many, are a repository "
-                f"of their own, or need a git filter. Undo them, or have git ignore them: {names}"
+                "These cannot be committed, as they are too large or too many, are a submodule or "
+                "a repository of their own, or need a git filter. Undo what you did to them, or "
+                f"have git ignore them: {some_of(state.checkpoint.left_out)}"
             )
+        operation = self.checkout.unfinished_operation()
+        if operation:
+            return f"A `git {operation}` is still in progress. Finish it, or abort it."
         with self._trees() as trees:
-            added = committed_anyway(trees, _base_of(state), state.checkpoint, self._workspace.copy)
+            added = committed_anyway(trees, _base_of(state), state.checkpoint, self._copied)
         if added:
-            return f"Take these out of git's index and of your commits: {', '.join(added)}"
+            return f"Take these out of git's index and of your commits: {some_of(added)}"
         return None
 
     def keep(self, stage: PreparedStage, state: StageState, message: str) -> str | None:
         if state.accepted and state.accepted.commit:  # later stages may have built on it
             return state.accepted.commit
         assert state.checkpoint
+        self.keep_expected_files(stage, state)
         with self._trees() as trees:
-            self._keep_ignored_files(trees, stage, state.checkpoint)
             return commit_work(trees, state.checkpoint, message)
 
     def fingerprint(self, stage: PreparedStage, state: StageState) -> object:
@@ -123,13 +219,22 @@ class InCheckout:
     def present_state(self, stage: PreparedStage, state: StageState) -> Present:
         assert state.checkpoint
         return Present(
-            self._source, self._checkout.path, state.checkpoint.tree, state.checkpoint.head
+            self._source, self.checkout.path, state.checkpoint.tree, state.checkpoint.head
         )
 
-    def apply(self, stage: PreparedStage, state: StageState, change: Span) -> str | None:
+    def apply(self, stage: PreparedStage, state: StageState, arrival: Arrival) -> str | None:
         assert state.checkpoint
-        self._checkout.put_at(Checkpoint(change.after, state.checkpoint.head), clean_git=False)
-        return None
+        wanted = arrival.change.after
+        self.checkout.put_at(Checkpoint(wanted, state.checkpoint.head), clean_git=False)
+        arrived = self.checkout.look(_base_of(state))[0].tree
+        with self._trees() as trees:
+            missing = [shown(edit.path) for edit in trees.edits(wanted, arrived)]
+        for folder in arrival.ignored:
+            for root in (self.checkout.path, self._folder.ignored_files(stage.stage.label)):
+                missing += map(str, lay_files(folder, root))
+        return (
+            f"these files did not arrive in the checkout: {some_of(missing)}" if missing else None
+        )
 
     def stage_ended(self, stage: PreparedStage, state: StageState) -> None:
         pass
@@ -148,9 +253,19 @@ class InCheckout:
         """The commit that a new round starts from."""
         raise NotImplementedError
 
+    def _first_setup(self, base: str) -> FirstSetup | None:
+        """As `first_setup`, for a stage that starts from this commit."""
+        raise NotImplementedError
+
+    def _setup_on(self, commit: str, *, is_the_users_own: bool) -> FirstSetup | None:
+        kept = self.checkout.made / (SETUP_PREFIX + digest([self._workspace.setup, commit]))
+        if not self._workspace.setup or self.checkout.supplies.use_made(kept):
+            return None
+        return FirstSetup(commit, kept, is_the_users_own)
+
     def _save_checkpoint(self, journal: StageJournal) -> None:
         state = journal.state
-        checkpoint, paths = self._checkout.look(_base_of(state))
+        checkpoint, paths = self.checkout.look(_base_of(state))
         left_out = list(map(shown, paths))
         if all(state.spans):  # what a check left there is not the agent's
             own = {path for span in state.spans if span for path in span.unsaved}
@@ -161,19 +276,6 @@ class InCheckout:
     def _checkpoint_of(self, commit: str) -> Checkpoint:
         with self._trees() as trees:
             return Checkpoint(trees.tree_of(commit), commit)
-
-    def _keep_ignored_files(
-        self, trees: Trees, stage: PreparedStage, checkpoint: Checkpoint
-    ) -> None:
-        """An expected file that git ignores is in no commit, and would go with the checkout."""
-        git = trees.git.using(GIT_LITERAL_PATHSPECS="1")
-        for name in files.present(stage.files, stage.cwd):
-            file = os.path.normpath(stage.cwd / name)
-            path = os.path.relpath(file, self._checkout.path)
-            if not path.startswith("../") and not git.run("ls-tree", checkpoint.tree, "--", path):
-                kept = self._folder.stage_files(stage.stage.label) / "ignored" / path
-                make_private_folder(kept.parent)
-                shutil.copyfile(file, kept)
 
     def _trees(self) -> AbstractContextManager[Trees]:
         return open_trees(self._source, self._folder)

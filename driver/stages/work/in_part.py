@@ -1,33 +1,29 @@
 """Work in the checkout of one part. It starts from a given tree, and delivers nothing."""
 
-from collections.abc import Sequence
+import re
 from contextlib import suppress
-from pathlib import Path
 from typing import NamedTuple
 
-from driver.private_files import write_private
 from driver.record.changes import Span
-from driver.stages.journal import StageJournal
-from driver.stages.prepared import PreparedStage
-from driver.stages.state import StageState, Step
-from driver.stages.work.in_checkout import InCheckout
+from driver.stages.state import StageState
+from driver.stages.work.base import some_of
+from driver.stages.work.in_checkout import FirstSetup, InCheckout
 from driver.store.folder import RunFolder
-from driver.store.places import folder_id
 from driver.store.rows import Checkpoint
 from driver.workspace.branch import commit_work
-from driver.workspace.copy import FolderCopy, ignored_paths
-from driver.workspace.merge import with_markers
+from driver.workspace.merge import Merged, with_markers
 from driver.workspace.site import Site
-from driver.workspace.trees import Trees
+from driver.workspace.supplies import Supplies
+from driver.workspace.trees import Trees, shown
 
 
 class Origin(NamedTuple):
-    """What a stage's parts start from."""
+    """What one part starts from."""
 
     tree: str
     head: str | None  # the commit that it builds on, if there is one
-    folder: Path  # whose ignored files they get a copy of, such as installed packages
-    hidden: Sequence[Path]  # but for these
+    supplies: Supplies | None  # of the whole's checkout, if it has one
+    is_the_users_own: bool  # no agent has written any of the tree
 
 
 class MergeOf(NamedTuple):
@@ -35,32 +31,24 @@ class MergeOf(NamedTuple):
 
     onto: str
     change: Span
+    merged: Merged
 
 
 class InPart(InCheckout):
-    """A `Work`. In one that starts from a merge, no conflict marker passes."""
+    """A `Work`. In one that starts from a merge, no conflict passes until it is resolved."""
 
     def __init__(
         self, folder: RunFolder, site: Site, origin: Origin, merge: MergeOf | None
     ) -> None:
-        super().__init__(folder, site)
+        super().__init__(folder, site, origin.supplies and origin.supplies.for_a_part())
         self._origin, self._merge = origin, merge
 
-    def before_turn(self, stage: PreparedStage, journal: StageJournal, step: Step) -> None:
-        super().before_turn(stage, journal, step)
-        self._copy_ignored_files(journal.label)
-
-    def before_checks(self, stage: PreparedStage, journal: StageJournal) -> None:
-        super().before_checks(stage, journal)
-        self._copy_ignored_files(journal.label)
-
-    def cannot_keep(self, state: StageState) -> str | None:
+    def cannot_keep(self, state: StageState, answer: str) -> str | None:
         if self._merge and state.checkpoint:
-            with self._trees() as trees:
-                marked = with_markers(trees, state.checkpoint.tree, *self._merge)
-            if marked:
-                return f"These files still have conflict markers: {', '.join(marked)}"
-        return super().cannot_keep(state)
+            problem = self._unresolved(self._merge, state.checkpoint.tree, answer)
+            if problem:
+                return problem
+        return super().cannot_keep(state, answer)
 
     def change_of(self, state: StageState) -> Span:
         """From the tree that it started from, which an earlier run may have given it."""
@@ -71,7 +59,23 @@ class InPart(InCheckout):
     def free(self) -> None:
         """Removes the checkout. Its patch and its trees stay."""
         with suppress(OSError):  # it only takes room
-            self._checkout.free()
+            self.checkout.free()
+
+    def _unresolved(self, merge: MergeOf, tree: str, answer: str) -> str | None:
+        """Where no marker shows a conflict, doing nothing must not count as a decision."""
+        with self._trees() as trees:
+            marked = with_markers(trees, tree, merge.onto, merge.change)
+            changed = {shown(edit.path) for edit in trees.edits(merge.merged.tree, tree)}
+        if marked:
+            return f"These files still have conflict markers: {some_of(marked)}"
+        kept = re.findall(r"(?m)^\W*KEEP:? +`?(.+?)[`*]*\s*$", answer)
+        undecided = [path for path in merge.merged.unmarked if path not in (*changed, *kept)]
+        if undecided:
+            return (
+                f"These conflicts are not resolved: {some_of(undecided)}. Change or delete each "
+                "file. If one is right as it is, write a line `KEEP <its path>` in your answer."
+            )
+        return None
 
     def _shown_from(self, trees: Trees, state: StageState) -> str:
         """The patch of a merge has what was merged too, which is what a judge or a person needs."""
@@ -82,12 +86,8 @@ class InPart(InCheckout):
         with self._trees() as trees:
             return commit_work(trees, Checkpoint(tree, head or ""), "The work so far\n")
 
-    def _copy_ignored_files(self, label: str) -> None:
-        """Once for each time that the checkout is made."""
-        note, checkout = self._folder.stage_files(label) / "copied-to", self._checkout.path
-        with suppress(FileNotFoundError):
-            if note.read_text() == folder_id(checkout):
-                return
-        source = self._origin.folder
-        FolderCopy(source, checkout).add(ignored_paths(source, self._folder), self._origin.hidden)
-        write_private(note, folder_id(checkout).encode())
+    def _first_setup(self, base: str) -> FirstSetup | None:
+        # The whole has run it already. And it would fail on files with conflict markers.
+        if self._origin.supplies or (self._merge and self._merge.merged.conflicts):
+            return None
+        return self._setup_on(base, is_the_users_own=self._origin.is_the_users_own)

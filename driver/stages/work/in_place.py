@@ -14,7 +14,16 @@ from driver.record.changes import ChangesFields, Span
 from driver.stages.journal import StageJournal
 from driver.stages.prepared import PreparedStage
 from driver.stages.state import StageState, Step
-from driver.stages.work.base import Present, RunWork, Standing, note_reset, starts_afresh
+from driver.stages.work.base import (
+    Arrival,
+    Present,
+    RunWork,
+    Standing,
+    mend_in,
+    note_reset,
+    some_of,
+    starts_afresh,
+)
 from driver.store.delivery import read_delivery, write_delivery
 from driver.store.folder import RunFolder
 from driver.store.places import born_at
@@ -23,10 +32,11 @@ from driver.workspace.changes import describe, joined, was_committed
 from driver.workspace.git import users_git
 from driver.workspace.merge import merge
 from driver.workspace.repository import Repository
-from driver.workspace.restore import restore, without
+from driver.workspace.restore import not_as_in, obstacles, restore, set_exactly, without
 from driver.workspace.snapshot import Snapshot, take_snapshot
+from driver.workspace.supplies import lay_files
 from driver.workspace.tracker import alone_in, tracked_folder
-from driver.workspace.trees import Edit, Trees, open_trees
+from driver.workspace.trees import Edit, Trees, open_trees, shown
 
 log = logging.getLogger("driver")
 
@@ -79,10 +89,44 @@ class InPlace:
     def before_checks(self, stage: PreparedStage, journal: StageJournal) -> None:
         self._trees_now.clear()
 
+    def tree_to_check(self, stage: PreparedStage, state: StageState) -> str | None:
+        # The work of a stage that has passed has arrived, and others may have built on it since.
+        if state.accepted or all(span.before == span.after for span in _observed(state)):
+            return None
+        with open_trees(self._repository(stage), self._folder) as trees:
+            return self._tree_now(trees)
+
+    def begin_commands(self, stage: PreparedStage, state: StageState) -> None:
+        pass
+
+    def after_command(
+        self, stage: PreparedStage, state: StageState, tree: str, *, keep_mend: bool
+    ) -> Span | None:
+        """Only the stage's own files are put back. The rest of the folder is the user's."""
+        root = self._repository(stage).root
+        with open_trees(self._repository(stage), self._folder) as trees:
+            now, own = take_snapshot(trees), _paths_changed(trees, state)
+            self._trees_now[root] = now.tree
+            edits = trees.edits(tree, now.tree)
+            mend = mend_in(trees, tree, edits, own)
+            if not (mend and keep_mend):
+                back = {edit.path: edit.before for edit in edits if edit.path in own}
+                self._put_back(trees, now, trees.with_entries(now.tree, back))
+        return mend
+
+    def end_commands(self) -> None:
+        pass
+
+    def differences(self, stage: PreparedStage, state: StageState, trees: set[str]) -> list[str]:
+        with open_trees(self._repository(stage), self._folder) as opened:
+            now, own = take_snapshot(opened).tree, _paths_changed(opened, state)
+            edits = [edit for tree in trees for edit in opened.edits(tree, now)]
+        return sorted({shown(edit.path) for edit in edits if edit.path in own})
+
     def changes(self, stage: PreparedStage, state: StageState) -> ChangesFields | None:
         return self._describe(stage, _observed(state))
 
-    def cannot_keep(self, state: StageState) -> str | None:
+    def cannot_keep(self, state: StageState, answer: str) -> str | None:
         return None
 
     def keep(self, stage: PreparedStage, state: StageState, message: str) -> str | None:
@@ -104,18 +148,26 @@ class InPlace:
             tree = self._without_records(trees).tree
         return Present(repository, repository.root, tree, head or None)
 
-    def apply(self, stage: PreparedStage, state: StageState, change: Span) -> str | None:
+    def apply(self, stage: PreparedStage, state: StageState, arrival: Arrival) -> str | None:
         self._trees_now.clear()
-        with open_trees(self._repository(stage), self._folder) as trees:
-            now = take_snapshot(trees)
+        change, repository = arrival.change, self._repository(stage).with_lfs()
+        with open_trees(repository, self._folder) as trees:
+            now = self._without_records(trees)
             merged = merge(trees, now.tree, change, stage.stage.label)
-            touched = [edit.path for edit in trees.edits(now.tree, merged.tree)]
-            unread = [os.fsdecode(path) for path in touched if path in now.left_out]
-            if merged.conflicts or unread:
-                names = ", ".join([*merged.conflicts, *unread])
-                return f"these files changed in your folder while the parts ran: {names}"
-            restore(trees, now, merged.tree)
-        return None
+            moved = list(merged.conflicts)
+            if arrival.was_checked and not moved:
+                moved = [shown(edit.path) for edit in trees.edits(change.after, merged.tree)]
+            if moved:
+                return f"these files changed in your folder while the parts ran: {some_of(moved)}"
+            blocked = list(map(shown, obstacles(trees, now, merged.tree)))
+            if blocked:
+                return f"files that no snapshot holds are in the way of: {some_of(blocked)}"
+            set_exactly(trees, now, merged.tree)
+            written = {edit.path for edit in trees.edits(now.tree, merged.tree)}
+            missing = list(map(shown, not_as_in(trees, merged.tree, written)))
+        for folder in arrival.ignored:
+            missing += map(str, lay_files(folder, repository.root))
+        return f"these files did not arrive in your folder: {some_of(missing)}" if missing else None
 
     def stage_ended(self, stage: PreparedStage, state: StageState) -> None:
         if state.spans and any(rung.access != "read" for rung in stage.rungs):
@@ -134,8 +186,26 @@ class InPlace:
             file = self._folder.delivery(self._name)
             delivery = read_delivery(file)
             delivery.changes, delivery.branch = changes, None
+            delivery.base = delivery.base_commit = None
             write_delivery(file, delivery)
         return RunWork(changes)
+
+    def _tree_now(self, trees: Trees) -> str:
+        root = trees.repository.root
+        if root not in self._trees_now:
+            self._trees_now[root] = take_snapshot(trees).tree
+        return self._trees_now[root]
+
+    def _put_back(self, trees: Trees, now: Snapshot, wanted: str) -> None:
+        """While another turn runs there, the change may be that turn's. The gate then names it."""
+        if wanted == now.tree:
+            return
+        with alone_in(trees.repository.root) as alone:
+            saved = restore(trees, now, wanted) if alone else None
+        self._trees_now.clear()
+        if saved:
+            patch = self._folder.run_dir / saved
+            log.warning("what changed in the work during a check was undone, and is in %s", patch)
 
     def _without_records(self, trees: Trees) -> Snapshot:
         """A batch's results may lie in the repository, and change with every run."""
@@ -170,10 +240,8 @@ class InPlace:
     ) -> Standing:
         """Work is gone where a file is as it was before, unless a later stage put it so."""
         root = trees.repository.root
-        if root not in self._trees_now:
-            self._trees_now[root] = take_snapshot(trees).tree
         own = {edit.path: edit.before for edit in trees.edits(span.before, span.after)}
-        not_as_before = {edit.path for edit in trees.edits(span.before, self._trees_now[root])}
+        not_as_before = {edit.path for edit in trees.edits(span.before, self._tree_now(trees))}
         if own.keys() <= not_as_before:
             return Standing.THERE
         for name in state.released:
@@ -240,6 +308,11 @@ class InPlace:
             found = tracked_folder(stage.cwd, self._folder, also_outside_git=False)
             self._repositories[stage.cwd] = found or Repository(root=stage.cwd)
         return self._repositories[stage.cwd]
+
+
+def _paths_changed(trees: Trees, state: StageState) -> set[bytes]:
+    spans = _observed(state)
+    return {edit.path for span in spans for edit in trees.edits(span.before, span.after)}
 
 
 def _observed(state: StageState) -> list[Span]:

@@ -3,20 +3,36 @@
 import re
 import shlex
 import textwrap
+from pathlib import PurePosixPath
 
+from driver.record.changes import ChangesFields
 from driver.stages.prepared import PreparedStage
+from driver.workspace.commits import defused
 
 _WIDTH = 72
 _ANSWER_CHARS = 2000
+_FILES_NAMED = 3
+_SENTENCE_END = re.compile(r"(?<=[.!?])\s+(?=[A-Z])|\n")
+_COURTESY = re.compile(
+    r"(?i)^(please|now|then|(can|could) you|i (want|need|would like) you to|your (task|job) is to"
+    r"|task:)[\s,]+"
+)
+# A sentence that begins with one of these says what is to change. Others say how to behave.
+_VERBS = (
+    "add adjust allow bump change clean convert correct create delete deprecate disable document "
+    "drop enable extend extract finish fix format generate handle implement improve introduce make "
+    "merge migrate move optimise optimize port prevent reduce refactor remove rename repair "
+    "replace resolve restore revert rewrite set simplify sort speed split support switch tidy "
+    "translate update upgrade write"
+)
+_ASKS_FOR_A_CHANGE = re.compile(rf"(?i)({'|'.join(_VERBS.split())})\b(?! (sure|no)\b)")
 
 
-def commit_message(stage: PreparedStage, answer: str, engine: str | None) -> str:
-    """The task as its subject, then the agent's own account, and the checks that it passed."""
-    command = stage.stage.command
-    task = _plain(stage, f"Run {shlex.join(command)}" if command else stage.subject).strip()
-    first_sentence = re.split(r"(?<=[.!?])\s+(?=[A-Z])|\n", task)[0].lstrip("#*- ").rstrip(".: ")
-    subject = textwrap.shorten(first_sentence, _WIDTH, placeholder="...").lstrip(".")
-    account = "" if command else _plain(stage, answer).strip()
+def commit_message(
+    stage: PreparedStage, answer: str, engine: str | None, changes: ChangesFields | None
+) -> str:
+    """What changed as its subject, then the agent's own account, and the checks that it passed."""
+    account = "" if stage.stage.command else defused(_plain(stage, answer)).strip()
     if len(account) > _ANSWER_CHARS:
         account = f"{account[:_ANSWER_CHARS]}..."
     lines = [
@@ -28,12 +44,51 @@ def commit_message(stage: PreparedStage, answer: str, engine: str | None) -> str
     if engine:
         trailers.append(f"Engine: {engine}")
     trailers += [f"Checked-with: {command}" for command in commands]
-    one_line_each = [" ".join(_plain(stage, trailer).split())[:200] for trailer in trailers]
-    parts = [subject or f"Finish {one_line_each[0]}", "\n".join(lines), "\n".join(one_line_each)]
+    one_line_each = [defused(_one_line(stage, trailer))[:200] for trailer in trailers]
+    parts = [_subject(stage, changes), defused("\n".join(lines)), "\n".join(one_line_each)]
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
+def _subject(stage: PreparedStage, changes: ChangesFields | None) -> str:
+    if stage.site and stage.site.workspace.subject:  # the user's own words, which stay as they are
+        return _one_line(stage, stage.site.workspace.subject)
+    command = stage.stage.command
+    said = f"Run {shlex.join(command)}" if command else _request_in(_plain(stage, stage.subject))
+    for words in (said, _named_files(changes)):
+        line = defused(_one_line(stage, words))
+        subject = textwrap.shorten(line, _WIDTH, placeholder="...").lstrip(".")
+        if subject:
+            return subject
+    return defused(_one_line(stage, f"Finish {stage.stage.label}"))[:_WIDTH]
+
+
+def _request_in(task: str) -> str:
+    """Its first sentence that asks for a change. Empty if there is none."""
+    for sentence in _SENTENCE_END.split(task):
+        words = _COURTESY.sub("", sentence.strip().lstrip("#*- ")).rstrip(".:? ")
+        if _ASKS_FOR_A_CHANGE.match(words):
+            return words[0].upper() + words[1:]
+    return ""
+
+
+def _named_files(changes: ChangesFields | None) -> str:
+    files = changes.files if changes else []
+    if not files:
+        return ""
+    statuses = {file.status for file in files}
+    verb = "Add" if statuses == {"added"} else "Remove" if statuses == {"deleted"} else "Update"
+    names = ", ".join(PurePosixPath(file.path).name for file in files[:_FILES_NAMED])
+    others = len(files) - _FILES_NAMED
+    return f"{verb} {names} and {others} more" if others > 0 else f"{verb} {names}"
+
+
+def _one_line(stage: PreparedStage, text: str) -> str:
+    return " ".join(_plain(stage, text).split())
+
+
 def _plain(stage: PreparedStage, text: str) -> str:
-    """With no secret, and nothing that could steer the terminal of whoever reads the log."""
+    """With no secret, no local path, and nothing that could steer the terminal of a reader."""
     masked = stage.secrets.mask(text).replace(f"{stage.cwd}/", "")
+    if stage.site:
+        masked = masked.replace(f"{stage.site.in_source(stage.cwd)}/", "")
     return re.sub("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]", "", masked)

@@ -8,12 +8,15 @@ from driver.stages.journal import StageJournal
 from driver.stages.prepared import PreparedStage
 from driver.stages.state import StageState, Step
 from driver.stages.work.base import RunWork
-from driver.stages.work.in_checkout import InCheckout
-from driver.store.delivery import read_delivery, write_delivery
+from driver.stages.work.in_checkout import FirstSetup, InCheckout
+from driver.store.delivery import Delivery, read_delivery, write_delivery
 from driver.store.folder import RunFolder
-from driver.workspace.branch import Branch, base_commit
+from driver.workspace.branch import Branch, base_commit, name_of_base
 from driver.workspace.changes import describe
+from driver.workspace.commits import Finisher
+from driver.workspace.gitdir import refs_of
 from driver.workspace.site import Site
+from driver.workspace.trees import Trees
 
 
 class OnBranch(InCheckout):
@@ -26,6 +29,8 @@ class OnBranch(InCheckout):
         self._base: str | None = None  # of the first stage
         self._tip: str | None = None  # the commit of the last stage that passed
         self._latest_tree: str | None = None  # with the work of one that did not
+        self._own_commits: set[str] = set()
+        self._agent_has_committed = False
         self._may_deliver = False
 
     def before_turn(self, stage: PreparedStage, journal: StageJournal, step: Step) -> None:
@@ -39,51 +44,80 @@ class OnBranch(InCheckout):
         self._latest_tree = state.checkpoint.tree
         if state.accepted:
             self._tip = state.accepted.commit
+            self._agent_has_committed |= state.checkpoint.head != state.start.base
+            if self._tip and self._tip != state.checkpoint.head:
+                self._own_commits.add(self._tip)
+            self.use_expected_files(stage.stage.label)
+            self.checkout.supplies.use_made(self.made_by(stage.stage.label))
 
     def finish(self, passed: bool) -> RunWork:
         if self._base is None or self._latest_tree is None:
             return RunWork(None)
         delivery = read_delivery(self._file)
-        delivery.changes, delivery.branch, problem = None, None, None
+        delivery.changes, delivery.branch, delivery.unchanged, problem = None, None, None, None
+        if delivery.base_commit != self._base:
+            delivery.base = name_of_base(self._source, self._workspace, self._base)
+            delivery.base_commit = self._base
         try:
             with self._trees() as trees:
                 whole = Span(trees.tree_of(self._base), self._latest_tree)
                 delivery.changes = describe(trees, whole)
-                if passed and self._tip:
-                    own = delivery.commits.setdefault(self._branch.name, [])
-                    if self._tip not in own:
-                        own.append(self._tip)
-                        write_delivery(self._file, delivery)
-                    self._branch.deliver(trees, self._base, self._tip, own)
-                    delivery.branch = self._branch.name
+                # An earlier run's branch is still moved, or its work would pass for this run's.
+                if passed and whole.before == whole.after and self._branch.tip() is None:
+                    delivery.unchanged = self._tip
+                elif passed and self._tip:
+                    self._deliver(trees, delivery, self._base, self._tip)
             write_delivery(self._file, delivery)
         except (ConfigError, OSError) as error:
             problem = str(error)
-        if delivery.branch:
+        if delivery.branch or delivery.unchanged:
             with suppress(OSError):  # it only takes room, and the next run tries again
                 self._free()
-        kept = self._checkout.path if self._checkout.exists() else None
-        return RunWork(delivery.changes, delivery.branch, problem, kept)
+        kept = self.checkout.path if self.checkout.exists() else None
+        return RunWork(delivery.changes, delivery.branch, problem, kept, delivery.base, self._base)
 
     def is_delivered(self, state: StageState) -> bool:
         commit = state.accepted.commit if state.accepted else None
-        return commit is not None and self._branch.has(commit)
+        if commit is None:
+            return False
+        delivery = read_delivery(self._file)
+        return commit == delivery.unchanged or self._branch.has(
+            delivery.finished.get(commit, commit)
+        )
+
+    def _deliver(self, trees: Trees, delivery: Delivery, base: str, tip: str) -> None:
+        finisher, known = Finisher(trees, self._workspace), [base]
+        if finisher.changes_every_commit or self._agent_has_committed:
+            known += refs_of(self._source).values()  # which an agent may have merged
+            finisher.finish(trees.commits_in(tip, known), self._own_commits, delivery.finished)
+        commit = delivery.finished.get(tip, tip)
+        own = delivery.commits.setdefault(self._branch.name, [])
+        if commit not in own:
+            own.append(commit)
+            write_delivery(self._file, delivery)
+        self._branch.deliver(trees, known, commit, own)
+        delivery.branch = self._branch.name
 
     def _next_base(self) -> str:
         self._require_a_way_to_deliver()
         return self._tip or base_commit(self._source, self._workspace)
 
+    def _first_setup(self, base: str) -> FirstSetup | None:
+        return self._setup_on(self._base or base, is_the_users_own=True)
+
     def _free(self) -> None:
-        if self._tip and self._checkout.exists() and not self._used_in_this_run:
+        if self._tip and self.checkout.exists() and not self._used_in_this_run:
             # It is from an earlier run, and a person may have edited it since.
-            self._checkout.put_at(self._checkpoint_of(self._tip), clean_git=False)
-            if self._checkout.look(self._tip)[1]:
+            self.checkout.put_at(self._checkpoint_of(self._tip), clean_git=False)
+            if self.checkout.look(self._tip)[1]:
                 return  # no patch can hold what is left, so the checkout stays
-        self._checkout.free()
+        self.checkout.free()
 
     def _require_a_way_to_deliver(self) -> None:
         """Once, before the run's first turn. Raises ConfigError."""
         if not self._may_deliver:
             delivered = read_delivery(self._file).commits
             self._branch.require_movable(delivered.get(self._branch.name, []))
+            with self._trees() as trees:
+                Finisher(trees, self._workspace).try_signing()
             self._may_deliver = True

@@ -1,0 +1,84 @@
+"""A rehearsal's copy of a project, which stands at another path for the whole run.
+
+Three things in a plain copy would lead back to the original: a `.git` that points elsewhere, a link
+with an absolute path, and a Python environment, which names its project's path in many small files.
+"""
+
+import os
+import re
+import shutil
+import stat
+from contextlib import suppress
+from pathlib import Path
+
+from driver.process.view import moved
+from driver.workspace.copy import left_out, separate_git
+from driver.workspace.ways_back import EDITABLE_INSTALLS
+
+_MAX_SCRIPT_BYTES = 1024 * 1024
+
+
+class FolderCopy:
+    """A copy of `original` at `path`."""
+
+    def __init__(self, original: Path, path: Path) -> None:
+        self._original, self.path = original, path
+
+    def make(self) -> None:
+        """Copies everything, ignored files too, since checks need what is installed."""
+        shutil.copytree(self._original, self.path, symlinks=True, ignore=left_out)
+        for parent, folders, files in os.walk(self.path):
+            here = Path(parent)
+            for name in (*folders, *files):
+                if name == ".git":
+                    separate_git(self._original / here.relative_to(self.path), here)
+                    self._move_work_trees(here / name)
+                elif os.path.islink(here / name):
+                    self._point_again(here / name)
+            folders[:] = [name for name in folders if name != ".git"]
+            if "pyvenv.cfg" in files:
+                self._move_environment(here)
+
+    def _moved(self, text: str) -> str:
+        return moved(text, str(self._original), str(self.path))
+
+    def _move_work_trees(self, git_dir: Path) -> None:
+        """A config can name its working tree by an absolute path."""
+        for file in (*git_dir.glob("config*"), *git_dir.glob("modules/**/config")):
+            text = _text_of(file) if Path(os.path.realpath(file)) == file else ""
+            new = re.sub(r"(?im)^\s*worktree\s*=.*", lambda line: self._moved(line[0]), text)
+            if new != text:
+                file.write_bytes(os.fsencode(new))
+
+    def _point_again(self, link: Path) -> None:
+        """A link into the folder leads into the copy, and any other where it led before."""
+        written = os.readlink(link)
+        beside = (self._original / link.relative_to(self.path)).parent
+        named = Path(os.path.normpath(beside / written))
+        real = Path(os.path.realpath(beside / written))
+        inside = next((to for to in (named, real) if to.is_relative_to(self._original)), None)
+        target = self.path / inside.relative_to(self._original) if inside else named
+        if Path(os.path.normpath(link.parent / written)) != target:
+            link.unlink()
+            link.symlink_to(target)
+
+    def _move_environment(self, prefix: Path) -> None:
+        for pattern in ("bin/*", *EDITABLE_INSTALLS):
+            for file in prefix.glob(pattern):
+                # Never through a link, which may lead out of the copy.
+                text = _text_of(file) if Path(os.path.realpath(file)) == file else ""
+                if self._moved(text) != text:
+                    file.chmod(file.stat().st_mode | stat.S_IWUSR)
+                    file.write_bytes(os.fsencode(self._moved(text)))
+        for compiled in prefix.glob("lib*/python*/site-packages/__pycache__/__editable__*"):
+            if Path(os.path.realpath(compiled)) == compiled:
+                compiled.unlink()
+
+
+def _text_of(file: Path) -> str:
+    """Empty for a program that is no script."""
+    with suppress(OSError):
+        if file.is_file() and file.stat().st_size <= _MAX_SCRIPT_BYTES:
+            data = file.read_bytes()
+            return "" if b"\0" in data else os.fsdecode(data)
+    return ""
