@@ -191,8 +191,8 @@ def _refuse_ways_back_from_a_copy(stage: Stage, workspace: Workspace, folder: Ru
     if first:
         raise ConfigError(
             f"stage {stage.label!r}: a check's copy cannot stand at the project's own path "
-            f"({why}), and the check would test your own folder: {first}. Work on a `branch`, and have "
-            "`setup` install the project there"
+            f"({why}), and the check would test your own folder: {first}. Work on a `branch`, "
+            "and have `setup` install the project there"
         )
 
 

@@ -24,10 +24,12 @@ def climb(*outcomes, rungs=1, attempts=2, repairs=2, max_wait_s=1000, patient=Fa
         now += step.wait_s
         if isinstance(outcome, int):
             history.append(Try(step, FailKind.RATE_LIMITED, session="s", resets_at=outcome))
+        elif outcome == "pass":  # from here on the gate decides
+            return said
         elif outcome in list(FailKind):
             history.append(Try(step, FailKind(outcome), session="s"))
         else:
-            check = {"pass": "pass", "broken check": "error"}.get(outcome, "fail")
+            check = "error" if outcome == "broken check" else "fail"
             history.append(Try(step, session="s", check=check, signature=outcome))
     return said
 
@@ -61,7 +63,6 @@ def test_repairs_then_a_fresh_attempt_then_the_next_rung():
         "attempt0",
         "repair0+",
         "attempt1",
-        "passed",
     ]
 
 
@@ -74,7 +75,7 @@ def test_endings():
 
 def test_waiting_costs_no_attempt():
     steps = climb(200, 300, "pass", attempts=1)
-    assert steps == ["attempt0", "continue0+ after 101", "continue0+ after 100", "passed"]
+    assert steps == ["attempt0", "continue0+ after 101", "continue0+ after 100"]
     assert climb(5000) == ["attempt0", "parked"]
 
 

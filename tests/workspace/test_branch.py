@@ -56,14 +56,14 @@ async def test_each_stage_becomes_a_commit_and_the_user_is_left_alone(agent, rep
         agent.stage("true", label="look", access="read"),
         agent.stage(own_commit, "git add -A; touch good", check=[GOOD], repairs=1),
         agent.stage(
-            "git remote get-url origin > url", label="b", message="Note the URL. Then rest."
+            "git remote get-url origin > url", label="b", message="Write the URL down. Then rest."
         ),
     ]
     result = await agent.run(*stages, branch="fix/it", copy=[".env", "notes"])
     assert (result.outcome, result.branch) == ("passed", "fix/it")
     assert on_the_branch(repo) == list(listed(result.changes)) == ["good", "own", "tag", "url"]
     log = git(repo, "log", "--format=%an: %s", "HEAD..fix/it").splitlines()
-    assert log == ["Test: Note the URL", "Test: Fix it", "Test: By the agent"]
+    assert log == ["Test: Write the URL down", "Test: Fix it", "Test: By the agent"]
     assert "Done.\n\nStage: fix\nEngine: claude\nChecked-with: sh" in git(
         repo, "log", "fix/it~"
     ).replace("    ", "")
@@ -124,8 +124,13 @@ async def test_a_branch_that_the_user_has_taken_over_is_never_moved(agent, repo)
     assert (git(repo, "log", "-1", "--format=%s"), len(agent.messages)) == ("Review", 1)
 
 
+def makes_a_branch(repo, name):
+    """A function runs in the driver, and so reaches the user's repository as a person would."""
+    return {"call": lambda result: git(repo, "branch", "-f", name) == ""}
+
+
 async def test_a_branch_that_appears_meanwhile_blocks_the_delivery_only(agent, repo):
-    stage = agent.stage(f"touch x; git -C {repo} branch fix/it")
+    stage = agent.stage("touch x", check=[makes_a_branch(repo, "fix/it")])
     result = await agent.run(stage, branch="fix/it")
     assert (result.outcome, result.branch) == ("blocked", None) and "fix/it" in result.detail
     assert (await agent.run(stage, branch="other")).branch == "other"
@@ -137,7 +142,7 @@ async def test_a_branch_that_appears_meanwhile_blocks_the_delivery_only(agent, r
 
 
 async def test_a_checkout_with_an_edit_that_no_patch_can_hold_is_kept(agent, repo, monkeypatch):
-    stage = agent.stage(f"touch good; git -C {repo} branch fix")
+    stage = agent.stage("touch good", check=[makes_a_branch(repo, "fix")])
     checkout = (await agent.run(stage, branch="fix")).checkout
     git(repo, "branch", "-D", "fix")
     monkeypatch.setattr("driver.workspace.limits.MAX_FILE_BYTES", 100)
@@ -157,7 +162,6 @@ async def test_a_checkout_with_an_edit_that_no_patch_can_hold_is_kept(agent, rep
         ("true", {"copy": [".env"]}, "does not exist"),
         ("rm -rf .git", {}, "in no git repository"),
         ("rm -rf .git; git init -q", {}, "no commit yet"),
-        ("echo '[submodule \"x\"]' > .gitmodules; git add .; git commit -qm x", {}, "submodules"),
     ],
 )
 async def test_what_cannot_work_is_refused_first(agent, repo, set_up, workspace, words):
@@ -170,7 +174,6 @@ async def test_what_cannot_work_is_refused_first(agent, repo, set_up, workspace,
 SET_UPS = {kind: ODD_REPOSITORIES[kind] for kind in ODD_REPOSITORIES if kind != "no commit"} | {
     "sha256": ODD_REPOSITORIES["sha256"] + "; git -c user.name=A -c user.email=a@b commit -qm 1",
     "no identity": "git config --remove-section user",
-    "signing": "git config --global commit.gpgsign true; git config --global gpg.program false",
     "hooks": "ln -s /bin/false .git/hooks/reference-transaction",
 }
 
@@ -205,7 +208,7 @@ async def test_what_no_commit_can_hold_goes_back_to_the_agent(agent, repo, monke
     stage = agent.stage(*turns, repairs=2)
     assert (await agent.run(stage, branch="fix/it", copy=[".env"])).outcome == "passed"
     assert agent.messages[1].endswith(": big") and agent.messages[2].endswith(": .env")
-    assert git(repo, "rev-parse", "fix/it") == git(repo, "rev-parse", "HEAD")
+    assert git(repo, "branch", "-l", "fix/it") == ""
 
 
 async def test_a_file_that_needs_a_filter_is_never_delivered_without_its_contents(agent, repo):

@@ -221,9 +221,11 @@ def test_a_copy_that_is_cut_short_leaves_no_litter(repo, work, number):
     (work / "tmp").mkdir()
     program = (
         "import os, time; from driver.cli.app import main\n"
-        "from driver.workspace.copy import FolderCopy\n"
-        f"def make(self): self.path.mkdir(); os.kill(os.getpid(), {int(number)}); time.sleep(0.3)\n"
-        "FolderCopy.make = make; main()"
+        "from driver.stages.checks import command\n"
+        "def copy(view, scratch):\n"
+        f"    (scratch / 'half').mkdir(); os.kill(os.getpid(), {int(number)}); time.sleep(0.3)\n"
+        "    return view\n"
+        "command.copy_for_a_check = copy; main()"
     )
     env = os.environ | {"TMPDIR": str(work / "tmp")}
     argv = [sys.executable, "-c", program, "stages", file]
