@@ -13,6 +13,7 @@ import psutil
 import pytest
 
 from driver import replay
+from driver.process.view import why_no_mounts
 from tests import fake_cli
 
 ROOT = Path(__file__).parents[1]
@@ -26,6 +27,7 @@ REAL = [
     for name, version in re.findall(r"(CLAUDE|CODEX)_\w+ := (\S+)", (ROOT / "Makefile").read_text())
 ]
 needs_bwrap = pytest.mark.skipif(not shutil.which("bwrap"), reason="needs bubblewrap")
+needs_mounts = pytest.mark.skipif(bool(why_no_mounts()), reason="needs mount namespaces")
 NO_USER_NAMESPACES = [
     *("bwrap", "--dev-bind", "/", "/", "--unshare-user", "--uid", str(os.getuid() or 1000)),
     *("--disable-userns", "--cap-drop", "ALL"),
@@ -60,6 +62,15 @@ finally:
     if die_at:
         os.kill(os.getpid(), 9)
 """
+
+
+def needs(*programs):
+    missing = [program for program in programs if not shutil.which(program)]
+    return pytest.mark.skipif(bool(missing), reason=f"needs {' and '.join(missing)}")
+
+
+def sh(folder, script, **options):
+    return subprocess.check_output(["sh", "-ec", script], cwd=folder, text=True, **options).strip()
 
 
 def with_etc(folder, files):

@@ -137,9 +137,8 @@ class CommandStage:
         work = self._in_checkout
         if work:
             work.keep_expected_files(self._stage, journal.state)
-            work.use_expected_files(
-                self._label
-            )  # which a layer would take out of the driver's sight
+            # A layer would take those files out of the driver's sight.
+            work.use_expected_files(self._label)
             kept = work.made_by(self._label)
             row.left_ignored = work.checkout.keep_made(kept, self._ignored_before)
         record_work(journal, folder, row, Answer(found.stdout, _as_json(found.stdout)))

@@ -74,9 +74,7 @@ class Checkout:
     def recover(self) -> None:
         """Call it first in a run. The last one may have died in a check, or been moved since."""
         self.bring_back()
-        info = self._git_dir / "objects/info"
-        if info.is_dir() and Path(os.path.realpath(info)) == info:  # no link leads out of it
-            borrow_objects(self._git_dir, self._source.objects)
+        self._borrow_objects()
 
     def view(self) -> View:
         """How programs are to see it, once it has been put at some state in this run."""
@@ -200,6 +198,7 @@ class Checkout:
         populate(new, self._source, self._folder, head, checkpoint.tree)
         self._supply(new, checkpoint.tree)
         new.rename(self.path)
+        self._borrow_objects()
 
     def _restore(self, checkpoint: Checkpoint, clean_git: bool) -> str | None:
         """Raises OSError if the files cannot be brought to just that state."""
@@ -218,10 +217,16 @@ class Checkout:
             if rewrite:
                 head = Head(self._site.workspace.branch, checkpoint.head)
                 write_git_dir(self._git_dir, self._source, head, refs_of(self._source))
+                self._borrow_objects()
             if rewrite or patches:
                 self._take_index_of(now)
         self._supply(self.path, checkpoint.tree)
         return patches[0] if patches else None
+
+    def _borrow_objects(self) -> None:
+        info = self._git_dir / "objects/info"
+        if info.is_dir() and Path(os.path.realpath(info)) == info:  # no link leads out of it
+            borrow_objects(self._git_dir, self._source.objects, stays=True)
 
     def _supply(self, root: Path, tree: str) -> None:
         self._submodules = all_submodules(root, self._source, self._folder, tree)

@@ -66,9 +66,11 @@ def write_git_dir(git_dir: Path, source: Repository, head: Head, refs: dict[str,
     (git_dir / "HEAD").write_bytes(os.fsencode(f"{points_at}\n"))
 
 
-def borrow_objects(git_dir: Path, folders: Sequence[Path]) -> None:
-    """Tells git where else its objects are."""
+def borrow_objects(git_dir: Path, folders: Sequence[Path], *, stays: bool = False) -> None:
+    """Tells git where else its objects are. `stays` says that `git_dir` has its final path."""
     file = git_dir / "objects/info/alternates"
+    if stays:  # Git LFS reads objects by itself, and follows no relative path
+        folders = [*folders, git_dir / _BORROWED / "objects"]
     lines = [quoted(folder) if "\n" in str(folder) else str(folder) for folder in folders]
     lines.append(f"../{_BORROWED}/objects")
     if not (git_dir / _BORROWED).is_symlink():

@@ -124,9 +124,8 @@ class CheckRunner:
         else:
             number = stage.checks.index(check_digest)
             found = await self._bounded(number, (await allowance()).seconds)
-        wall_s = (
-            round(time.monotonic() - began, 3) if runs_code else None
-        )  # a judge's turn is timed
+        # A judge's time is counted with its turn.
+        wall_s = round(time.monotonic() - began, 3) if runs_code else None
         return found if isinstance(found, End) else _Ran(check_digest, tree, found, wall_s)
 
     def _conclude(self, ran: _Ran, is_last: bool) -> CheckRow:

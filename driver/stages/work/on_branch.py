@@ -62,8 +62,9 @@ class OnBranch(InCheckout):
             with self._trees() as trees:
                 whole = Span(trees.tree_of(self._base), self._latest_tree)
                 delivery.changes = describe(trees, whole)
+                is_empty = whole.before == whole.after and not self._has_merged(trees)
                 # An earlier run's branch is still moved, or its work would pass for this run's.
-                if passed and whole.before == whole.after and self._branch.tip() is None:
+                if passed and is_empty and self._branch.tip() is None:
                     delivery.unchanged = self._tip
                 elif passed and self._tip:
                     self._deliver(trees, delivery, self._base, self._tip)
@@ -84,6 +85,13 @@ class OnBranch(InCheckout):
         return commit == delivery.unchanged or self._branch.has(
             delivery.finished.get(commit, commit)
         )
+
+    def _has_merged(self, trees: Trees) -> bool:
+        """A rebase or a merge of the user's other commits is work, even if no file differs."""
+        if not (self._agent_has_committed and self._base and self._tip):
+            return False
+        users = [self._base, *refs_of(self._source).values()]
+        return trees.commits_in(self._tip, users) != trees.commits_in(self._tip, [self._base])
 
     def _deliver(self, trees: Trees, delivery: Delivery, base: str, tip: str) -> None:
         finisher, known = Finisher(trees, self._workspace), [base]
