@@ -41,7 +41,7 @@ def test_every_command_gives_lines_that_meet_the_schemas(work):
     batch = lines(cli("batch", file, work / "jobs.csv", "--out", work / "out", "--events"))
     others = [
         lines(cli("stages", file, "--events")),
-        lines(cli("task", "Go.", "--events", cwd=work)),
+        lines(cli("task", "Go.", "--no-expect-changes", "--events", cwd=work)),
     ]
     events = validator("event")
     for given in (turn, batch, *others):

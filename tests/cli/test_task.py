@@ -18,7 +18,7 @@ def test_it_ends_with_a_branch_and_its_diffstat_and_a_second_run_is_free(project
     flags = ["--check", "grep -q 'a ${b} && c' new", "--fallback", "codex", "--branch", "fix/it"]
     for _ in range(2):
         printed = task(project, "DO: echo 'a ${b} && c' > new", *flags).stdout
-        assert "added     new  +1 -0\n1 file changed, +1 -0, on branch fix/it\n" in printed
+        assert "added     new  +1 -0\n1 file changed, +1 -0, on branch fix/it from " in printed
     assert (git(project.repo, "show", "fix/it:new"), len(project.calls)) == ("a ${b} && c", 1)
     assert git(project.repo, "status", "--short") == ""
 

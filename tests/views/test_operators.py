@@ -67,7 +67,7 @@ def test_status_show_and_the_summary_say_who_needs_a_person_and_why(night, proje
         "ask waiting $0.10 ship: needs your approval",
         "one failed $0.10 fix: KeyError: 'a'",
     ]
-    assert lines[4] == "good passed $0.10 1 file +0 -0 b/good"
+    assert lines[4].startswith("good passed $0.10 1 file +0 -0 b/good from ")
     assert ("1 check_failed: one/fix#1" in lines, "1 check_failed: two/fix#1" in lines) == (
         True,
         True,

@@ -42,7 +42,8 @@ async def test_each_row_names_the_tree_that_is_delivered(agent, repo):
 
 
 async def test_a_check_gets_the_build_variables_and_names_the_rest(agent, monkeypatch):
-    names = "GOFLAGS RUSTFLAGS CC CFLAGS LD_LIBRARY_PATH MAVEN_OPTS NODE_OPTIONS".split()
+    names = ["GOFLAGS", "RUSTFLAGS", "CC", "CFLAGS", "LD_LIBRARY_PATH", "MAVEN_OPTS"]
+    names.append("NODE_OPTIONS")
     for name in (*names, "DATABASE_URL"):
         monkeypatch.setenv(name, "mine")
     checks = [check(f"printenv {name} | grep ^mine") for name in (*names, "DATABASE_URL")]
