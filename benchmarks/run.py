@@ -10,7 +10,7 @@ import re
 import sys
 from pathlib import Path
 
-from benchmarks import cold, confinement, faults, growth, jobs, library, work
+from benchmarks import cold, confinement, faults, growth, jobs, library, mounts, work
 from benchmarks.rig import HERE, as_a_new_user
 
 PAGE = HERE.parent / "docs" / "performance.md"
@@ -21,6 +21,7 @@ TABLES = {
     "jobs": jobs.table,
     "growth": lambda: asyncio.run(growth.table()),
     "work": work.table,
+    "mounts": mounts.table,
     "confinement": lambda: asyncio.run(confinement.table()),
     "faults": faults.table,
 }

@@ -48,7 +48,7 @@ def test_examples(page, work, home, monkeypatch):
             (work / name).chmod(0o755)
     if re.search("confine|--rehearse", str(blocks)) and not shutil.which("bwrap"):
         pytest.skip("needs bubblewrap")
-    if page.name in ("README.md", "tutorial.md", "work.md", "pipelines.md", "ci.md"):
+    if page.stem in ("README", "tutorial", "work", "checkouts", "pipelines", "ci"):
         make_repository(work, {})
     if page.name == "migration.md":
         for name in ("billing", "reports"):
