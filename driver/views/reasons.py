@@ -13,7 +13,7 @@ _TELLING = (
     (re.compile(r"^(FAILED|ERROR) \S+ - \S"), _LAST),  # pytest's summary of one test
     (re.compile(r"^\[ERROR\] +(\S+:\[\d+,\d+\] |[\w.$]+:\d+ )\S"), _FIRST),  # Maven's
     (re.compile(r"^\s*\S+\.go:\d+(:\d+)?: \S"), _FIRST),
-    (re.compile(r"^(E +)?[\w.]*(Error|Exception)\b.*: \S|^E +assert "), _LAST),
+    (re.compile(r"^E? *[\w.]*(Error|Exception)\b.*: \S|^E +assert "), _LAST),
     (
         re.compile(r"(?i)^\W*(error|fatal|panic)(\[\w+\]| \w+)?: \S|: (fatal )?error( \w+)?: \S"),
         _FIRST,
@@ -24,7 +24,8 @@ _TELLING = (
 )
 _SAYS_NOTHING = re.compile(
     r"^\W*$|^\W*\d+ (failed|passed|errors?)\b|^FAILED \(|^Ran \d+ test|^g?make(\[\d+\])?: \*\*\*"
-    r"|^npm (error|ERR!) A complete log|^error: (test failed|could not compile|aborting)|^FAIL$"
+    r"|^npm (error|ERR!) (A complete log|Lifecycle script|code|path|workspace|location|command)"
+    r"|^error: (test failed|could not compile|aborting)|^FAIL$"
     r"|^Use \"--rerun-failed|^Output from these tests|^Errors while running CTest"
 )
 _DIFFERS_EVERY_TIME = re.compile(

@@ -228,6 +228,11 @@ def test_each_order_is_defused_for_good(order):
             'Use "--rerun-failed --output-on-failure" to re-run the failed cases verbosely.',
             "1 - adds (Failed)",
         ),
+        (
+            "  1) adds:\n     AssertionError [ERR_ASSERTION]: 3 == 4\n      at a.js:1\n"
+            "npm error Lifecycle script `test` failed with error:\nnpm error command sh -c mocha",
+            "AssertionError [ERR_ASSERTION]: 3 == 4",
+        ),
     ],
 )
 def test_the_one_line_cause_is_the_first_error(output, cause):
