@@ -192,6 +192,7 @@ def make_repository(folder, files):
     folder.mkdir(parents=True, exist_ok=True)
     write_files(folder, files)
     git(folder, "init", "-q")
+    git(folder, "config", "maintenance.auto", "false")  # which would outlive the test
     git(folder, "config", "user.name", "Test")
     git(folder, "config", "user.email", "test@example.invalid")
     git(folder, "add", "-A")

@@ -32,6 +32,9 @@ def task(
         list[str] | None,
         Option(metavar="COMMAND", help="It must pass. No shell runs it. Repeatable."),
     ] = None,
+    check_timeout_s: Annotated[
+        float | None, Option(metavar="SECONDS", help="How long a check may take. Default: 1800.")
+    ] = None,
     judge: Annotated[
         list[str] | None,
         Option(metavar="QUESTION", help="What a model must find true of the work."),
@@ -66,6 +69,8 @@ def task(
     # A sandbox is what makes a shell safe to give, and a coding task mostly needs one.
     fields.setdefault("access", "run" if fields.get("confine") else "edit")
     fields["check"] = [{"command": words_of(command, "--check")} for command in check or ()]
+    if check_timeout_s is not None:
+        fields["check"] = [each | {"timeout_s": check_timeout_s} for each in fields["check"]]
     fields["check"] += [{"judge": question} for question in judge or ()]
     fields["fallback"] = [{"engine": engine} for engine in fallback or ()]
     effort = {

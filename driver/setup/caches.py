@@ -26,6 +26,7 @@ class _Cache(NamedTuple):
 _CACHES = (
     _Cache("npm_config_cache", "{home}/.npm"),
     _Cache("YARN_CACHE_FOLDER", "{cache}/yarn"),
+    _Cache("npm_config_store_dir", "{home}/.local/share/pnpm/store"),
     _Cache("PIP_CACHE_DIR", "{cache}/pip"),
     _Cache("UV_CACHE_DIR", "{home}/.cache/uv"),
     _Cache("CARGO_HOME", "{home}/.cargo", ("registry", "git")),

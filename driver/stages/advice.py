@@ -87,6 +87,12 @@ def _about_the_checkout(
             f"The work changes {some_of(manifests)}, and nothing installed that for the checks. "
             "Run it again with --setup COMMAND, or `setup`: the same work is then checked for free."
         )
+    left_behind = list(map(str, context.checkout.not_given()))
+    if left_behind:
+        lines.append(
+            "Git ignores these files of the agent's, so the checks did not get them: "
+            f"{some_of(left_behind)}."
+        )
     held_back = list(map(str, context.checkout.supplies.held_back()))
     if held_back:
         held_back.sort(key=lambda name: os.path.basename(name) not in output)

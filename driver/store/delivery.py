@@ -22,9 +22,8 @@ class Delivery(Struct, kw_only=True):
     base: str | None = None  # the name of the commit that the last run started from
     base_commit: str | None = None
     finished: dict[str, str] = {}  # the commit that stands for each one that was signed or reworded
-    unchanged: str | None = (
-        None  # the last run's commit, if it changed nothing and so made no branch
-    )
+    terms: list[str] = []  # on which those were made
+    unchanged: str | None = None  # the last run's commit, if it changed nothing and made no branch
 
 
 def read_delivery(file: Path) -> Delivery:

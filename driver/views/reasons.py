@@ -12,6 +12,7 @@ _FIRST, _LAST = 0, -1
 _TELLING = (
     (re.compile(r"^(FAILED|ERROR) \S+ - \S"), _LAST),  # pytest's summary of one test
     (re.compile(r"^\[ERROR\] +(\S+:\[\d+,\d+\] |[\w.$]+:\d+ )\S"), _FIRST),  # Maven's
+    (re.compile(r"^\W*ERR_PNPM_\w+"), _FIRST),
     (re.compile(r"^\s*\S+\.go:\d+(:\d+)?: \S"), _FIRST),
     (re.compile(r"^E? *[\w.]*(Error|Exception)\b.*: \S|^E +assert "), _LAST),
     (

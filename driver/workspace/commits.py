@@ -6,7 +6,7 @@ commit with the same tree, so what was checked is still what arrives.
 
 import re
 import shlex
-from collections.abc import Collection
+from collections.abc import Mapping
 
 from msgspec.structs import replace
 
@@ -41,11 +41,13 @@ class Finisher:
         self._trees, self._signs_off = trees, workspace.signoff
         by_default = trees.repository.is_on("commit.gpgsign")
         self._signs = by_default if workspace.sign is None else workspace.sign
+        self._subject = workspace.subject
 
     @property
-    def changes_every_commit(self) -> bool:
-        """If not, the commits that the driver made itself are finished already."""
-        return self._signs or self._signs_off
+    def terms(self) -> list[str]:
+        """What it asks of every commit. With none, the driver's own are finished already."""
+        asked = {"sign": self._signs, "signoff": self._signs_off, "subject": self._subject}
+        return [f"{key}={value}" for key, value in asked.items() if value]
 
     def try_signing(self) -> None:
         """Raises ConfigError if the commits are to be signed, and could not be."""
@@ -53,16 +55,22 @@ class Finisher:
             empty = self._trees.git.text("mktree")
             self._commit(self._trees.repository.identity, [empty], b"A trial")
 
-    def finish(self, commits: list[str], own: Collection[str], done: dict[str, str]) -> None:
+    def finish(
+        self, commits: list[str], own: Mapping[str, str | None], done: dict[str, str]
+    ) -> None:
         """Adds to `done` the new commit for each that needs one. Raises ConfigError.
 
-        `commits` has parents before their children. The messages of the driver's `own` are safe.
+        `commits` has parents before their children. `own` has those that the driver made, whose
+        messages are safe, each with the subject that the user now gives it.
         """
         for commit in (commit for commit in commits if commit not in done):
             head, _, written = self._trees.git.run("cat-file", "commit", commit).partition(b"\n\n")
             header = head.decode(errors="surrogateescape")
             parents = re.findall(r"(?m)^parent (\w+)$", header)
             message = self._message(written, is_safe=commit in own)
+            subject = own.get(commit)
+            if subject:
+                message = b"\n".join([subject.encode(), *message.split(b"\n")[1:]])
             if self._signs or message != written or any(parent in done for parent in parents):
                 words = [word for parent in parents for word in ("-p", done.get(parent, parent))]
                 done[commit] = self._commit(

@@ -206,6 +206,7 @@ def ignored_paths(root: Path, git: Git, folder: RunFolder) -> list[Path]:
     """The files and whole folders that git ignores there, less those that hold a run's own."""
     options = ["-z", "--others", "--ignored", "--exclude-standard", "--directory"]
     options += [f"--exclude={pattern}" for pattern in ignored.ALWAYS_IGNORED]
+    options.append("--exclude=_checkouts/")  # git fails if one goes while it looks inside
     listed = sorted(Path(os.fsdecode(item)) for item in split(git.run("ls-files", *options)))
     own = [folder.root, folder.checkouts, *folder.records_of_its_batch()]
     own = [path for path in own if not root.is_relative_to(path)]

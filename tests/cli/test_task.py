@@ -44,3 +44,8 @@ def test_a_different_message_has_its_own_budget(project):
 def test_a_check_that_needs_a_shell_is_refused(project, check):
     assert "--check" in task(project, "Go.", "--check", check, code=2).stderr
     assert project.calls == []
+
+
+def test_a_check_can_be_given_a_deadline(project):
+    flags = ["--check=sleep 300", "--check-timeout-s=0.1", "--attempts=1", "--repairs=0"]
+    assert "after 0.1 s" in task(project, "DO: touch x", *flags, code=1).stdout

@@ -256,3 +256,17 @@ async def test_an_edit_in_place_after_the_checks_is_not_passed_unchecked(agent, 
     stage = agent.stage(check=checks, **ONCE).model_copy(update={"env": {"FAKE_SCRIPT": script}})
     stage = (await agent.run(stage)).stages[0]
     assert (stage.outcome, "as they were checked: new" in stage.detail) == ("blocked", True)
+
+
+async def test_a_failure_names_the_agents_ignored_file_and_has_no_colours(agent):
+    checks = [check(r"printf '\033[31mred\033[0m'; ls build/x")]
+    turn = "mkdir build; touch new build/x"
+    result = await agent.run(agent.stage(turn, check=checks, attempts=1, repairs=1), branch="b")
+    assert "did not get them: build" in result.stages[0].advice[0]
+    assert "\nred" in agent.messages[1] and "\x1b" not in agent.messages[1]
+
+
+async def test_a_slow_check_is_named_while_it_runs(agent, monkeypatch, caplog):
+    monkeypatch.setattr("driver.stages.checks.runner.SLOW_CHECK_S", 0)
+    await agent.run(agent.stage("touch new", check=[{"command": ["sleep", "0.1"]}]))
+    assert "`sleep 0.1` is still running" in caplog.text

@@ -247,3 +247,13 @@ def test_a_git_that_is_too_old_is_named_by_doctor_and_refused(repo, work):
     env = os.environ | {"PATH": f"{work}/bin:{os.environ['PATH']}"}
     assert "2.30" in cli("task", "Fix", "--branch=b", cwd=repo, env=env, code=2).stderr
     assert "2.25.1" in cli("doctor", env=env).stdout
+
+
+async def test_a_new_subject_or_sign_off_reaches_a_delivered_branch_for_free(agent, repo):
+    stage = agent.stage("touch new")
+    for terms in ({}, {"subject": "fix: one"}, {"subject": "fix: two", "signoff": True}):
+        assert (await agent.run(stage, branch="b", **terms)).branch == "b"
+        message = git(repo, "log", "-1", "--format=%B", "b")
+        assert message.splitlines()[0] == terms.get("subject", "Fix it")
+        assert ("Signed-off-by" in message) == ("signoff" in terms)
+    assert len(agent.messages) == 1

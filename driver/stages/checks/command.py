@@ -1,5 +1,6 @@
 """Checks that are commands. They are supervised like a turn, so none outlives its check."""
 
+import re
 import shlex
 import tempfile
 from contextlib import suppress
@@ -36,6 +37,7 @@ from engines.request import TurnRequest
 MAX_OUTPUT_BYTES = 16 * 1024 * 1024
 _SHELL_COULD_NOT_RUN = (126, 127)
 _NAME_CHARS = 200
+_NOT_TEXT = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\0")  # many tools print colours when `CI` is set
 
 
 class Purpose(Enum):
@@ -165,8 +167,8 @@ class CommandCheck:
     def _masked_output(self, ended: Captured) -> str:
         mask = self._secrets.mask
         if not ended.bytes_dropped:
-            return mask(ended.output.replace("\0", ""))
-        start, end = (mask(part.replace("\0", "")) for part in ended.start_and_end())
+            return mask(_NOT_TEXT.sub("", ended.output))
+        start, end = (mask(_NOT_TEXT.sub("", part)) for part in ended.start_and_end())
         # A secret that lay across the gap was not recognised, so its halves go too.
         margin = self._secrets.longest
         start, end = start[: len(start) - margin], end[margin:]

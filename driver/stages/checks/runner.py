@@ -5,6 +5,7 @@ start again on it. Each check may mend once. In a checkout, a mended tree that f
 stay as it is gets given up, and the checks give their verdict on the turn's own tree.
 """
 
+import asyncio
 import logging
 import re
 import time
@@ -38,6 +39,7 @@ from engines.events import FailKind
 # A command's error is as often at the start of its output as at the end.
 TOLD_START_CHARS = 2000
 TOLD_END_CHARS = 4000
+SLOW_CHECK_S = 60.0
 _GAP = "[…]"
 _CHANGES_EVERY_RUN = (
     r"\d+(\.\d+)? ?(ms|s|seconds?)\b|0x[0-9a-f]+|\d\d?:\d\d:\d\d[.\d]*|pytest-\d+|/tmp\w{6,}"
@@ -246,7 +248,13 @@ class CheckRunner:
             command = await finish_despite_cancellation(command_for, *args)
         except ConfigError as error:  # the turn removed a folder that the request names
             return Finding("confine", "error", str(error))
-        return await command.run(stage.overlays.copies(check.overlay), timeout_s)
+        words = "%s: `%s` is still running, and may take %.0f s"
+        told = (words, self._journal.label, command.name, timeout_s)
+        notice = asyncio.get_running_loop().call_later(SLOW_CHECK_S, log.warning, *told)
+        try:
+            return await command.run(stage.overlays.copies(check.overlay), timeout_s)
+        finally:
+            notice.cancel()
 
     async def _ask_judge(self, check: Check, number: int) -> Finding | End:
         def make() -> Stage:

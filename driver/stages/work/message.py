@@ -45,13 +45,18 @@ def commit_message(
         trailers.append(f"Engine: {engine}")
     trailers += [f"Checked-with: {command}" for command in commands]
     one_line_each = [defused(_one_line(stage, trailer))[:200] for trailer in trailers]
-    parts = [_subject(stage, changes), defused("\n".join(lines)), "\n".join(one_line_each)]
+    subject = given_subject(stage) or _subject(stage, changes)
+    parts = [subject, defused("\n".join(lines)), "\n".join(one_line_each)]
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
+def given_subject(stage: PreparedStage) -> str | None:
+    """The workspace's `subject`. These are the user's own words, so they are not reworded."""
+    subject = stage.site.workspace.subject if stage.site else None
+    return subject and _one_line(stage, subject)
+
+
 def _subject(stage: PreparedStage, changes: ChangesFields | None) -> str:
-    if stage.site and stage.site.workspace.subject:  # the user's own words, which stay as they are
-        return _one_line(stage, stage.site.workspace.subject)
     command = stage.stage.command
     said = f"Run {shlex.join(command)}" if command else _request_in(_plain(stage, stage.subject))
     for words in (said, _named_files(changes)):

@@ -9,6 +9,7 @@ from driver.stages.prepared import PreparedStage
 from driver.stages.state import StageState, Step
 from driver.stages.work.base import RunWork
 from driver.stages.work.in_checkout import FirstSetup, InCheckout
+from driver.stages.work.message import given_subject
 from driver.store.delivery import Delivery, read_delivery, write_delivery
 from driver.store.folder import RunFolder
 from driver.workspace.branch import Branch, base_commit, name_of_base
@@ -29,7 +30,7 @@ class OnBranch(InCheckout):
         self._base: str | None = None  # of the first stage
         self._tip: str | None = None  # the commit of the last stage that passed
         self._latest_tree: str | None = None  # with the work of one that did not
-        self._own_commits: set[str] = set()
+        self._own_commits: dict[str, str | None] = {}
         self._agent_has_committed = False
         self._may_deliver = False
 
@@ -46,7 +47,7 @@ class OnBranch(InCheckout):
             self._tip = state.accepted.commit
             self._agent_has_committed |= state.checkpoint.head != state.start.base
             if self._tip and self._tip != state.checkpoint.head:
-                self._own_commits.add(self._tip)
+                self._own_commits[self._tip] = given_subject(stage)
             self.use_expected_files(stage.stage.label)
             self.checkout.supplies.use_made(self.made_by(stage.stage.label))
 
@@ -95,8 +96,12 @@ class OnBranch(InCheckout):
 
     def _deliver(self, trees: Trees, delivery: Delivery, base: str, tip: str) -> None:
         finisher, known = Finisher(trees, self._workspace), [base]
-        if finisher.changes_every_commit or self._agent_has_committed:
-            known += refs_of(self._source).values()  # which an agent may have merged
+        if delivery.terms != finisher.terms:
+            delivery.terms, delivery.finished = finisher.terms, {}
+        if finisher.terms or self._agent_has_committed:
+            # An agent may have merged the user's other branches, whose commits stay as they are.
+            delivered = {commit for commits in delivery.commits.values() for commit in commits}
+            known += set(refs_of(self._source).values()) - delivered
             finisher.finish(trees.commits_in(tip, known), self._own_commits, delivery.finished)
         commit = delivery.finished.get(tip, tip)
         own = delivery.commits.setdefault(self._branch.name, [])
