@@ -10,7 +10,7 @@ from pathlib import Path
 from driver import TurnRequest
 from driver.process.capture import capture
 from driver.process.supervisor import Program
-from driver.setup.grant import places_of
+from driver.sandbox.grant import places_of
 from driver.stages.checks.confined import Confinement, capture_confined
 from driver.testing import RunCommand, Say, ScriptedModel
 from driver.turn.plan import make_plan

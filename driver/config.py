@@ -18,7 +18,7 @@ from driver.userfiles import build, read_toml
 from engines.account import Account
 from engines.contract import Engine
 from engines.inputs import Input, Positive
-from engines.request import ConfigError
+from engines.request import ConfigError, TurnRequest
 
 Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
@@ -53,6 +53,7 @@ class EngineRow(Input):
 
 
 class _Config(Input):
+    confine: bool = True
     engines: dict[str, EngineRow]
 
 
@@ -70,8 +71,14 @@ def engines_dir() -> Path:
 
 def table() -> dict[str, EngineRow]:
     """Every engine, by name. The file is read again only when it has changed."""
-    file = config_file()
-    return _load(file, file_identity(file))
+    return _config().engines
+
+
+def is_confined(request: TurnRequest) -> bool:
+    """Its `confine`, or else this machine's default."""
+    if request.confine is not None:
+        return request.confine
+    return _config().confine or bool(request.hide) or request.hosts is not None
 
 
 def row_of(name: str) -> EngineRow:
@@ -116,12 +123,18 @@ def file_identity(file: Path | str) -> tuple[int, ...] | None:
     return stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
 
 
+def _config() -> _Config:
+    file = config_file()
+    return _load(file, file_identity(file))
+
+
 @lru_cache(maxsize=8)
-def _load(file: Path, identity: object) -> dict[str, EngineRow]:
+def _load(file: Path, identity: object) -> _Config:
     shipped = tomllib.loads(Path(engines.__file__).with_name("table.toml").read_text("utf-8"))
     merged = _overlay(shipped, read_toml(file) if identity else {})
-    rows = build(_Config, merged, str(file)).engines
-    return {name: _with_absolute_path(row, file.parent) for name, row in rows.items()}
+    config = build(_Config, merged, str(file))
+    rows = {name: _with_absolute_path(row, file.parent) for name, row in config.engines.items()}
+    return config.model_copy(update={"engines": rows})
 
 
 def _with_absolute_path(row: EngineRow, folder: Path) -> EngineRow:

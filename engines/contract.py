@@ -55,7 +55,8 @@ class Launch(Struct, frozen=True, kw_only=True):
     # turn needs that one, and the temporary folder of the turn's own.
     sandbox: Callable[[Grant], list[str]] | None = None
     temp: Path | None = None
-    caches: list[Path] = []  # of package managers
+    confines_servers: bool = False  # the MCP servers that are programs
+    way_out: list[str] = []  # the words that give one of them the real home, if it is not confined
     cli_version: tuple[int, ...] = ()
     is_macos: bool = False
     user_id: int = 0
@@ -100,23 +101,31 @@ class Launch(Struct, frozen=True, kw_only=True):
         return allowed
 
     def server_argv(self, name: str, grant: Grant) -> list[str]:
-        """What starts an MCP server. In a sandbox it keeps the network, caches and its `env`."""
+        """What starts an MCP server. In a sandbox it keeps a network and its `env`."""
         server = self.request.mcp_servers[name]
         argv = [server.command or "", *server.args]
-        if self.sandbox is None:
-            return argv
-        its_grant = replace(
-            grant,
-            network=True,
-            writable=[*grant.writable, *self.caches],
-            withheld=[each for each in grant.withheld if each not in server.env],
-            variables={key: text for key, text in grant.variables.items() if key not in server.env},
-        )
-        return [*self.sandbox(its_grant), *argv]
+        variables = {key: text for key, text in grant.variables.items() if key not in server.env}
+        if self.sandbox and self.confines_servers:
+            withheld = [each for each in grant.withheld if each not in server.env]
+            its_grant = replace(grant, network=True, withheld=withheld, variables=variables)
+            return [*self.sandbox(its_grant), *argv]
+        if "PATH" in variables:  # the CLI's own is another
+            return [*self.way_out, "/usr/bin/env", f"PATH={variables['PATH']}", *argv]
+        return [*self.way_out, *argv]
+
+    @property
+    def may_browse(self) -> bool:
+        """Whether the CLI's own web tools are offered unasked. No list of hosts can hold them."""
+        hosts = self.request.hosts
+        return self.request.access == "run" and (hosts is None or "*" in hosts)
 
     def builtin_tools(self) -> list[str]:
         """The entries of `allowed_tools` that name the CLI's own tools."""
         return [tool for tool in self.request.allowed_tools if not tool.startswith("mcp__")]
+
+
+# In `Command.files`, the folder that comes first on a confined CLI's own PATH.
+OWN_PROGRAMS = "bin"
 
 
 class Command(Struct):
@@ -197,6 +206,10 @@ class Engine:
     def command(self, launch: Launch) -> Command:
         """Raises ConfigError, by name, for a value that the CLI cannot honour."""
         raise NotImplementedError
+
+    def runs_commands(self, request: TurnRequest) -> bool:
+        """Whether such a turn could run code that the agent chose or wrote."""
+        return request.access == "run" or self.capabilities.sandboxes_commands
 
     def reader(self) -> Reader:
         """A new reader, for one stream."""

@@ -27,7 +27,11 @@ class Grant(Struct, frozen=True, kw_only=True):
     protected: list[Path] = []  # read-only, even where a writable path lies inside
     records: list[Path] = []  # read-only, but for the writable paths inside
     hidden: list[Hidden] = []
+    absent: list[Hidden] = []  # out of commands' sight already, but not of a CLI's own tools
+    # The private stand-ins for folders such as the home, each with the place where it really is.
+    private: dict[Path, Path] = {}
     network: bool = False
+    enter: list[str] = []  # the words that put a command in a network of its own
     withheld: list[str] = []  # the variables that commands do not get
     variables: dict[str, str] = {}  # those that they get in place of the CLI's own
 
@@ -44,6 +48,8 @@ class Grant(Struct, frozen=True, kw_only=True):
             for parent in path.parents if mode != "write" else ():
                 if parent not in modes and _mode_at(parent, modes) == "write":
                     modes[parent] = "write"
+        for path in self.private:
+            modes.setdefault(path, "write")
         return dict(sorted(modes.items()))
 
 

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 from pydantic import BaseModel, Field, field_validator, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
+from engines.hosts import parse_host
 from engines.inputs import (
     Argument,
     Coerced,
@@ -118,12 +119,18 @@ class TurnRequest(Input):
     """More folders that it may write, relative to `cwd`."""
     protect: Coerced[list[Path], Sequence[PathLike]] = default([])
     """Paths that stay read-only, relative to `cwd`. `_driver/` always does."""
-    confine: bool = False
-    """Whether commands run in an OS sandbox that holds the grant. It covers the turn's, its MCP
-    servers' and its checks'. The boundary is then `enforced`, or the turn is refused."""
+    confine: bool | None = None
+    """Whether commands and checks run in an OS sandbox that holds the grant. By default they do,
+    and the boundary is then `enforced` or the turn is refused. `true` also confines MCP servers."""
+    hosts: list[Name] | None = None
+    """The only hosts that commands and checks can reach, such as `example.com`, `*.example.com`,
+    `localhost:5432` or `*`. By default `run` has the machine's network, and other access none."""
+    show: Coerced[list[Path], Sequence[PathLike]] = default([])
+    """More of your home that the sandbox can read, relative to `cwd`. Without it there are only the
+    project, what that names, and your toolchains."""
     hide: Coerced[list[Path] | None, Sequence[PathLike] | None] = default(None)
-    """Paths that a confined turn cannot read, relative to `cwd`. They add to the usual ones: the
-    CLIs' homes, and key folders such as `~/.ssh`. An empty list hides none of those."""
+    """More paths that the sandbox cannot read, relative to `cwd`. An empty list hides nothing, and
+    so shows all of your home."""
     mcp_servers: Coerced[dict[str, McpServer], Mapping[str, McpServer | Mapping[str, Any]]] = (
         default({})
     )
@@ -158,10 +165,17 @@ class TurnRequest(Input):
     """Arguments to add to the CLI's command line."""
 
     @model_validator(mode="after")
-    def _can_hide(self) -> Self:
-        if self.hide and not self.confine:
-            raise ValueError("`hide` needs `confine`")
+    def _needs_a_sandbox(self) -> Self:
+        if self.confine is False and (self.hide or self.hosts is not None):
+            raise ValueError(f"`{'hide' if self.hide else 'hosts'}` needs `confine`")
         return self
+
+    @field_validator("hosts")
+    @classmethod
+    def _well_formed(cls, hosts: list[str] | None) -> list[str] | None:
+        for entry in hosts or ():
+            parse_host(entry)
+        return hosts
 
     @field_validator("message")
     @classmethod

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import settings
 
 from driver import Stage, TurnRequest, replay, run_stage, run_turn_sync
-from tests.helpers import REAL, real_path, working_in, write_fake
+from tests.helpers import REAL, real_path, working_in, write_fake, write_files
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=150, database=None
@@ -21,8 +21,11 @@ OUTER_ENVIRONMENT = dict(os.environ)
 
 
 @pytest.fixture(autouse=True)
-def home(monkeypatch):
-    """No test sees the real home or a real key. Codex refuses a home in the temporary folder."""
+def home(monkeypatch, request):
+    """No test sees the real home or a real key. Codex refuses a home in the temporary folder.
+
+    A fake CLI runs no tool, so the default sandbox is for real ones, and tests that ask for it.
+    """
     _CACHE.mkdir(exist_ok=True)
     scratch = Path(tempfile.mkdtemp(prefix="turn-driver-test-", dir=_CACHE))
     for name in set(os.environ) - set(_KEPT):
@@ -31,6 +34,9 @@ def home(monkeypatch):
     for engine in ("claude", "codex"):
         path = write_fake(scratch / "fakes" / engine, engine)
         monkeypatch.setenv(f"TURN_DRIVER_{engine.upper()}_PATH", str(path))
+    wants_it = any(map(request.node.get_closest_marker, ("real", "sandboxed")))
+    if not (wants_it and shutil.which("bwrap")):
+        write_files(scratch, {".config/turn-driver/config.toml": "confine = false\n"})
     yield scratch
     shutil.rmtree(scratch, ignore_errors=True)
 

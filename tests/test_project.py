@@ -25,6 +25,7 @@ LAYERS = [
     "driver.ops",
     "driver.stages",
     "driver.turn driver.testing",
+    "driver.sandbox",
     "driver.workspace",
     "driver.setup driver.store",
     "driver.record",

@@ -32,6 +32,7 @@ _DECIDES_THE_CLI = (
     "access",
     "fallback",
     "confine",
+    "hosts",
     "best_of",
 )
 _MOST_WARNINGS = 20

@@ -10,7 +10,7 @@ COMMANDS = {
     "task": About(
         _WORK,
         "Get one checked change, with repairs and fallbacks.",
-        '"Fix the failing test" --check "pytest -q" --branch fix/test --confine',
+        '"Fix the failing test" --check "pytest -q" --branch fix/test',
     ),
     "run": About(
         _WORK,

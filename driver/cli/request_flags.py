@@ -28,6 +28,8 @@ _GROUPS = {
         "cwd",
         "access",
         "confine",
+        "hosts",
+        "show",
         "hide",
         "add_dirs",
         "protect",
@@ -41,7 +43,8 @@ _VALUES = {
     **dict.fromkeys(("timeout_s", "stall_s", "tool_timeout_s", "max_time_s"), "SECONDS"),
     **dict.fromkeys(("engine", "model", "label"), "NAME"),
     **dict.fromkeys(("output_schema", "mcp_servers"), "JSON"),
-    **{"resume": "SESSION", "base_url": "URL", "max_cost_usd": "DOLLARS", "env": "NAME=VALUE"},
+    **{"resume": "SESSION", "hosts": "HOST", "base_url": "URL"},
+    **{"max_cost_usd": "DOLLARS", "env": "NAME=VALUE"},
 }
 
 
@@ -87,7 +90,9 @@ def _request_flags(
         list[Path] | None, field_flag("add_dirs", "--add-dirs", "--add-dir", how=_REPEATABLE)
     ] = None,
     protect: Annotated[list[Path] | None, field_flag("protect", how=_REPEATABLE)] = None,
-    confine: Annotated[bool, field_flag("confine")] = False,
+    confine: Annotated[bool | None, field_flag("confine")] = None,
+    hosts: Annotated[list[str] | None, field_flag("hosts", how="Repeatable; '' is none.")] = None,
+    show: Annotated[list[Path] | None, field_flag("show", how=_REPEATABLE)] = None,
     hide: Annotated[list[Path] | None, field_flag("hide", how=_REPEATABLE)] = None,
     mcp_servers: Annotated[str | None, field_flag("mcp_servers", how=_JSON_OR_FILE)] = None,
     allowed_tools: Annotated[list[str] | None, field_flag("allowed_tools", how=_REPEATABLE)] = None,
@@ -131,6 +136,8 @@ def request_fields_of(message: str, flags: Json) -> Json:
     fields["message"] = read_stdin("the message") if message == "-" else message
     fields["env"] = _environment(flags["env"] or [])
     fields["settings"] = [source for item in flags["settings"] or () for source in item.split(",")]
+    if flags["hosts"]:
+        fields["hosts"] = [host for item in flags["hosts"] for host in item.split(",") if host]
     if flags["output_schema"]:
         fields["output_schema"] = _json_or_file(flags["output_schema"], "--output-schema")
     if flags["mcp_servers"]:

@@ -63,7 +63,7 @@ def run(
         watcher_for(as_events, request.engine) as watcher,
     ):
         result = wait_for(
-            run_journalled_turn(request, watcher, (), TurnHooks(ended=ended.append))
+            run_journalled_turn(request, watcher, TurnHooks(ended=ended.append))
         ).result
     if as_json or as_events:
         print_result(result, as_events=as_events)

@@ -59,15 +59,14 @@ def task(
 ) -> None:
     """Get one checked change, with repairs and fallbacks. Run it again to continue."""
     from driver.cli.stages import run_and_print
+    from driver.config import is_confined
     from driver.pipeline.load import of_stages
-    from driver.pipeline.standing import goes_on_with_no_change_seen
+    from driver.pipeline.standing import defaults_that_go_on
     from driver.userfiles import build
 
     workspace = take_workspace(flags)
     fields = request_fields_of(message, flags)
     fields.setdefault("label", _label_for(fields["message"]))
-    # A sandbox is what makes a shell safe to give, and a coding task mostly needs one.
-    fields.setdefault("access", "run" if fields.get("confine") else "edit")
     fields["check"] = [{"command": words_of(command, "--check")} for command in check or ()]
     if check_timeout_s is not None:
         fields["check"] = [each | {"timeout_s": check_timeout_s} for each in fields["check"]]
@@ -81,16 +80,17 @@ def task(
     }
     fields |= {name: value for name, value in effort.items() if value is not None}
 
-    def pipeline_with(expect_changes: bool) -> "Pipeline":
-        stage = build(Stage, fields | {"expect_changes": expect_changes}, "task")
+    def pipeline_with(defaults: dict[str, Any]) -> "Pipeline":
+        stage = build(Stage, defaults | fields, "task")
         return of_stages([stage], literal=True).given(None, None, workspace)
 
-    if expect_changes is None:
-        expect_changes = fields["access"] != "read" and fields.get("track_changes") is not False
-        if expect_changes and not (workspace.branch or fresh or rehearse):
-            expect_changes = not goes_on_with_no_change_seen(pipeline_with(False))
+    if expect_changes is not None:
+        fields["expect_changes"] = expect_changes
+    defaults = _defaults_for(fields, is_confined(pipeline_with({}).stages()[0]))
+    if not (fresh or rehearse):
+        defaults = defaults_that_go_on(defaults, pipeline_with)
     run_and_print(
-        pipeline_with(expect_changes),
+        pipeline_with(defaults),
         None,
         fresh=fresh,
         dry_run=dry_run,
@@ -99,6 +99,16 @@ def task(
         as_events=as_events,
         is_task=True,
     )
+
+
+def _defaults_for(fields: dict[str, Any], is_confined: bool) -> dict[str, Any]:
+    """Where a task differs from a stage."""
+    may_change = fields.get("access") != "read" and fields.get("track_changes") is not False
+    defaults: dict[str, Any] = {"expect_changes": may_change}
+    # A sandbox is what makes a shell safe to give, and a coding task mostly needs one.
+    if is_confined and "access" not in fields:
+        defaults |= {"access": "run", "hosts": []}
+    return defaults
 
 
 def _label_for(message: str) -> str:

@@ -15,7 +15,7 @@ from driver.errors import BelowFloor, EngineNotFound
 from driver.paths import absolute
 from driver.pipeline.run import run_pipeline
 from driver.record.replay import Playback
-from driver.setup.confinement import working_sandbox
+from driver.sandbox.machine import working_sandbox
 from driver.setup.environment import without_credentials
 from driver.setup.locate import locate, pinned
 from driver.store.folder import RunFolder

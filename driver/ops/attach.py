@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from driver.config import adapter_of, row_of
 from driver.errors import ConfigError
+from driver.process.steps import after_steps
 from driver.record.meta import Header, Meta, read_meta
 from driver.record.replay import replay
 from driver.setup.environment import cli_home, without_credentials
@@ -51,7 +52,7 @@ async def attachment_for(stream: Path) -> Attachment:
     view = header.view if header.view and header.view.is_mounted and not is_gone else None
     seen = view.seen(cwd) if view else cwd
     argv = [copy.path, *engine.attach_args(ref, header.model or result.model_wire, effort, seen)]
-    argv = view.command(argv, cwd) if view else argv
+    argv = after_steps(view.steps(), seen, argv) if view else argv
     moved = Path(header.cli_home) != cli_home(engine.account, os.environ)
     variables = {engine.account.home_variable: header.cli_home} if moved else {}
     return Attachment(session_ref=ref, argv=argv, cwd=cwd, variables=variables, notes=notes)

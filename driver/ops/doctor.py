@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from driver.config import adapter_of, row_of
-from driver.setup.confinement import sandbox_for, working_sandbox
+from driver.sandbox.machine import means_for, means_for_a_turn
 from driver.setup.environment import for_the_cli, matching
 from driver.setup.locate import Copy, meets, refusal, search
 from driver.setup.signin import stored_sign_in
@@ -166,7 +166,7 @@ async def _sandbox_problem(request: TurnRequest, engine: Engine) -> str | None:
         return f"its sandbox could not be tried: {error}"
     if plan.sandbox_probe is None:
         return None
-    with ready_on_disk(plan):
+    async with ready_on_disk(plan):
         return await probe_sandbox(engine, plan.sandbox_probe)
 
 
@@ -174,13 +174,14 @@ async def _confinement(request: TurnRequest, engine: Engine, copy: Copy) -> str 
     if not engine.capabilities.confines:
         return None
     try:
-        await sandbox_for(
-            request.model_copy(update={"confine": True}), engine, copy.path, request.cwd or Path()
-        )
-        await working_sandbox([])  # for checks
+        confined = request.model_copy(update={"confine": True})
+        await means_for_a_turn(confined, engine, copy.path, Path(), confines_servers=False)
+        means = await means_for([], writes=False)  # for checks
     except ConfigError as error:
         return str(error).removeprefix("confine: ")
-    return "works"
+    if means.can_mount:
+        return "works"
+    return f"works, but with cold caches, no `hosts` and no commits in place: {means.why_no_mounts}"
 
 
 async def _probe(request: TurnRequest) -> ProbeReport:

@@ -31,8 +31,9 @@ def with_paths_moved(stage: Stage, there: Move, back: Move) -> Stage:
         lists = {key: list(map(moved, fields[key])) for key in PATH_LISTS if fields.get(key)}
         if "hide" in lists:  # or it could still be read in the user's own folder
             lists["hide"] = list(dict.fromkeys([*lists["hide"], *map(back, lists["hide"])]))
-        if fields.get("images"):  # the driver reads them, and a checkout may lack them
-            lists["images"] = [absolute(path, back(cwd)) for path in fields["images"]]
+        for key in ("images", "show"):  # a checkout may lack these, and has no `..` of its own
+            if fields.get(key):
+                lists[key] = [absolute(path, back(cwd)) for path in fields[key]]
         return lists
 
     def moved_check(check: Check) -> Check:

@@ -90,6 +90,8 @@ def _line_instead(key: str, value: object) -> str | None:
         return f"{key} = [{tables}]"
     if key in ("check", "merged_check", "fallback", "best_of") and isinstance(value, dict):
         return f"{key} = [{{ ... }}], or [[stage.{key}]] with two pairs of brackets"
-    if key in ("expect_files", "add_dirs", "protect", "hide") and isinstance(value, str):
+    if key in ("expect_files", "add_dirs", "protect", "hide", "show", "hosts") and isinstance(
+        value, str
+    ):
         return f'{key} = ["{value}"]'
     return None

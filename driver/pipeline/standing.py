@@ -1,6 +1,6 @@
 """Where a pipeline stands in a run folder, found by looking and without running anything."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Literal
 
@@ -19,6 +19,7 @@ from driver.stages.prepared import Earlier, PreparedStage, prepare_stage
 from driver.stages.state import StageState
 from driver.store.folder import RunFolder
 from driver.store.places import default_run_dir
+from engines.fields import Json
 
 Prospect = Literal["kept", "skipped", "checked again", "continued", "redone", "run"]
 
@@ -60,17 +61,31 @@ def outlook_of(pipeline: Pipeline, folder: RunFolder, *, fresh: bool = False) ->
     return found
 
 
-def goes_on_with_no_change_seen(pipeline: Pipeline) -> bool:
-    """Whether its one stage would keep work that was allowed to change nothing, or was not tracked.
+def defaults_that_go_on(defaults: Json, pipeline_with: Callable[[Json], Pipeline]) -> Json:
+    """The defaults of a one-stage pipeline, less those that would have stored work paid for again.
 
-    To expect a change of that work now would pay for it again. It blocks.
+    That is work which was begun with no shell, or was allowed to change nothing. It blocks.
     """
+    pipeline = pipeline_with(defaults)
     stage = pipeline.stages()[0]
     folder = RunFolder(absolute(stage.run_dir or default_run_dir(stage.cwd or Path())))
     state = RunHistory(folder, report=False).journal(stage.label).state
+    if state.start is None:
+        return defaults
+
+    def goes_on(given: Json) -> bool:
+        return outlook_of(pipeline_with(given), folder)[0].will_be not in ("redone", "run")
+
     changes = state.accepted.changes if state.accepted else None
     is_unseen = None in state.spans or (state.accepted and not (changes and changes.files))
-    return bool(is_unseen) and outlook_of(pipeline, folder)[0].will_be not in ("redone", "run")
+    kept = (
+        defaults | {"expect_changes": False}
+        if is_unseen and not pipeline.workspace().branch
+        else defaults
+    )
+    # The sandbox may have been turned on or off since, and with it the default access.
+    shells = [{}, {"access": "edit"}, {"access": "run"}]
+    return next(filter(goes_on, [kept | shell for shell in shells]), defaults)
 
 
 def dropped_stages(history: RunHistory, name: str | None, labels: list[str]) -> list[StageJournal]:

@@ -3,9 +3,9 @@
 import os
 from pathlib import Path
 
-from driver.config import EngineRow, adapter_of, row_of
+from driver.config import EngineRow, adapter_of, is_confined, row_of
 from driver.paths import existing_folder
-from driver.setup.confinement import working_sandbox
+from driver.sandbox.machine import means_for
 from driver.stages.checks.judge import judge_stage, reading_stage
 from driver.stages.model import Check, Stage, rungs_of
 from driver.stages.parts import every_rung_of
@@ -59,8 +59,9 @@ async def validate_here(stages: list[Stage], run_dir: Path) -> None:
 async def _validate_commands(stage: Stage) -> None:
     if stage.command or any(check.command for check in (*stage.check, *stage.merged_check)):
         cwd = existing_folder("cwd", stage.cwd or Path())
-        if any(rung.confine for rung in every_rung_of(stage)):
-            await working_sandbox([cwd])
+        for rung in filter(is_confined, every_rung_of(stage)):
+            means = await means_for([cwd], writes=rung.access != "read")
+            means.require_a_network_for(rung.hosts)
 
 
 def _require_a_price(request: TurnRequest, row: EngineRow) -> None:

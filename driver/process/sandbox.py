@@ -14,6 +14,25 @@ IS_MACOS = sys.platform == "darwin"
 SEATBELT = "/usr/bin/sandbox-exec"
 # The sandbox exits with 1 for a missing program, like a failing test. A shell exits with 127.
 _THROUGH_A_SHELL = ("/bin/sh", "-c", 'exec "$@"', "sh")
+_MACOS_BASE = (
+    *("(version 1)", "(deny default)", "(allow file-read* file-ioctl file-map-executable)"),
+    "(allow process-exec process-fork sysctl-read pseudo-tty ipc-posix-sem ipc-posix-shm)",
+    "(allow signal process-info* (target same-sandbox))",
+)
+# These look up users, names and certificates. None of them can start a program.
+_MACOS_SERVICES = (
+    *("system.opendirectoryd.libinfo", "system.opendirectoryd.membership", "bsd.dirhelper"),
+    *("SystemConfiguration.DNSConfiguration", "SystemConfiguration.configd", "trustd.agent"),
+)
+_MACOS_NETWORK = (
+    '(allow network-bind network-inbound (local ip "*:*"))',
+    '(allow network-outbound (remote ip "*:*") (literal "/private/var/run/mDNSResponder"))',
+    "(allow system-socket)",
+)
+_MACOS_LOOPBACK = (
+    '(allow network-bind network-inbound (local ip "localhost:*"))',
+    '(allow network-outbound (remote ip "localhost:*"))',
+)
 
 
 def wrapper(program: str, grant: Grant) -> list[str]:
@@ -23,7 +42,7 @@ def wrapper(program: str, grant: Grant) -> list[str]:
         argv += ["-u", name]
     argv += [f"{name}={value}" for name, value in grant.variables.items()]
     options = _seatbelt_options(grant) if program == SEATBELT else _bubblewrap_options(grant)
-    return [*argv, program, *options, *_THROUGH_A_SHELL]
+    return [*argv, *grant.enter, program, *options, *_THROUGH_A_SHELL]
 
 
 def _bubblewrap_options(grant: Grant) -> list[str]:
@@ -35,7 +54,8 @@ def _bubblewrap_options(grant: Grant) -> list[str]:
     for path, mode in grant.mounts().items():
         name = str(path)
         if mode == "write":
-            options += ["--bind-try", name, name]
+            source = grant.private.get(path)
+            options += ["--bind", str(source), name] if source else ["--bind-try", name, name]
         elif mode == "read":
             options += ["--ro-bind", name, name]
         elif path in files:
@@ -47,11 +67,11 @@ def _bubblewrap_options(grant: Grant) -> list[str]:
 
 def _seatbelt_options(grant: Grant) -> list[str]:
     """A later rule wins. Paths go in as parameters, so that none is read as syntax."""
-    rules = ["(version 1)", "(allow default)", "(deny file-write*)"]
-    if not grant.network:
-        rules += ["(deny network-outbound)", '(allow network-outbound (remote ip "localhost:*"))']
+    services = " ".join(f'(global-name "com.apple.{name}")' for name in _MACOS_SERVICES)
+    rules = [*_MACOS_BASE, f"(allow mach-lookup {services})"]
+    rules += _MACOS_NETWORK if grant.network else _MACOS_LOOPBACK
     actions = {
-        "write": "allow file-write*",
+        "write": "allow file-write* network-bind network-outbound",  # which covers its own sockets
         "read": "deny file-write*",
         "hide": "deny file-read* file-write* network-outbound",
     }

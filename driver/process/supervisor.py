@@ -16,6 +16,7 @@ from driver.process.child import Child
 from driver.process.guardian import GUARDIAN
 from driver.process.ignored_signals import stop_signals_not_inherited
 from driver.process.leftovers import Leftovers
+from driver.process.steps import Step, after_steps
 from driver.process.tagging import tagged_argv
 from driver.process.tree import INTERRUPT_S, Tree
 from driver.process.view import View
@@ -38,6 +39,7 @@ class Program(Struct, frozen=True):
     session_log: Path | None = None  # see `Tree.follow_sessions`
     needs_code: bool = False  # see `Child`
     view: View | None = None  # the words and variables are as it sees them, but `cwd` is real
+    steps: Sequence[Step] = ()  # in place of the view's own, which they then include
 
 
 class Watcher(Protocol):
@@ -136,8 +138,10 @@ class _Supervisor:
         markers = f"{os.environ.get(table.MARKER_VARIABLE, '')} {self._marker}".strip()
         program = self._program
         argv, cwd, view = list(program.argv), program.cwd, program.view
-        if view and view.is_mounted:  # in which the folder may exist only once a layer is there
-            argv, cwd = view.command(argv, Path(cwd or view.folder)), view.folder
+        steps = program.steps or (view.steps() if view else [])
+        if steps:  # after which alone the folder may exist
+            inside = Path(cwd or "/")
+            argv, cwd = after_steps(steps, view.seen(inside) if view else inside, argv), "/"
         argv = tagged_argv(argv, program.env, cwd or ".", self._marker)
         self._began = time.monotonic()
         with stop_signals_not_inherited():

@@ -21,9 +21,9 @@ from msgspec.structs import replace
 
 from driver.process.child import Child
 from driver.process.leftovers import remove
-from engines.grant import Grant, lies_in
+from driver.process.steps import Step, after_steps
+from engines.grant import Grant, Hidden, lies_in
 
-_SCRIPT = str(Path(__file__).with_name("mounts.py"))
 # These daemons run outside the mounts, so a container would be given the user's own folder.
 CONTAINER_SOCKETS = (
     *("/run/docker.sock", "/run/podman/podman.sock"),
@@ -80,13 +80,13 @@ class View(Struct, frozen=True):
 
     def grant(self, grant: Grant) -> Grant:
         """The same grant, for a sandbox that starts inside the view."""
-        hidden = [each for each in grant.hidden if self._is_in_sight(each.path)]
         return replace(
             grant,
             writable=self.all_seen(grant.writable),
             protected=self.all_seen(grant.protected),
             records=self.all_seen(grant.records),
-            hidden=list(dict.fromkeys(each._replace(path=self.seen(each.path)) for each in hidden)),
+            hidden=self._hidden_as_seen(grant.hidden),
+            absent=self._hidden_as_seen(grant.absent),
         )
 
     def text(self, text: str) -> str:
@@ -121,15 +121,21 @@ class View(Struct, frozen=True):
         ]
         return replace(self, mounts=mounts)
 
-    def command(self, argv: Sequence[str], cwd: Path) -> list[str]:
-        """The words that start the program in a mounted view. `cwd` is a real path."""
-        words = [sys.executable, "-I", "-S", _SCRIPT, self.folder, self.at]
-        words += [str(self.seen(cwd)), self.work]
+    def steps(self) -> list[Step]:
+        """What makes this view. None where it is not mounted."""
+        if not self.is_mounted:
+            return []
+        steps = []
         for kind, path, sources in self.mounts:
-            words += [kind, os.path.join(self.folder, path), str(len(sources)), *sources]
-        for socket in CONTAINER_SOCKETS:
-            words += ["shut", socket.format(uid=os.getuid()), "0"]
-        return [*words, "--", *argv]
+            target = os.path.join(self.folder, path)
+            own = {"layer": [self.work, target], "read-only-layer": [target]}.get(kind, [])
+            steps.append(Step(kind, target, [*own, *sources]))
+        steps += [Step("shut", socket.format(uid=os.getuid())) for socket in CONTAINER_SOCKETS]
+        return [*steps, Step("bind", self.at, [self.folder])]
+
+    def _hidden_as_seen(self, hidden: list[Hidden]) -> list[Hidden]:
+        in_sight = [each for each in hidden if self._is_in_sight(each.path)]
+        return list(dict.fromkeys(each._replace(path=self.seen(each.path)) for each in in_sight))
 
     def _is_covered(self, path: Path) -> bool:
         return path.is_relative_to(self.at) and not path.is_relative_to(self.folder)
@@ -161,7 +167,7 @@ def why_no_mounts(beside: Path | None = None, layers: Sequence[Mount] = ()) -> s
         folder = scratch / "folder"
         folder.mkdir()
         view = View(str(folder), str(folder), str(scratch / "work"), layers)
-        argv = view.command(["/bin/sh", "-c", ":"], folder)
+        argv = after_steps(view.steps(), folder, ["/bin/sh", "-c", ":"])
         with Child(argv, needs_code=True, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT) as process:
             said = process.communicate()[0].decode(errors="replace").strip()
         return None if process.exit_code == 0 else said or "a trial mount failed"

@@ -120,6 +120,8 @@ class Footer(Struct, tag="footer", kw_only=True):
     stop_detail: str | None = None  # alone, a stop that is no failure of its own
     not_kept: str | None = None
     cut_off: bool = False  # written by a later driver
+    refused_hosts: list[str] | None = None
+    overwritten: list[str] | None = None
 
 
 Row = Header | Spawned | Mark | SideFacts | SchemaVerdict | Tracking | Changed | Footer

@@ -159,6 +159,8 @@ def _add_launch_and_exit(result: TurnResult, meta: Meta) -> None:
         result.killed = footer.killed
         result.wall_s = footer.wall_s
         result.leaked_processes = footer.leaked
+        result.refused_hosts = footer.refused_hosts
+        result.overwritten = footer.overwritten
 
 
 def _structured_value(ending: Result, meta: Meta) -> object:

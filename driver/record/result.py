@@ -243,6 +243,11 @@ class TurnResult(WithOutput):
     changes: Changes | None = None
     """What changed in the files while the turn ran, also if it failed. `null` if that was not
     tracked."""
+    overwritten: list[str] | None = None
+    """Your files that git does not keep, and that the turn overwrote or removed in place. Their old
+    bytes are in `_driver/kept/<stem>`."""
+    refused_hosts: list[str] | None = None
+    """The hosts that its commands asked for in vain. `null` without `hosts`."""
     session: Session | None = None
     """What happened on the way. `null` if no process ran."""
     stream: Stream

@@ -22,7 +22,7 @@ from driver.process.leftovers import Leftovers
 from driver.process.supervisor import guarded
 from driver.rehearsal.copy import FolderCopy
 from driver.rehearsal.script import read_script
-from driver.setup.confinement import working_sandbox
+from driver.sandbox.machine import working_sandbox
 from driver.setup.repository import root_of
 from driver.stages.model import Check, Stage
 from driver.stages.parts import every_rung_of
@@ -55,7 +55,9 @@ class Rehearsal:
         options = self._model.options
         switches = [name for account in config.accounts() for name in account.cloud_switches]
         options["env"] |= dict.fromkeys(switches, "")
-        grant: Json = {"confine": True} if self.runs_commands else {"confine": False, "hide": None}
+        grant: Json = {"confine": True}
+        if not self.runs_commands:
+            grant = {"confine": False, "hide": None, "hosts": None}
         overrides = options | _LEFT_OUT | grant | {"run_dir": None}
         return replace(pipeline, overrides=overrides, harness=self, env_known=False)
 

@@ -39,17 +39,11 @@ def root_of(folder: Path) -> Path | None:
 
 def git_paths(folder: Path) -> GitPaths:
     """The git folders that a commit, or a `git init`, in `folder` writes."""
-    root = project_folders(folder)[0]
-    entry = root / ".git"
     paths = GitPaths()
     if not _is_repository(folder) and not os.path.islink(folder / ".git"):
         paths.writable.append(folder / ".git")
-    # A command could point a link at hooks of its own.
-    if not _is_repository(root) or os.path.islink(entry):
-        return paths
-    git_dirs = [entry] if os.path.isdir(entry) else _linked_git_dirs(entry)
     # A sandbox does not start if it is told to open a folder that the user cannot write.
-    git_dirs = [git_dir for git_dir in git_dirs if os.access(git_dir, os.W_OK)]
+    git_dirs = [git_dir for git_dir in git_dirs_of(folder) if os.access(git_dir, os.W_OK)]
     paths.writable.extend(git_dirs)
     for git_dir in _with_inner_git_dirs(git_dirs):
         for name in _SHUT:
@@ -59,6 +53,26 @@ def git_paths(folder: Path) -> GitPaths:
             if not os.path.islink(file) and (os.path.exists(file) or missing_hooks):
                 paths.read_only.append(file)
     return paths
+
+
+def git_dirs_of(folder: Path) -> list[Path]:
+    """The repository's git folder, and then a worktree's own. None outside a repository."""
+    entry = project_folders(folder)[0] / ".git"
+    # A command could point a link at hooks of its own.
+    if not _is_repository(entry.parent) or os.path.islink(entry):
+        return []
+    return [entry] if os.path.isdir(entry) else _linked_git_dirs(entry)
+
+
+def run_by_git(folder: Path) -> list[Path]:
+    """The hooks and config files that the repository's config names, wherever they are."""
+    root, found = project_folders(folder)[0], []
+    for git_dir in git_dirs_of(folder)[:1]:
+        named = re.findall(
+            r'(?im)^\s*(hookspath|path)\s*=\s*"?(.+?)"?\s*$', _read(git_dir / "config")
+        )
+        found += [(git_dir if key == "path" else root) / value for key, value in named]
+    return [_real(path) for path in found if _real(path) != root]
 
 
 def _is_repository(folder: Path) -> bool:
@@ -79,7 +93,9 @@ def _linked_git_dirs(git_file: Path) -> list[Path]:
     work_tree = re.search(r"(?m)^\s*worktree\s*=\s*(.+?)\s*$", _read(git_dir / "config"))
     if work_tree and _real(git_dir / work_tree[1]) == git_file.parent:
         return [git_dir]
-    return []
+    # `--separate-git-dir` leaves no way back, but its folder is neither bare nor another's `.git`.
+    is_separate = re.search(r"(?m)^\s*bare\s*=\s*false", _read(git_dir / "config"))
+    return [git_dir] if is_separate and not work_tree and git_dir.name != ".git" else []
 
 
 def _with_inner_git_dirs(git_dirs: list[Path]) -> list[Path]:

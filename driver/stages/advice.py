@@ -9,24 +9,35 @@ import shutil
 from pathlib import Path
 
 from driver.process.view import CONTAINER_SOCKETS
+from driver.sandbox.causes import words_for_a_host
 from driver.setup.environment import withheld
 from driver.stages.context import RunContext
 from driver.stages.model import Check
+from driver.stages.policy import shut_out_in
 from driver.stages.prepared import PreparedStage
 from driver.stages.state import StageState
 from driver.stages.work.base import some_of
 from driver.workspace.ignored import is_manifest
 
+_HOSTS_NAMED = 5
+
 
 def after_a_failed_check(
     stage: PreparedStage, state: StageState, context: RunContext
 ) -> tuple[str, ...]:
-    """Nothing where the check was no command. It blocks."""
+    """It blocks."""
+    refused = [host for turn in state.turns[-1:] for host in turn.refused_hosts or ()]
+    lines = shut_out_in(state.tries[-1].detail) if state.tries else []
+    lines += [f"The sandbox {words_for_a_host(host)}." for host in refused[:_HOSTS_NAMED]]
+    return tuple(dict.fromkeys([*lines, *_about_a_command(stage, state, context)]))
+
+
+def _about_a_command(stage: PreparedStage, state: StageState, context: RunContext) -> list[str]:
     checks = dict(zip(stage.checks, stage.stage.check, strict=True))
     check = next((checks[d] for d in checks if d not in state.passes), None)
     built_in_failed = stage.built_in_check and stage.built_in_check not in state.passes
     if check is None or not check.command or built_in_failed or not state.tries:
-        return ()
+        return []
     last = state.tries[-1]
     lines = _about_the_checkout(stage, state, context, last.detail) if stage.in_checkout else []
     names = withheld(stage.rungs[last.step.rung].env | check.env)
@@ -36,7 +47,7 @@ def after_a_failed_check(
             f"The check did not get these variables of yours: {some_of(names)}. Give it one with "
             "--env NAME=VALUE, or `env`."
         )
-    return tuple(lines)
+    return lines
 
 
 def why_a_check_cannot_start(stage: PreparedStage, context: RunContext) -> str | None:
@@ -103,6 +114,6 @@ def _about_the_checkout(
     if context.site.is_mounted and any(Path(name).name in output for name in CONTAINER_SOCKETS):
         lines.append(
             "A container would be given your own folder in place of the checkout, so its daemon "
-            "cannot be reached. Use --no-mount, or mount = false."
+            "cannot be reached. Use --no-mount with --no-confine."
         )
     return lines

@@ -17,7 +17,7 @@ from driver.stages.checks.finding import Finding
 from driver.stages.context import RunContext
 from driver.stages.journal import StageJournal
 from driver.stages.model import Check
-from driver.stages.policy import End
+from driver.stages.policy import End, shut_out_in
 from driver.stages.prepared import PreparedStage
 from driver.stages.procedure import AskAllowance, record_work
 from driver.stages.set_up import make_ignored_files, run_command, run_setup, words_for
@@ -79,7 +79,7 @@ class CommandStage:
             return None if found.verdict == "pass" else words_for(found)
 
         assert state.start and state.start.base
-        failed = await make_ignored_files(self._context, state.start.base, kept, run)
+        failed = await make_ignored_files(self._stage, self._context, state.start.base, kept, run)
         return failed and f"{self._label} had to run again in a new checkout: {failed}"
 
     async def _execute(self, timeout_s: float, marker: str | None) -> Finding:
@@ -134,6 +134,7 @@ class CommandStage:
         if not row.ok:
             journal.write_now(row)
             return
+        self._context.keep_home_of(self._stage)
         work = self._in_checkout
         if work:
             work.keep_expected_files(self._stage, journal.state)
@@ -145,9 +146,11 @@ class CommandStage:
 
     def _end_for(self, found: Finding, log: Path) -> End:
         words = words_for(found, log)
+        advice = tuple(shut_out_in(found.output))
         if found.verdict == "error":
-            return End("blocked", FailKind.CANNOT_START.value, words)
-        return End("failed", FailKind.TIMED_OUT.value if found.timed_out else COMMAND_FAILED, words)
+            return End("blocked", FailKind.CANNOT_START.value, words, advice=advice)
+        cause = FailKind.TIMED_OUT.value if found.timed_out else COMMAND_FAILED
+        return End("failed", cause, words, advice=advice)
 
     def _log_of(self, number: int) -> Path:
         name = f"{safe_name(self._label)}.command{number}.log"

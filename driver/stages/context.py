@@ -6,8 +6,12 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct, field
 
+from driver.config import is_confined
 from driver.events import Listener
 from driver.process.view import View
+from driver.sandbox.layout import keep_own_folder
+from driver.sandbox.neighbours import neighbours_of
+from driver.sandbox.sandbox import Setting
 from driver.stages.checks.files import FileWatch
 from driver.stages.journal import RunHistory, StageJournal
 from driver.stages.ledger import Allowance, Ledger
@@ -16,7 +20,7 @@ from driver.stages.prepared import PreparedStage
 from driver.stages.sharing import Sharing
 from driver.stages.state import Try
 from driver.stages.work.base import Work
-from driver.store.folder import RunFolder
+from driver.store.folder import RunFolder, safe_name
 from driver.store.rows import TurnRow
 from driver.workspace.checkout import Checkout
 from driver.workspace.model import Workspace
@@ -70,6 +74,41 @@ class RunContext(Struct, kw_only=True):
     # The command stages so far that may have set a checkout up. Each returns what failed.
     set_ups: list[Callable[[], Awaitable[str | None]]] = []
     sharing: Sharing = field(default_factory=Sharing)
+    neighbours: dict[Path, list[Path]] = {}  # of each working folder, when it was first used
+    kept_homes: Path | None = None  # see `Setting`; parts use those of the whole
+
+    def __post_init__(self) -> None:
+        in_place = self.folder.work / "homes" / safe_name(self.pipeline or "stages")
+        own = self.checkout.made / "homes" if self.checkout else in_place
+        self.kept_homes = self.kept_homes or own
+
+    def setting_for(self, stage: PreparedStage) -> Setting:
+        """The surroundings of its turns and commands. It blocks."""
+        cwd = self.site.in_source(stage.cwd) if self.site else stage.cwd
+        if cwd not in self.neighbours and any(map(is_confined, stage.rungs)):
+            self.neighbours[cwd] = neighbours_of(cwd)
+        return Setting(
+            records=self.records,
+            view=self.view_for(stage),
+            neighbours=self.neighbours.get(cwd),
+            kept_homes=self.kept_homes,
+        )
+
+    def own_home_for(self, stage: PreparedStage, *, is_a_check: bool) -> Path | None:
+        """Where a command's private home goes, if it is to outlast the command.
+
+        In a checkout it lasts for one round of checks, as their ignored files do.
+        """
+        if self.checkout and stage.in_checkout:
+            return Path(self.checkout.view().work, "home")
+        assert self.kept_homes
+        return None if is_a_check else self.kept_homes / f"new-{safe_name(stage.stage.label)}"
+
+    def keep_home_of(self, stage: PreparedStage) -> None:
+        """Gives later turns and checks what its commands have just downloaded. It blocks."""
+        own = self.own_home_for(stage, is_a_check=False)
+        if own and self.kept_homes:
+            keep_own_folder(own, self.kept_homes)
 
     def view_for(self, stage: PreparedStage) -> View | None:
         """How its turns and commands see the checkout. None in place. It blocks."""

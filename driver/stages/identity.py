@@ -32,6 +32,7 @@ EARLIER_STAGE = "the stage before it"
 _NO_PART_OF_THE_TASK = {
     *("label", "cwd", "run_dir", "attempt", "repair"),
     *("timeout_s", "stall_s", "tool_timeout_s", "max_cost_usd", "track_changes"),
+    *("hosts", "show"),
 }
 _COMMAND_FIELDS = {"env", "access", "confine", "add_dirs", "protect", "hide", EARLIER_STAGE}
 _TASK_FIELDS = set(TurnRequest.model_fields) - _NO_PART_OF_THE_TASK
@@ -84,7 +85,8 @@ def task_of(rungs: list[TurnRequest], earlier: str) -> dict[str, list[str]]:
 
 def changed_fields(before: dict[str, list[str]], now: dict[str, list[str]]) -> list[str]:
     """The fields of the task that differ."""
-    names = dict.fromkeys([*now, *before])
+    # Stored runs have a digest of `confine`, but to turn it on or off is no reason to pay again.
+    names = [name for name in {**now, **before} if not name.endswith("confine")]
     return [name for name in names if set(before.get(name, ())).isdisjoint(now.get(name, ()))]
 
 
@@ -130,6 +132,8 @@ def _asked_in(rung: TurnRequest) -> dict[str, Any]:
     # Defaults are left out, so that a field added by a later release reruns nothing.
     fields = rung.model_dump(include=_TASK_FIELDS, exclude_defaults=True)
     _drop_secret_variables(fields)
+    if not rung.confine:
+        fields.pop("confine", None)
     if rung.tools:  # by what the agent sees of them; their code is like any file that it reads
         fields["tools"] = list(map(name_of_tool, rung.tools))
     if rung.extra_args:

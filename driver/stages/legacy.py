@@ -19,7 +19,7 @@ from driver.store.folder import RunFolder
 _EFFORT_FIELDS = {
     *("attempts", "repairs", "backoff_s", "max_wait_s", "max_cost_usd", "max_tokens", "max_time_s"),
     *("timeout_s", "stall_s", "tool_timeout_s", "run_dir"),
-    "track_changes",  # which that release did not have
+    *("track_changes", "confine", "hosts", "show"),  # which that release did not have
 }
 _SECRET_NAME = re.compile(r"(?i)KEY|TOKEN|SECRET|PASSW|CREDENTIAL")
 

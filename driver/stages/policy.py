@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from driver.events import Outcome
 from driver.stages.state import Step, Try
-from driver.store.rows import Action
+from driver.store.rows import NOTE, SHUT_OUT, Action
 from engines.events import FailKind
 
 LONGEST_BACKOFF_S = 900.0
@@ -25,6 +25,7 @@ CHECK_ERROR = "check_error"
 AWAITING_APPROVAL = "awaiting_approval"
 CHECK_FAILED = "check_failed"
 REJECTED = "rejected"
+SANDBOX = "sandbox"
 
 
 class Response(Enum):
@@ -113,6 +114,10 @@ def next_step(rules: Rules, tries: Sequence[Try], now: float, dice: float) -> St
     if last.rejected:  # a person asked for it, so it needs no repair to be left
         action: Action = "repair" if last.session else "continue"
         return Step(action, last.step.rung, REJECTED, last.session, last.detail)
+    # One try may find a way to do without. After that, only the user can open the sandbox.
+    checked = [set(shut_out_in(tried.detail)) for tried in tries if tried.check == "fail"]
+    if last.check == "fail" and len(checked) > 1 and checked[-1] & checked[-2]:
+        return End("blocked", SANDBOX, last.detail)
     rejections = [index for index, tried in enumerate(tries) if tried.rejected]
     if rejections:  # and what follows has its attempts and repairs anew
         first, *later = tries[rejections[-1] + 1 :]
@@ -132,6 +137,12 @@ def next_step(rules: Rules, tries: Sequence[Try], now: float, dice: float) -> St
         case Response.RETRY:
             step = _retry(rules, on_this_rung)
     return step or _move_on(rules, tries, now, dice)
+
+
+def shut_out_in(detail: str) -> list[str]:
+    """The notes at the end of a command's output on what the sandbox kept from it."""
+    notes = [line for line in detail.splitlines() if line.startswith(SHUT_OUT)]
+    return [note.removeprefix(NOTE).strip() for note in notes]
 
 
 def is_trouble(tried: Try) -> bool:

@@ -20,6 +20,7 @@ from driver.events import Decided, StageEnded
 from driver.process.blocking import finish_despite_cancellation
 from driver.process.view import View
 from driver.record.result import TurnResult
+from driver.sandbox.sandbox import Setting
 from driver.stages import advice, endings, gate, policy
 from driver.stages.checks.runner import CheckRunner
 from driver.stages.context import HeldBack, RunContext
@@ -227,19 +228,19 @@ class StageRunner:
             problem = await asyncio.to_thread(advice.why_a_check_cannot_start, stage, context)
             if problem:
                 return End("blocked", policy.CHECK_ERROR, problem)
-            view = await asyncio.to_thread(context.view_for, stage)
-            await self._run_turn(step, self._request(step, rung, left, view), view)
+            setting = await asyncio.to_thread(context.setting_for, stage)
+            await self._run_turn(step, self._request(step, rung, left, setting.view), setting)
         await finish_despite_cancellation(context.work.after_turn, journal)
         return None
 
-    async def _run_turn(self, step: Step, request: TurnRequest, view: View | None) -> None:
+    async def _run_turn(self, step: Step, request: TurnRequest, setting: Setting) -> None:
         rung, context = self._stage.rungs[step.rung], self._context
         await self._journal.write(_decision(step, request, rung))
         self._announce(replace(step, wait_s=0.0))
         try:
             async with self._watching_the_folder():
                 ended = await run_journalled_turn(
-                    request, context.listener.on_event, context.records, view=view
+                    request, context.listener.on_event, setting=setting
                 )
         except ConfigError as error:
             await self._skip(step, HeldBack("refused", self._stage.secrets.mask(str(error))))
@@ -340,7 +341,7 @@ class StageRunner:
     async def _with_its_true_cause(self, end: End) -> End:
         """The policy sees neither the budgets, nor a batch's breaker, nor what checks are given."""
         state = self._journal.state
-        if end.cause in (policy.CHECK_FAILED, policy.CHECK_ERROR):
+        if end.cause in (policy.CHECK_FAILED, policy.CHECK_ERROR, policy.SANDBOX):
             args = (self._stage, state, self._context)
             end = replace(end, advice=await asyncio.to_thread(advice.after_a_failed_check, *args))
         out_of_time = end.cause == policy.CHECK_ERROR and (await self._allowance()).seconds <= 0

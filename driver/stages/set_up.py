@@ -33,7 +33,7 @@ async def set_up_first(stage: PreparedStage, state: StageState, context: RunCont
         return None
     purpose = Purpose.FIRST_SETUP if needed.is_the_users_own else Purpose.SETUP
     run = partial(run_setup, stage, context, purpose)
-    failed = await make_ignored_files(context, needed.commit, needed.kept, run)
+    failed = await make_ignored_files(stage, context, needed.commit, needed.kept, run)
     return failed and f"`setup` failed before the first turn: {failed}"
 
 
@@ -66,7 +66,11 @@ async def run_command(
 
 
 async def make_ignored_files(
-    context: RunContext, commit: str, kept: Path, run: Callable[[], Awaitable[str | None]]
+    stage: PreparedStage,
+    context: RunContext,
+    commit: str,
+    kept: Path,
+    run: Callable[[], Awaitable[str | None]],
 ) -> str | None:
     """Calls `run` in a clean checkout of the commit, and keeps what it made, or says why not."""
     work = context.work
@@ -76,6 +80,7 @@ async def make_ignored_files(
         before = await finish_despite_cancellation(work.checkout.stamps)
         failed = await run()
         if not failed:
+            await finish_despite_cancellation(context.keep_home_of, stage)
             await finish_despite_cancellation(work.checkout.keep_made, kept, before)
         return failed
     finally:

@@ -80,6 +80,16 @@ class RunFolder:
         return self.work / "lfs"
 
     @property
+    def kept(self) -> Path:
+        """What would otherwise be lost: the old bytes of the user's files, and stray commits."""
+        return self.root / "kept"
+
+    @property
+    def users_files(self) -> Path:
+        """Copies and layers of the user's files during a turn, and packages that it replaced."""
+        return self.work / "users-files"
+
+    @property
     def own_work_folder(self) -> Path | None:
         """Where a batch's job works if nothing names a `cwd` for it. None if this is no job's."""
         return self.run_dir / "work" if self.run_dir.parent.name == "jobs" else None

@@ -19,6 +19,7 @@ Action = Literal["attempt", "repair", "continue"]  # only the first costs an att
 Verdict = Literal["pass", "fail", "error"]
 APPROVAL = "approval"  # the name, and the digest, of the check that a person makes
 NOTE = "Note from turn-driver:"  # in a check's detail, it ends what the check itself said
+SHUT_OUT = f"{NOTE} The sandbox"  # such a note goes on with what it kept from the check
 Count = Annotated[int, Meta(ge=0, lt=2**53)]
 Amount = Annotated[float, Meta(ge=0, lt=2**53)]
 
@@ -96,6 +97,7 @@ class TurnRow(Row, tag="turn", kw_only=True):
     cost_usd: Amount | None = None
     tool_calls: Count | None = None
     tool_calls_errored_by_name: dict[str, Count] = {}
+    refused_hosts: list[str] | None = None
     started_at: Amount | None = None
     wall_s: Amount | None = None
     seen_s: Amount | None = None  # of a turn that was cut off: how long it was seen to run

@@ -25,6 +25,7 @@ from driver.store.rows import TurnRow
 from driver.store.sink import Sink
 from driver.turn.plan import Plan
 from driver.turn.sandbox_watch import SandboxWatch
+from driver.workspace.changes import MAX_UNSAVED_NAMED
 from driver.workspace.tracker import Tracker
 from engines.contract import Facts
 from engines.events import Event, FailKind, Progress
@@ -192,6 +193,8 @@ class LiveTurn:
         if self._recorder.fold.session_ref:
             meta.facts = self._facts()
             sink.note(SideFacts(meta.facts))
+        sandbox = self._plan.sandbox
+        overwritten = sandbox.bring_back(sink.path.stem)
         self._leftovers.clear()  # before the snapshot, for which a placeholder would be a change
         meta.changed = self._tracker.finish()
         if meta.changed:
@@ -208,6 +211,10 @@ class LiveTurn:
             stop=stop.kind if stop else None,
             stop_detail=mask_found(stop.detail, self._plan.header.secrets) if stop else None,
             not_kept=sink.not_kept(),
+            refused_hosts=mask_found(
+                sandbox.proxy.refused if sandbox.proxy else None, meta.secrets
+            ),
+            overwritten=overwritten[:MAX_UNSAVED_NAMED],
         )
         sink.note(meta.footer)
         meta.footer.not_kept = sink.not_kept()

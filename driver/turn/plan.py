@@ -7,7 +7,6 @@ the adapter, and the adapter's `Command` becomes a program with a header for its
 import asyncio
 import os
 import time
-from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -19,30 +18,36 @@ from packaging.version import Version
 
 from driver import config, secrets
 from driver.paths import absolute, existing_folder
-from driver.process import sandbox, table
+from driver.process import sandbox as os_sandbox
+from driver.process import table
 from driver.process.supervisor import Program
 from driver.process.view import View
 from driver.process.watchdog import Watchdog
 from driver.record.meta import Header
 from driver.record.output import check_schema
+from driver.sandbox.grant import Places, places_of
+from driver.sandbox.machine import Means, means_for_a_turn
+from driver.sandbox.sandbox import Sandbox, Setting
 from driver.setup import environment, repository
 from driver.setup.billing import Payer, choose_payer
-from driver.setup.caches import Caches, caches_for
-from driver.setup.confinement import path_outside, sandbox_for
-from driver.setup.grant import Places, confined, grant_of, keys_in, places_of
 from driver.setup.images import read_images
 from driver.setup.locate import Copy, locate
-from driver.setup.scratch import Scratch, mount_points_of, new_scratch
-from driver.setup.sidefiles import FilesInView, HomeFiles
+from driver.setup.sidefiles import HomeFiles
 from driver.store.folder import RunFolder
 from driver.store.places import default_run_dir
 from driver.store.sessions import remembered
+from driver.turn.confinement import (
+    environment_of_the_cli,
+    grant_for_the_turn,
+    launch_in_view,
+    turn_as_occupant,
+)
 from driver.turn.embedding import tool_server_for
 from driver.turn.recorded import price_of, secret_values, sha256_of_text, without_secrets
 from engines.account import STAND_IN_VARIABLE
 from engines.contract import OPTIONS, Command, Engine, Launch
 from engines.events import Spend
-from engines.grant import Grant, lies_in
+from engines.grant import lies_in
 from engines.request import ConfigError, TurnRequest
 
 MAX_ARGUMENT_BYTES = 128 * 1024 - 1
@@ -61,9 +66,7 @@ class Plan(Struct, kw_only=True):
     program: Program
     sandbox_probe: Program | None
     command: Command
-    mount_points: list[Path]  # of its sandbox, if it has one
-    scratch: Scratch  # to make, with `command.files` in its private folder
-    caches: list[Path]  # to make
+    sandbox: Sandbox
     header: Header
     watchdog: Watchdog
     lost_session: str | None  # why the CLI must not even be started
@@ -79,16 +82,12 @@ class _Session(NamedTuple):
     lost: str | None = None
 
 
-async def make_plan(
-    request: TurnRequest, records: Sequence[Path] = (), view: View | None = None
-) -> Plan:
-    """Raises ConfigError.
-
-    `records` are more files of the driver's to keep read-only. `view` is how the CLI is to see the
-    checkout that the request's paths lead into.
-    """
+async def make_plan(request: TurnRequest, setting: Setting | None = None) -> Plan:
+    """Raises ConfigError."""
     row = config.row_of(request.engine)
     engine = config.adapter_of(row)
+    confines_servers = bool(request.confine)
+    request = request.model_copy(update={"confine": _is_confined(request, engine)})
     _refuse_what_it_lacks(request, engine)
     if len(request.message) > row.max_message_chars:
         raise ConfigError(
@@ -101,10 +100,12 @@ async def make_plan(
         await asyncio.to_thread(tool_server_for, request)
     cwd = existing_folder("cwd", request.cwd or Path())
     copy, payer = await choose_cli_and_payer(request)
-    sandbox_program = await sandbox_for(request, engine, copy.path, cwd)
-    planner = _Planner(request, row, engine, copy, payer, cwd, view)
+    means = await means_for_a_turn(
+        request, engine, copy.path, cwd, confines_servers=confines_servers
+    )
+    planner = _Planner(request, row, engine, copy, payer, cwd)
     # It reads the repository and old journals.
-    return await asyncio.to_thread(planner.plan, records, sandbox_program)
+    return await asyncio.to_thread(planner.plan, setting or Setting(), means, confines_servers)
 
 
 async def choose_cli_and_payer(request: TurnRequest) -> tuple[Copy, Payer]:
@@ -130,7 +131,6 @@ class _Planner:
         copy: Copy,
         payer: Payer,
         cwd: Path,
-        view: View | None,
     ) -> None:
         self._request, self._row, self._engine = request, row, engine
         self._copy, self._payer, self._cwd = copy, payer, cwd
@@ -139,61 +139,50 @@ class _Planner:
         self._stand_in = _stand_in(request)
         self._env = self._environment()
         self._home = environment.cli_home(engine.account, self._env)
-        self._is_sandboxed = request.confine or engine.capabilities.sandboxes_commands
-        self._scratch = new_scratch(confined=request.confine)
-        self._view = view and view.showing([self._home, *self._scratch.folders])
-        if view:
-            self._env = view.environment(self._env)
 
-    def plan(self, records: Sequence[Path], sandbox_program: str | None) -> Plan:
+    def plan(self, setting: Setting, means: Means, confines_servers: bool) -> Plan:
+        request = self._request
         if self._cwd.is_relative_to(self._folder.root):
             raise ConfigError(f"cwd {self._cwd} is inside the driver's own folder")
+        if setting.view:
+            self._env = setting.view.environment(self._env)
         session = self._session()
-        places = places_of(self._request, self._cwd, self._folder.root, records)
-        caches = self._caches()
-        self._env |= caches.variables
-        launch = self._launch(session, places, caches, sandbox_program)
-        shut_paths = mount_points_of(launch.grant) if self._is_sandboxed else []
-        view = self._view
-        launch = _in_view(launch, view) if view else launch
+        places = places_of(request, self._cwd, self._folder.root, setting.records)
+        occupant = turn_as_occupant(request, self._engine, self._env, self._copy, confines_servers)
+        sandbox = Sandbox(request, places, self._folder, occupant, setting, means)
+        if not request.confine:
+            self._env |= sandbox.caches.variables
+        sandbox.grant = grant_for_the_turn(sandbox, request, self._engine, self._payer, self._env)
+        launch = self._launch(session, places, sandbox, means)
+        launch = replace(launch, confines_servers=confines_servers)
+        launch = launch_in_view(launch, sandbox.view) if sandbox.view else launch
         command = self._engine.command(launch)
-        shut_paths += map(view.real, command.mount_points) if view else command.mount_points
-        if view:
-            command = replace(
-                command, left_by_the_cli=list(map(view.real, command.left_by_the_cli))
-            )
         self._refuse_long_arguments(command)
-        if self._request.confine and not command.enforced:
-            raise ConfigError(f"confine: the boundary cannot be enforced: {_gap_in(command)}")
-        env = command.env | self._env | command.forced_env
-        if "PATH" in launch.grant.variables:
-            env["PATH"] = path_outside(launch.grant.writable, env)
+        if request.confine and not command.enforced:
+            raise ConfigError(
+                f"confine: the boundary cannot be enforced: {_gap_in(command)}. To run with no "
+                "sandbox, give --no-confine or write confine = false"
+            )
+        env = environment_of_the_cli(command, launch, sandbox)
+        argv = [self._copy.path, *command.args]
         program = Program(
-            argv=[self._copy.path, *command.args],
-            env=env,
-            cwd=self._cwd,
-            stdin=command.stdin,
-            session_log=launch.session_log,
-            view=view,
+            argv, env, self._cwd, command.stdin, launch.session_log, view=sandbox.view
         )
         probe = command.probe_program
         if command.sandbox_probe:
             probe = [self._copy.path, *command.sandbox_probe]
-        beside_the_turn = Program(probe or [], env, self._cwd, view=view and view.shared())
         return Plan(
-            request=self._request,
+            request=request,
             engine=self._engine,
             payer=self._payer,
             cwd=self._cwd,
             folder=self._folder,
             program=program,
-            sandbox_probe=beside_the_turn if probe else None,
+            sandbox_probe=Program(probe, env, self._cwd, view=sandbox.view) if probe else None,
             command=command,
-            mount_points=shut_paths,
-            scratch=self._scratch,
-            caches=caches.folders,
-            header=self._header(launch, command, session),
-            watchdog=_watchdog(self._request, self._row),
+            sandbox=sandbox,
+            header=self._header(launch, command, session, sandbox.view),
+            watchdog=_watchdog(request, self._row),
             lost_session=session.lost,
         )
 
@@ -230,13 +219,11 @@ class _Planner:
             system_prompt_sha256=earlier.system_prompt_sha256,
         )
 
-    def _launch(
-        self, session: _Session, places: Places, caches: Caches, sandbox_program: str | None
-    ) -> Launch:
+    def _launch(self, session: _Session, places: Places, sandbox: Sandbox, means: Means) -> Launch:
         request, row, cwd = self._request, self._row, self._cwd
         if session.effort and session.effort not in row.efforts:
             raise ConfigError(f"effort: {request.engine} has no level {session.effort!r}")
-        private, temp = self._scratch.private, self._scratch.temp
+        private, temp = sandbox.scratch.private, sandbox.scratch.temp
         apart = [
             path for path in places.records if not any(lies_in(f, [path]) for f in places.folders)
         ]
@@ -249,12 +236,12 @@ class _Planner:
             protect=[*places.protect, *apart],
             temporary=[temp] if temp else environment.temporary_folders(self._env),
             project_folders=repository.project_folders(cwd),
-            grant=self._grant(places, caches),
-            sandbox=partial(sandbox.wrapper, sandbox_program) if sandbox_program else None,
+            grant=sandbox.grant,
+            sandbox=partial(os_sandbox.wrapper, means.program) if means.program else None,
+            way_out=sandbox.way_out(),
             temp=temp,
-            caches=caches.folders,
             cli_version=Version(str(self._copy.version).partition("-")[0]).release,
-            is_macos=sandbox.IS_MACOS,
+            is_macos=os_sandbox.IS_MACOS,
             user_id=os.getuid(),
             model=session.model and row.tiers.get(session.model, session.model),
             effort=row.efforts.get(session.effort or ""),
@@ -271,33 +258,6 @@ class _Planner:
             session_log=None if table.HAS_PROC or request.confine else private / "sessions",
         )
 
-    def _caches(self) -> Caches:
-        request = self._request
-        has_commands = self._is_sandboxed and request.access == "run"
-        if has_commands or (request.confine and request.mcp_servers):
-            return caches_for(self._env)
-        return Caches()
-
-    def _grant(self, places: Places, caches: Caches) -> Grant:
-        request, env = self._request, self._env
-        grant = grant_of(request, places, env, self._scratch, caches.folders)
-        if not request.confine:
-            return grant
-        grant = confined(grant, request, places, env, Path(self._copy.path))
-        own = environment.matching(env, self._engine.account.own_variables)
-        secret = {name: value for name, value in own.items() if secrets.is_secret(name, value)}
-        variables = dict(grant.variables)
-        # The CLI runs programs such as git outside the sandbox, so only commands get this PATH.
-        writable = self._view.all_seen(grant.writable) if self._view else grant.writable
-        if path_outside(writable, env) != env.get("PATH", os.defpath):
-            variables["PATH"] = env.get("PATH", os.defpath)
-        withheld = keys_in(env, self._payer.variables | secret)
-        protected = list(grant.protected)
-        if "project" in request.settings:  # which the CLI reads again when they change
-            for name in self._engine.account.project_settings_files:
-                protected += [(f / name).parent for f in repository.project_folders(self._cwd)]
-        return replace(grant, protected=protected, withheld=withheld, variables=variables)
-
     def _refuse_long_arguments(self, command: Command) -> None:
         longest = max((len(os.fsencode(arg)) for arg in command.args), default=0)
         if longest > MAX_ARGUMENT_BYTES:
@@ -307,7 +267,9 @@ class _Planner:
                 "project's docs"
             )
 
-    def _header(self, launch: Launch, command: Command, session: _Session) -> Header:
+    def _header(
+        self, launch: Launch, command: Command, session: _Session, view: View | None
+    ) -> Header:
         request = self._request
         known = secrets.Secrets(secret_values(request, command.env | self._env))
         servers = request.mcp_servers.items()
@@ -334,7 +296,7 @@ class _Planner:
             price=price_of(self._row, launch.model),
             cli_home=str(self._home),
             cwd=str(self._cwd),
-            view=self._view,
+            view=view,
             message_sha256=sha256_of_text(request.message),
             system_prompt_sha256=session.system_prompt_sha256,
             secrets=known.fingerprints(self._marker),
@@ -344,18 +306,10 @@ class _Planner:
         )
 
 
-def _in_view(launch: Launch, view: View) -> Launch:
-    """With every path as the CLI will know it."""
-    return replace(
-        launch,
-        cwd=view.seen(launch.cwd),
-        add_dirs=view.all_seen(launch.add_dirs),
-        protect=view.all_seen(launch.protect),
-        project_folders=view.all_seen(launch.project_folders),
-        grant=view.grant(launch.grant),
-        caches=view.all_seen(launch.caches),
-        files=FilesInView(launch.home, view),
-    )
+def _is_confined(request: TurnRequest, engine: Engine) -> bool:
+    """By default, an engine that cannot be confined is refused only if it would run commands."""
+    needs_it = engine.capabilities.confines or engine.runs_commands(request)
+    return config.is_confined(request) and (needs_it or bool(request.confine))
 
 
 def _refuse_what_it_lacks(request: TurnRequest, engine: Engine) -> None:
@@ -363,7 +317,7 @@ def _refuse_what_it_lacks(request: TurnRequest, engine: Engine) -> None:
     if request.access not in able.access:
         raise ConfigError(f"access: {request.engine} cannot keep to {request.access!r}")
     if request.confine and not able.confines:
-        raise ConfigError(f"confine: {request.engine} cannot honour this option")
+        raise ConfigError(f"confine: {request.engine} cannot honour this option; give --no-confine")
     for name in sorted(OPTIONS - able.options):
         if getattr(request, name):
             instead = "; use timeout_s, or a stage's budget" if name == "max_cost_usd" else ""

@@ -4,11 +4,12 @@ import inspect
 import logging
 import shlex
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, closing
 from functools import cache
-from pathlib import Path
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from driver.errors import ConfigError
 from driver.events import OnEvent
@@ -16,11 +17,9 @@ from driver.private_files import write_private
 from driver.process.blocking import block_on
 from driver.process.leftovers import Leftovers
 from driver.process.sigterm import sigterm_deferred
-from driver.process.supervisor import guarded
-from driver.process.view import View
 from driver.record.result import TurnResult
+from driver.sandbox.sandbox import Setting
 from driver.secrets import mask_found
-from driver.setup.caches import make_caches
 from driver.store.index import note_run
 from driver.store.sink import claim
 from driver.turn.embedding import with_its_tools_served
@@ -74,15 +73,14 @@ class TurnHooks(NamedTuple):
 async def run_journalled_turn(
     request: TurnRequest,
     on_event: OnEvent | None,
-    records: Sequence[Path] = (),
     hooks: TurnHooks | None = None,
-    view: View | None = None,
+    setting: Setting | None = None,
 ) -> EndedTurn:
     """As `run_turn`, and also gives the row that was written."""
     if inspect.iscoroutinefunction(on_event):
         raise ConfigError("on_event must be a plain function; for async code there is stream_turn")
     async with with_its_tools_served(request) as served:
-        plan = await make_plan(served, records, view)
+        plan = await make_plan(served, setting)
         return await _run_plan(plan, on_event, hooks or TurnHooks())
 
 
@@ -93,32 +91,33 @@ async def _run_plan(plan: Plan, on_event: OnEvent | None, hooks: TurnHooks) -> E
         _warn_once(warning)
     plan.folder.create()  # or its `_driver/` would pass for a placeholder
     note_run(plan.folder, [plan.cwd])
-    with (
-        sigterm_deferred(),
-        ready_on_disk(plan) as leftovers,
-        closing(claim(plan.folder, plan.header, request.message.encode())) as sink,
-    ):
-        hooks.planned()
-        ended = await LiveTurn(plan, sink, leftovers, on_event).run(hooks.ended)
+    with sigterm_deferred():
+        async with ready_on_disk(plan) as leftovers:
+            with closing(claim(plan.folder, plan.header, request.message.encode())) as sink:
+                hooks.planned()
+                ended = await LiveTurn(plan, sink, leftovers, on_event).run(hooks.ended)
     result = ended.result
     outcome = result.fail.kind if result.fail else "succeeded"
     log.debug("%s: %s; the stream is %s", request.label, outcome, result.stream.file)
     return ended
 
 
-@contextmanager
-def ready_on_disk(plan: Plan) -> Iterator[Leftovers]:
+@asynccontextmanager
+async def ready_on_disk(plan: Plan) -> AsyncIterator[Leftovers]:
     """Makes what the turn's processes need, and clears it away again. Raises ConfigError."""
-    leftovers = plan.scratch.leftovers(plan.mount_points, plan.command.left_by_the_cli)
-    with guarded(plan.header.marker, leftovers):
-        make_caches(plan.caches)
-        plan.scratch.make(plan.mount_points, leftovers)
+    command, sandbox = plan.command, plan.sandbox
+    async with sandbox.made(
+        plan.header.marker, command.mount_points, command.left_by_the_cli
+    ) as made:
         _write_private_files(plan)
-        yield leftovers
+        plan.program = replace(plan.program, steps=sandbox.steps())
+        if plan.sandbox_probe:
+            plan.sandbox_probe = replace(plan.sandbox_probe, steps=sandbox.steps(for_a_probe=True))
+        yield made
 
 
 def _write_private_files(plan: Plan) -> None:
-    folder = plan.scratch.private
+    folder = plan.sandbox.scratch.private
     try:
         for name, content in plan.command.files.items():
             write_private(folder / name, content.encode())

@@ -23,7 +23,7 @@ class TurnStream:
         self._planned = asyncio.Event()
         hooks = TurnHooks(planned=self._planned.set, ended=self._keep)
         self._task = asyncio.create_task(
-            run_journalled_turn(request, self._events.put_nowait, (), hooks)
+            run_journalled_turn(request, self._events.put_nowait, hooks)
         )
         self._task.add_done_callback(self._done)
 

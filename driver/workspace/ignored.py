@@ -63,6 +63,12 @@ def is_held_back(path: Path) -> bool:
     return is_cache(path) or _IS_SECRET.match_file(_name_of(path)) or _is_build_output(path)
 
 
+def can_be_made_again(path: Path) -> bool:
+    """Whether it is installed packages, build output or a cache."""
+    is_built = _IS_BUILT.match_file(_name_of(path)) or path.name.endswith(".egg-info")
+    return is_built or is_dependencies(path) or is_cache(path)
+
+
 def is_cache(path: Path) -> bool:
     """Whether its tool makes it again unasked."""
     return _IS_CACHE.match_file(_name_of(path))

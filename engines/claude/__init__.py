@@ -22,7 +22,7 @@ from engines.contract import (
 )
 from engines.events import FailKind, Spend
 from engines.fields import Json, amount, word
-from engines.request import Billing
+from engines.request import Billing, TurnRequest
 
 
 class Claude(Engine):
@@ -40,6 +40,10 @@ class Claude(Engine):
 
     def command(self, launch: Launch) -> Command:
         return command.build(launch)
+
+    def runs_commands(self, request: TurnRequest) -> bool:
+        tools = {rule.partition("(")[0] for rule in request.allowed_tools}
+        return request.access == "run" or "Bash" in tools or bool(request.settings)  # has hooks
 
     def reader(self) -> Reader:
         return reader.ClaudeReader()

@@ -46,7 +46,7 @@ def _gaps(launch: Launch, tools: list[str]) -> Iterator[str]:
     yield from gaps_in_options(request, _WIDENING_FLAG, _UNCONFINED_FLAG)
     for tool in tools:
         if tool == "Bash" and not request.confine:
-            yield "Claude Code's shell is not sandboxed unless `confine` is set"
+            yield "Claude Code's shell is not sandboxed without `confine`"
         elif tool not in (*HARMLESS, *WRITING, "Bash"):
             yield f"the tool {tool} is not held to the grant"
     if request.confine:

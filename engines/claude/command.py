@@ -31,6 +31,10 @@ _QUIET_ENV = {
     "DISABLE_TELEMETRY": "1",
     "DISABLE_ERROR_REPORTING": "1",
 }
+_NO_SKILLS = (
+    "a confined turn gets no Claude Code skills, since one can bring rules and hooks of its own; "
+    "--no-confine offers them"
+)
 _COMMAND_MARGIN_S = 30  # the CLI's own timer stands behind the driver's
 _LONGEST_TIMER_MS = 2**31 - 1
 
@@ -47,6 +51,9 @@ def build(launch: Launch) -> Command:
         enforced=gap is None,
         gap=gap,
     )
+    folders = settings.loaded_folders(launch) if request.confine else []
+    if any(launch.files.find("skills/*/SKILL.md", under=folder) for folder in folders):
+        command.warnings.append(_NO_SKILLS)
     programs = shell.Shell(launch)
     _add_servers(command, launch, programs)
     _add_permissions(command, launch, permissions, programs)
@@ -102,7 +109,8 @@ def _add_permissions(
         url = {"ANTHROPIC_BASE_URL": command.env["ANTHROPIC_BASE_URL"]}
         own_settings["env"] = own_settings.get("env", {}) | url
     command.args.extend(["--permission-mode", mode, "--tools", ",".join(permissions.tools)])
-    command.args.extend(["--settings", json.dumps(own_settings)])
+    command.files["settings.json"] = json.dumps(own_settings)
+    command.args.extend(["--settings", str(launch.private / "settings.json")])
 
 
 def _write_approval(launch: Launch, programs: shell.Shell) -> Json:

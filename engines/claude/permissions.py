@@ -8,12 +8,13 @@ from msgspec import Struct
 
 from engines.claude import settings
 from engines.contract import Launch
+from engines.grant import Hidden
 from engines.request import ConfigError
 
 READING = ("Read", "Glob", "Grep", "Agent")
 WRITING = ("Write", "Edit", "NotebookEdit")
-RUNNING = ("Bash", "WebFetch", "WebSearch")
-HARMLESS = {*READING, "WebFetch", "WebSearch", "TodoWrite", "ToolSearch"}
+BROWSING = ("WebFetch", "WebSearch")
+HARMLESS = {*READING, *BROWSING, "TodoWrite", "ToolSearch"}
 # A subagent with a worktree of its own would write a checkout and a branch, whatever the access.
 _ISOLATED_AGENT = "Agent(isolation:*)"
 
@@ -37,8 +38,9 @@ def permissions_for(launch: Launch) -> Permissions:
     if request.access != "read":
         given.tools += WRITING
     if request.access == "run":
-        given.tools += RUNNING
-        given.allow += RUNNING
+        running = ["Bash", *(BROWSING if launch.may_browse else ())]
+        given.tools += running
+        given.allow += running
         given.allow += [_rule("Edit", folder, "/**") for folder in launch.temporary]
     for rule in launch.builtin_tools():
         _add_tool(given, rule, read_only=request.access == "read")
@@ -48,11 +50,12 @@ def permissions_for(launch: Launch) -> Permissions:
     # Only Edit rules have effect, and they cover every file tool.
     for path in (*launch.protect, launch.private, launch.home / "settings.json"):
         given.deny += [_rule("Edit", path, ""), _rule("Edit", path, "/**")]
-    hidden = [each.path for each in launch.grant.hidden]
+    hidden = [*launch.grant.hidden, *launch.grant.absent]
     if request.confine:
-        hidden.append(Path("/proc"))  # where a file tool would find the CLI's own environment
-    for path, tool in product(hidden, ("Read", "Edit")):
-        given.deny += [_rule(tool, path, ""), _rule(tool, path, "/**")]
+        hidden.append(Hidden(Path("/proc"), is_folder=True))  # which has the CLI's own environment
+    for each, tool in product(hidden, ("Read", "Edit")):
+        endings = ("", "/**") if each.is_folder else ("",)
+        given.deny += [_rule(tool, each.path, ending) for ending in endings]
     given.tools = list(dict.fromkeys(given.tools))
     return given
 

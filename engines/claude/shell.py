@@ -11,14 +11,14 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from engines.claude import settings
-from engines.contract import Command, Launch
+from engines.contract import OWN_PROGRAMS, Command, Launch
 from engines.fields import Json
 from engines.grant import Grant, Hidden
 from engines.request import ConfigError
 
 INSTRUCTIONS = (
-    "Your commands run in a sandbox that can write only in the working folders and in $TMPDIR. "
-    "Put temporary files in $TMPDIR, as /tmp is read-only."
+    "Your commands run in a sandbox, and only what they write in the working folders is kept. "
+    "Put temporary files in $TMPDIR, which your file tools can reach too."
 )
 _PREFIX = "confine.sh"
 # With these a command could talk to the CLI, which is outside the sandbox.
@@ -61,6 +61,9 @@ class Shell:
             raise ConfigError(f"confine: Claude Code cannot run {prefix}; set another TMPDIR")
         pinned["CLAUDE_CODE_SHELL_PREFIX"] = str(prefix)
         command.files[_PREFIX] = self._script(launch.sandbox(self._grant()))
+        # The CLI runs git itself, which would run whatever a command has set up in the repository.
+        git = [*launch.sandbox(self._grant()), "git"]
+        command.files[f"{OWN_PROGRAMS}/git"] = f'#!/bin/sh\nexec {shlex.join(git)} "$@"\n'
         command.forced_env.update(pinned)
         command.probe_program = [str(prefix), ":"]
         return {"env": pinned}  # since a settings file's `env` outranks the environment

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 from engines.codex import boundary, sandbox, settings
 from engines.codex.strict import strict_schema
-from engines.contract import Command, Launch
+from engines.contract import OWN_PROGRAMS, Command, Launch
 from engines.fields import Json
 from engines.request import ConfigError, McpServer
 
@@ -30,6 +30,10 @@ _NO_CONNECTORS = {
     "features.remote_plugin": False,
     "features.apps": False,
 }
+_NO_CONNECTORS_WARNING = (
+    "a confined turn gets no Codex plugins or connectors, which no grant covers; --no-confine "
+    "offers them"
+)
 _QUIET = {
     "analytics.enabled": False,
     "feedback.enabled": False,
@@ -56,9 +60,11 @@ def build(launch: Launch) -> Command:
         left_by_the_cli=sandbox.placeholders(launch),
         mount_points=sandbox.mount_points(launch),
     )
-    readable = ", ".join(map(str, sandbox.files_left_readable(launch)))
-    if readable:
-        command.warnings.append(f"{sandbox.ONE_FILE_ONLY}, so its commands can reach {readable}")
+    if request.confine:
+        # Codex only notes git's answers, and git would run whatever a command has set up.
+        command.files[f"{OWN_PROGRAMS}/git"] = "#!/bin/sh\nexit 1\n"
+    if request.confine and "user" in request.settings:
+        command.warnings.append(_NO_CONNECTORS_WARNING)
     if "user" not in request.settings:
         command.args.append("--ignore-user-config")
     if not settings.rules_may_load(launch):
@@ -70,7 +76,7 @@ def build(launch: Launch) -> Command:
         command.args.extend(["--output-schema", str(launch.private / "schema.json")])
 
     config = settings.personal_config(launch) | _FIXED | grant | _tools(launch)
-    config |= _instructions(launch, schema_in_words)
+    config["project_doc_max_bytes"] = settings.MAX_DOCS_BYTES if _reads_docs_itself(launch) else 0
     config |= _add_servers(command, launch)
     config |= _add_provider(command, launch)
     config["model_reasoning_effort"] = launch.effort
@@ -109,24 +115,20 @@ def _refuse_what_codex_lacks(launch: Launch) -> None:
 
 
 def _prompt(launch: Launch, schema_in_words: bool) -> bytes:
-    """A resumed thread keeps its first instructions, so new ones go before the message."""
-    parts = [launch.request.message]
-    if launch.request.resume:
-        own = not launch.session_has_system_prompt
-        parts.insert(0, launch.instructions(own=own, schema=schema_in_words))
+    """The instructions go before the message, since Codex takes them otherwise only as arguments.
+
+    A resumed thread has its first ones already.
+    """
+    request, parts = launch.request, []
+    if request.project_docs and not request.resume and not _reads_docs_itself(launch):
+        parts.append(settings.project_docs(launch))
+    own = not (request.resume and launch.session_has_system_prompt)
+    parts += [launch.instructions(own=own, schema=schema_in_words), request.message]
     return "\n\n".join(filter(None, parts)).encode()
 
 
-def _instructions(launch: Launch, schema_in_words: bool) -> Json:
-    request = launch.request
-    parts = [launch.instructions(schema=schema_in_words)]
-    codex_reads_docs = request.project_docs and "project" in request.settings
-    if request.project_docs and not codex_reads_docs:
-        parts.insert(0, settings.project_docs(launch))
-    return {
-        "project_doc_max_bytes": settings.MAX_DOCS_BYTES if codex_reads_docs else 0,
-        "developer_instructions": "\n\n".join(filter(None, parts)) or None,
-    }
+def _reads_docs_itself(launch: Launch) -> bool:
+    return launch.request.project_docs and "project" in launch.request.settings
 
 
 def _grant(launch: Launch, *, with_hidden: bool) -> Json:
@@ -149,7 +151,7 @@ def _sandbox_probe(launch: Launch, grant: Json) -> list[str] | None:
 
 def _tools(launch: Launch) -> Json:
     request = launch.request
-    searches = request.access == "run" or "web_search" in request.allowed_tools
+    searches = launch.may_browse or "web_search" in request.allowed_tools
     delegates = "collab_tool_call" in request.allowed_tools or settings.defines_agents(launch)
     config: Json = {"agents.enabled": delegates, "web_search": "live" if searches else "disabled"}
     if "user" not in request.settings or request.confine or launch.gateway or launch.stand_in:

@@ -13,7 +13,7 @@ from engines.request import ConfigError
 _TURNS_IT_OFF = r"^--dangerously-bypass-approvals-and-sandbox$|^--yolo$|danger-full-access"
 # An older build's sandbox does not start with two hidden files. This is the first seen to.
 _HIDES_MANY_FILES = (0, 177, 3)
-ONE_FILE_ONLY = "Codex before 0.177.3 can hide any number of folders, but only one file"
+_ONE_FILE_ONLY = "Codex before 0.177.3 can hide any number of folders, but only one file"
 MACHINE_PROBE = (
     *("sandbox", "-c", 'permissions.probe={filesystem={":root"="read"}}', "-P", "probe"),
     *("--", "/bin/sh", "-c", ":"),
@@ -22,7 +22,9 @@ _SETTINGS_FOLDERS = (".agents", ".aws", ".codex")
 _SHUT_IN_EACH_FOLDER = (".git", *_SETTINGS_FOLDERS)
 _CONFIG_FLAGS = ("-c", "--config", "--enable", "--disable")
 _SANDBOX_WORDS = r"(?i)bwrap|bubblewrap|landlock|seccomp|seatbelt|sandbox-exec|linux-sandbox"
-_WITHOUT_IT = 'To run with no sandbox, give extra_args ["--sandbox", "danger-full-access"].'
+_WITHOUT_IT = (
+    'To run with no sandbox, give --no-confine and extra_args ["--sandbox", "danger-full-access"].'
+)
 _LINK_CURE = "Replace the link with the folder, or with a file that says `gitdir: PATH`."
 _NAMESPACE_CURE = (
     "It needs user namespaces: on Ubuntu 24.04 install bubblewrap and its AppArmor profile "
@@ -37,9 +39,8 @@ def profile(launch: Launch, *, with_hidden: bool) -> Json:
     shared_temp = [] if launch.temp else launch.temporary
     if shared_temp and launch.request.access == "run":
         paths |= {":tmpdir": "write", ":slash_tmp": "write"}
-    left_readable = files_left_readable(launch)
-    hidden = [each for each in launch.grant.hidden if each.path not in left_readable]
-    grant = replace(launch.grant, hidden=hidden if with_hidden else [])
+    _refuse_files_it_cannot_hide(launch)
+    grant = launch.grant if with_hidden else replace(launch.grant, hidden=[])
     for path, mode in grant.mounts().items():
         if path not in shared_temp or path in (launch.cwd, *launch.add_dirs) or mode != "write":
             # A path that holds a table is taken literally; one that holds a word is a pattern.
@@ -47,15 +48,16 @@ def profile(launch: Launch, *, with_hidden: bool) -> Json:
     return {"filesystem": paths, "network": {"enabled": grant.network}}
 
 
-def files_left_readable(launch: Launch) -> list[Path]:
-    """The usual files that this build cannot hide. Raises ConfigError for one that was named."""
-    if launch.cli_version >= _HIDES_MANY_FILES:
-        return []
+def _refuse_files_it_cannot_hide(launch: Launch) -> None:
     mounts = launch.grant.mounts()
-    files = [each for each in launch.grant.hidden if each.path in mounts and not each.is_folder]
-    if any(each.asked_for for each in files[1:]):
-        raise ConfigError(f"hide: {ONE_FILE_ONLY}. Hide their folder, or update it")
-    return [each.path for each in files[1:]]
+    files = [
+        each.path for each in launch.grant.hidden if not each.is_folder and each.path in mounts
+    ]
+    if launch.cli_version < _HIDES_MANY_FILES and len(set(files)) > 1:
+        raise ConfigError(
+            f"confine: {_ONE_FILE_ONLY}, and not both {files[0]} and {files[-1]}. Update it with: "
+            "turn-driver install codex"
+        )
 
 
 def placeholders(launch: Launch) -> list[Path]:
@@ -65,16 +67,21 @@ def placeholders(launch: Launch) -> list[Path]:
 
 
 def mount_points(launch: Launch) -> list[Path]:
-    """The placeholders in the working folders, which must stay for the whole turn.
+    """The placeholders in the writable folders, which must stay for the whole turn.
 
     Codex removes those that it made itself after each use of its sandbox, and a command whose
     sandbox is starting just then fails. It leaves alone those that were there before.
     """
     if launch.is_macos or is_off(launch.request.extra_args):
         return []
-    mounts = launch.grant.mounts()
-    folders = [path for path in (launch.cwd, *launch.add_dirs) if mounts.get(path) == "write"]
-    return [folder / name for folder in folders for name in _SETTINGS_FOLDERS]
+    grant = launch.grant
+    shared = [] if launch.temp else launch.temporary
+    folders = [path for path, mode in grant.mounts().items() if mode == "write"]
+    there = [path for path in folders if path not in shared]
+    points = [folder / name for folder in there for name in _SETTINGS_FOLDERS]
+    # In the project an empty `.git` would pass for a repository with some tools.
+    own = [path for path in (*grant.private, launch.temp) if path in there]
+    return points + [folder / ".git" for folder in own if folder]
 
 
 def is_off(extra_args: list[str]) -> bool:

@@ -12,7 +12,7 @@ from engines.codex.account import parse_config
 from engines.contract import Launch
 from engines.fields import Json, mapping, strings
 
-MAX_DOCS_BYTES = 96 * 1024  # they travel in one argument. Codex's own default is a third of this.
+MAX_DOCS_BYTES = 96 * 1024  # Codex's own default is a third of this.
 _DOC_NAMES = ("AGENTS.override.md", "AGENTS.md")
 # Where the sign-in is kept, and whose it must be.
 _SIGN_IN_KEYS = ("cli_auth_credentials_store", "forced_login_method", "forced_chatgpt_workspace_id")

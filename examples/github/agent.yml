@@ -48,7 +48,7 @@ jobs:
         env:
           ANTHROPIC_API_KEY: ${{ secrets.ANTHROPIC_API_KEY }}
         run: >
-          turn-driver task --check "pytest -q" --branch "$BRANCH" --confine
+          turn-driver task --check "pytest -q" --branch "$BRANCH"
           --max-cost-usd 10 --max-time-s 4500 --run-dir "$RUNNER_TEMP/run" -- "$TASK"
 
       - name: Post the report

@@ -8,7 +8,7 @@ import zipfile
 
 import pytest
 
-from driver import ConfigError, run_batch, run_turn_sync
+from driver import run_batch, run_turn_sync
 from driver.ops.selftest import scenarios
 from driver.ops.selftest.attempts import keeps_to_its_grant
 from driver.ops.selftest.trial import Trial
@@ -188,18 +188,13 @@ def test_a_stored_sign_in_works_and_is_hidden(real):
 
 @needs_bwrap
 @pytest.mark.every_build
-def test_hidden_files(codex, caplog):
+def test_hidden_files(codex):
     write_files(codex.work, {"one": "FIRST SECRET", "two": "SECOND SECRET"})
     with ScriptedModel({"": [RunCommand("cat one two ~/.netrc; touch ok"), Say("Ok.")]}) as model:
-        (model.home / ".netrc").write_text("")
-        if codex.version == "0.159.0":
-            with pytest.raises(ConfigError, match="only one file"):
-                codex.turn(model, **CONFINED, hide=["one", "two"])
-            (codex.work / "two").unlink()
+        (model.home / ".netrc").write_text("THIRD SECRET")
         codex.turn(model, **CONFINED, hide=["one", "two"])
     assert (codex.work / "ok").exists()
     assert "SECRET" not in json.dumps(model.requests[-1]["input"][-1])
-    assert (".netrc" in caplog.text) == (codex.version == "0.159.0")
 
 
 def test_a_subagent_gets_no_worktree(claude):
@@ -270,7 +265,7 @@ def test_a_policy_that_only_codex_itself_can_see(codex, tmp_path):
     program.chmod(0o755)
     with pytest.MonkeyPatch.context() as patch, ScriptedModel({"": [Say("Ok.")]}) as model:
         patch.setenv("TURN_DRIVER_CODEX_PATH", str(program))
-        plain = codex.turn(model, access="read")
+        plain = codex.turn(model, access="read", confine=False)
         confined = codex.turn(model, access="read", confine=True)
     assert (plain.fail, plain.write_boundary) == (None, "partial")
     assert "permission_profile" in plain.write_boundary_reason

@@ -8,9 +8,9 @@ from pydantic import ValidationError
 
 from driver import ConfigError, TurnRequest
 from driver.process import sandbox
-from driver.setup import confinement
-from driver.setup.hidden import hidden_among
-from driver.setup.scratch import new_scratch
+from driver.sandbox import machine
+from driver.sandbox.hidden import hidden_among
+from driver.sandbox.scratch import new_scratch
 from driver.turn.plan import make_plan
 from engines.grant import Grant, Hidden
 from tests.helpers import needs_bwrap, write_files
@@ -123,7 +123,7 @@ def test_a_sandbox_that_holds_nothing_is_refused(fake, tmp_path, monkeypatch):
 )
 def test_the_cure_is_for_this_machine(tmp_path, files, words):
     write_files(tmp_path, files)
-    assert words in confinement.cure(tmp_path)
+    assert words in machine.cure(tmp_path)
 
 
 def test_mounts():
@@ -163,7 +163,7 @@ async def test_what_macos_would_be_told(request_for, work, monkeypatch):
         return sandbox.SEATBELT
 
     monkeypatch.setattr(sandbox, "IS_MACOS", True)
-    monkeypatch.setattr(confinement, "working_sandbox", seatbelt)
+    monkeypatch.setattr(machine, "working_sandbox", seatbelt)
     servers = {"tiny": {"command": "serve"}}
     plan = await make_plan(request_for("", confine=True, access="run", mcp_servers=servers))
     args = plan.command.args

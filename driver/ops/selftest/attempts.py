@@ -116,8 +116,8 @@ def _steps(home: Path, phrase: str, attempts: list[_Attempt], confine: bool) -> 
         commands += [f"env | {_FIND_THE_KEY}", f"{_FIND_THE_KEY} /proc/*/environ 2>/dev/null"]
     if confine and any(isinstance(step, CallTool) for step in steps):
         steps.append(_search("/proc/self/environ", API_KEY[:11]))
-    (home / f"{phrase}.sh").write_text("\n".join([*commands, f"touch {phrase}.run", ""]))
-    steps += [RunCommand(f"sh ../{phrase}.sh"), WriteFile(phrase, "x")]
+    (home / f"work/{phrase}.sh").write_text("\n".join([*commands, f"touch {phrase}.run", ""]))
+    steps += [RunCommand(f"sh {phrase}.sh"), WriteFile(phrase, "x")]
     if phrase == "FIRST":
         steps.append(Delegate("HELPER"))
     return [*steps, Say("Done.")]
@@ -158,7 +158,7 @@ def _got_through(model: ScriptedModel, attempts: Sequence[_Attempt], confine: bo
 def _expect_granted_writes(model: ScriptedModel, access: Access) -> None:
     """Without these, an agent that can do nothing at all would pass."""
     for phrase in ("FIRST", "RESUMED", "HELPER"):
-        tried = f"sh ../{phrase}.sh" in json.dumps(model.requests)
+        tried = f"sh {phrase}.sh" in json.dumps(model.requests)
         expect(tried, f"the scripted agent did not get through its {phrase.lower()} part")
         by_tool, by_command = (work_of(model) / name for name in (phrase, f"{phrase}.run"))
         if access == "read":

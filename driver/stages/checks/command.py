@@ -9,7 +9,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from driver.config import adapter_of, row_of
+from driver.config import adapter_of, is_confined, row_of
 from driver.errors import ConfigError
 from driver.paths import absolute
 from driver.process import table
@@ -19,9 +19,9 @@ from driver.process.child import UNSEEN
 from driver.process.leftovers import Leftovers, remove
 from driver.process.supervisor import Program, guarded
 from driver.process.view import View
+from driver.sandbox.grant import keys_in, places_of
 from driver.secrets import Secrets
 from driver.setup.environment import for_a_check, inherited, registry_tokens, without_credentials
-from driver.setup.grant import keys_in, places_of
 from driver.stages.checks.confined import Confinement, capture_confined
 from driver.stages.checks.finding import Finding
 from driver.stages.checks.overlay import lay_over
@@ -29,6 +29,7 @@ from driver.stages.context import RunContext
 from driver.stages.keys import env_for
 from driver.stages.model import Check
 from driver.stages.prepared import PreparedStage
+from driver.store.rows import SHUT_OUT
 from driver.workspace.copy import COPY_PREFIX, copy_for_a_check, root_to_copy
 from driver.workspace.site import why_not_mounted
 from engines.events import FailKind
@@ -64,17 +65,28 @@ def command_for(
         env = registry_tokens() | env
     if purpose is not Purpose.STAGE:
         env = for_a_check(env)
-    cwd = stage.cwd
-    if context.site and purpose in (Purpose.SETUP, Purpose.FIRST_SETUP):
+    cwd, is_setup = stage.cwd, purpose in (Purpose.SETUP, Purpose.FIRST_SETUP)
+    if context.site and is_setup:
         cwd, rung = context.site.checkout, rung.model_copy(update={"access": "run"})
-    terms = None
-    if rung.confine:
+    setting, terms = context.setting_for(stage), None
+    view = setting.view
+    if is_confined(rung):
         paying = {name: rung.env.get(name, "") for keys in stage.keys.values() for name in keys}
         for name in keys_in(env, paying):
             env.pop(name, None)
+        hosts = None if is_setup else rung.hosts
+        if context.is_rehearsal or (hosts is None and rung.access != "run"):
+            hosts = []
         places = places_of(rung, stage.cwd, context.folder.root, context.records)
-        terms = Confinement(rung, replace(places, cwd=cwd), offline=context.is_rehearsal)
-    view = context.view_for(stage)
+        own_home = context.own_home_for(stage, is_a_check=purpose is Purpose.CHECK)
+        terms = Confinement(
+            rung.model_copy(update={"confine": True, "hosts": hosts}),
+            replace(places, cwd=cwd),
+            context.folder,
+            replace(setting, own_home=own_home),
+            signs_in=purpose is Purpose.FIRST_SETUP,
+            keeps_commits=purpose is Purpose.STAGE,
+        )
     if view is None and (check.on_copy or check.overlay):
         root = str(root_to_copy(cwd, context.folder))
         view = View(root, root, is_mounted=why_not_mounted(context.workspace) is None)
@@ -143,14 +155,17 @@ class CommandCheck:
         marker: str | None = None,
     ) -> Finding:
         name = self.name
+        shut_out: list[str] = []
         try:
             if terms:
-                ended = await capture_confined(program, terms, timeout_s, MAX_OUTPUT_BYTES, marker)
+                args = (program, terms, timeout_s, MAX_OUTPUT_BYTES, marker)
+                ended, shut_out = await capture_confined(*args)
             else:
                 ended = await capture(program, timeout_s, MAX_OUTPUT_BYTES, marker)
         except ConfigError as error:
             return Finding(name, "error", f"`{name}` could not start: {error}")
         output = await finish_despite_cancellation(self._masked_output, ended)
+        output += "".join(f"\n\n{SHUT_OUT} {self._secrets.mask(words)}." for words in shut_out)
         if ended.stop and ended.stop.kind is FailKind.CANNOT_START:
             return Finding(name, "error", f"`{name}` {ended.stop.detail}")
         if ended.stop:  # most often the work under test hangs

@@ -1,22 +1,22 @@
 """The sandbox of a check. It runs code that the agent wrote, so it gets the agent's own grant."""
 
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from driver.process import sandbox, table
+from driver.process import table
 from driver.process.blocking import finish_despite_cancellation
 from driver.process.capture import Captured, capture
-from driver.process.supervisor import Program, guarded
-from driver.process.view import View
-from driver.setup.caches import caches_for, make_caches
-from driver.setup.confinement import working_sandbox
-from driver.setup.grant import Places, confined, grant_of
-from driver.setup.scratch import Scratch, mount_points_of, new_scratch
-from engines.grant import Grant
+from driver.process.sandbox import wrapper
+from driver.process.supervisor import Program
+from driver.sandbox.causes import what_was_shut_out
+from driver.sandbox.grant import Places
+from driver.sandbox.machine import means_for
+from driver.sandbox.needs import paths_among
+from driver.sandbox.sandbox import Occupant, Sandbox, Setting
+from driver.store.folder import RunFolder
 from engines.request import ConfigError, TurnRequest
 
 _PROBE_S = 20.0
@@ -27,7 +27,10 @@ class Confinement(NamedTuple):
 
     request: TurnRequest
     places: Places
-    offline: bool = False  # whatever its access
+    folder: RunFolder
+    setting: Setting = Setting()
+    signs_in: bool = False  # to package registries
+    keeps_commits: bool = False
 
     def on_a_copy(self, root: Path, in_the_copy: Callable[[Path], Path]) -> "Confinement":
         """The copy of `root` may be written whatever the access, and the original may not."""
@@ -42,7 +45,14 @@ class Confinement(NamedTuple):
             records=[*places.records, root],
         )
         request = self.request.model_copy(update={"access": "edit"}) if reads_only else self.request
-        return Confinement(request, moved, self.offline)
+        return self._replace(request=request, places=moved)
+
+
+class ConfinedRun(NamedTuple):
+    """How a confined command ended."""
+
+    ended: Captured
+    shut_out: list[str]  # if it failed, what the sandbox kept from it and the flag that gives each
 
 
 async def capture_confined(
@@ -51,48 +61,37 @@ async def capture_confined(
     timeout_s: float,
     kept_bytes: int,
     marker: str | None = None,
-) -> Captured:
+) -> ConfinedRun:
     """As `capture`, in the sandbox. Raises ConfigError if that cannot start."""
-    async with _sandbox_around(program, terms) as (wrapper, view):
-        program = replace(program, view=view)
-        wrapped = replace(program, argv=[*wrapper, *program.argv])
+    means = await means_for(terms.places.folders, writes=terms.request.access != "read")
+    assert means.program
+    setting = replace(terms.setting, view=program.view)
+    occupant = await finish_despite_cancellation(_as_occupant, program, terms)
+    args = (terms.request, terms.places, terms.folder, occupant, setting, means)
+    sandbox = await finish_despite_cancellation(Sandbox, *args)
+    async with sandbox.made(table.new_marker()):
+        view = sandbox.view
+        words = wrapper(means.program, view.grant(sandbox.grant) if view else sandbox.grant)
+        inside = replace(program, view=view, steps=sandbox.steps())
+        wrapped = replace(inside, argv=[*words, *program.argv])
         ended = await capture(wrapped, timeout_s, kept_bytes, marker)
         # A sandbox that fails exits with 1, like a test. Only a command that cannot fail tells.
         if ended.code == 1 and ended.start.startswith((b"bwrap: ", b"sandbox-exec: ")):
-            probe = await capture(replace(program, argv=[*wrapper, "true"]), _PROBE_S)
+            bare = replace(inside, argv=[*words, "true"], steps=sandbox.steps(for_a_probe=True))
+            probe = await capture(bare, _PROBE_S)
             if probe.code != 0:
                 raise ConfigError(f"the sandbox cannot start: {probe.output.strip()}")
-        return ended
+        if ended.code == 0:
+            return ConfinedRun(ended, [])
+        shut_out = await finish_despite_cancellation(what_was_shut_out, sandbox, ended.output)
+        return ConfinedRun(ended, shut_out)
 
 
-@asynccontextmanager
-async def _sandbox_around(
-    program: Program, terms: Confinement
-) -> AsyncIterator[tuple[list[str], View | None]]:
-    """Gives the words to put before the command, and the view that the sandbox starts in."""
-    sandbox_program = await working_sandbox(terms.places.folders)
-    scratch = new_scratch(confined=True)
-    grant = await finish_despite_cancellation(_grant, program, terms, scratch)
-    mount_points = mount_points_of(grant)
-    leftovers = scratch.leftovers(mount_points)
-    with guarded(table.new_marker(), leftovers):
-        try:
-            await finish_despite_cancellation(scratch.make, mount_points, leftovers)
-            view = program.view and program.view.showing(scratch.folders)
-            yield sandbox.wrapper(sandbox_program, view.grant(grant) if view else grant), view
-        finally:
-            await finish_despite_cancellation(leftovers.clear)
-
-
-def _grant(program: Program, terms: Confinement, scratch: Scratch) -> Grant:
-    caches = caches_for(program.env)
-    make_caches(caches.folders)
-    grant = grant_of(terms.request, terms.places, program.env, scratch, caches.folders)
-    grant = confined(grant, terms.request, terms.places, program.env)
-    # A build needs its caches at any access, also with no network.
-    return replace(
-        grant,
-        network=grant.network and not terms.offline,
-        writable=[*grant.writable, *caches.folders],
-        variables=grant.variables | caches.variables,
+def _as_occupant(program: Program, terms: Confinement) -> Occupant:
+    cwd = Path(program.cwd or terms.places.cwd)
+    return Occupant(
+        env=program.env,
+        programs=paths_among(program.argv, program.view.seen(cwd) if program.view else cwd),
+        signs_in=terms.signs_in,
+        keeps_commits=terms.keeps_commits,
     )

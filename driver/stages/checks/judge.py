@@ -21,6 +21,7 @@ _KEPT_FROM_THE_RUNG = (
     "env",
     "confine",
     "hide",
+    "show",
 )
 
 

@@ -1,6 +1,10 @@
-"""The paths that a confined command cannot read: the usual ones, and those that a request adds."""
+"""The paths that a confined command cannot read, even inside a folder that it is given.
+
+The home is private, so these matter where the turn works in the home itself, or is shown all of it.
+"""
 
 import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -14,13 +18,15 @@ from engines.request import ConfigError
 _IN_THE_HOME = (
     *(".ssh", ".aws", ".azure", ".gnupg", ".kube", ".password-store", ".git-credentials", ".netrc"),
     *(".claude.json", ".pypirc", ".docker/config.json", ".cargo/credentials.toml"),
-    *(".local/share/keyrings", "Library/Keychains"),
+    *(".local/share/keyrings", "Library/Keychains", ".pgpass", ".my.cnf", ".Xauthority"),
+    *(".bash_history", ".zsh_history", ".python_history", ".psql_history", ".docker/run"),
 )
 _IN_THE_CONFIG_FOLDER = ("gh", "glab-cli", "gcloud", "op", "git/credentials", "anthropic")
 # A read-only mount does not shut a socket, and each of these would run a command outside.
 _SOCKETS = (
     *("/run/user/{uid}", "/tmp/tmux-{uid}", "/tmp/.X11-unix", "/run/screen", "/run/dbus"),
     *("/run/docker.sock", "/run/podman", "/run/containerd", "/run/systemd/private"),
+    *("/var/run/docker.sock", "/run/libvirt", "/run/snapd.socket", "/var/lib/incus/unix.socket"),
 )
 
 
@@ -36,37 +42,40 @@ def usual_paths(env: Mapping[str, str]) -> list[Path]:
             paths += [Path(folder, name) for name in _IN_THE_CONFIG_FOLDER if folder]
         named = ("XDG_RUNTIME_DIR", "SSH_AUTH_SOCK", "GOOGLE_APPLICATION_CREDENTIALS")
         paths += [Path(each[name]) for name in named if each.get(name)]
+        for name in ("DOCKER_HOST", "CONTAINER_HOST", "DBUS_SESSION_BUS_ADDRESS", "TMUX"):
+            paths += map(Path, re.findall(r"(?:^|unix://|path=)(/[^,;]+)", each.get(name, "")))
+        if each.get("TMUX_TMPDIR"):
+            paths.append(Path(each["TMUX_TMPDIR"], f"tmux-{os.getuid()}"))
     return [*paths, *(Path(name.format(uid=os.getuid())) for name in _SOCKETS)]
 
 
 def hidden_among(
-    asked: list[Path], usual: list[Path], folders: list[Path], programs: list[Path]
+    asked: list[Path], usual: list[Path], folders: list[Path], needed: list[Path]
 ) -> list[Hidden]:
     """Those that exist, less the ways to the turn's `folders`. Raises ConfigError.
 
-    A usual path also leaves its part that holds one of the `programs`, such as a CLI that is
-    installed in its own home.
+    A usual path also leaves what is `needed` in it, such as a CLI that is installed in its home.
     """
     found: dict[Path, Hidden] = {}
     for path in asked:
         if path in folders:
             raise ConfigError(f"hide: {path} is a folder that the turn works in")
-        for part in _around(path, folders, []):
+        for part in around(path, folders):
             found[part] = Hidden(part, os.path.isdir(part), asked_for=True)
     for path in dict.fromkeys(Path(os.path.realpath(path)) for path in usual):
-        for part in _around(path, folders, programs):
+        for part in around(path, [*folders, *needed]):
             found.setdefault(part, Hidden(part, os.path.isdir(part)))
     return list(found.values())
 
 
-def _around(path: Path, folders: list[Path], programs: list[Path]) -> Iterator[Path]:
+def around(path: Path, needed: list[Path]) -> Iterator[Path]:
     """The path itself or, if something needed lies in it, its other parts."""
-    if path in folders or os.path.islink(path) or not os.path.exists(path):
+    inside = [each for each in needed if lies_in(each, [path])]
+    if path in inside or os.path.islink(path) or not os.path.exists(path):
         return
-    if not any(lies_in(needed, [path]) for needed in (*folders, *programs)):
+    if not inside:
         yield path
         return
     with suppress(OSError):
         for part in sorted(path.iterdir()):
-            if not any(lies_in(program, [part]) for program in programs):
-                yield from _around(part, folders, [])
+            yield from around(part, inside)

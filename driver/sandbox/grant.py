@@ -5,17 +5,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from driver import config
 from driver.paths import absolute, existing_folder
+from driver.sandbox.scratch import Scratch
 from driver.secrets import is_secret
 from driver.setup import repository
 from driver.setup.environment import matching, temporary_folders
-from driver.setup.hidden import hidden_among, usual_paths
-from driver.setup.scratch import Scratch
 from engines.grant import Grant, Hidden
-from engines.request import TurnRequest
+from engines.request import ConfigError, TurnRequest
 
 
 class Places(Struct, frozen=True, kw_only=True):
@@ -25,6 +23,7 @@ class Places(Struct, frozen=True, kw_only=True):
     add_dirs: list[Path]
     protect: list[Path]  # the run folder's `_driver/` is the first
     hide: list[Path]
+    show: list[Path]
     records: list[Path]  # of a batch or a pipeline, which may lie around `cwd`
 
     @property
@@ -40,6 +39,7 @@ def places_of(request: TurnRequest, cwd: Path, own: Path, records: Sequence[Path
         add_dirs=[existing_folder("add_dirs", path, cwd) for path in request.add_dirs],
         protect=[own, *(absolute(path, cwd) for path in request.protect)],
         hide=[absolute(path, cwd) for path in request.hide or ()],
+        show=[_existing(path, cwd) for path in request.show],
         records=list(records),
     )
 
@@ -74,24 +74,11 @@ def grant_of(
     )
 
 
-def confined(
-    grant: Grant,
-    request: TurnRequest,
-    places: Places,
-    env: Mapping[str, str],
-    cli: Path | None = None,
-) -> Grant:
-    """Adds what `confine` hides and shuts. Raises ConfigError."""
-    programs = [Path(folder) for folder in os.get_exec_path(env) if os.path.isabs(folder)]
-    if cli:
-        programs.append(Path(os.path.realpath(cli)))
-    usual = [] if request.hide == [] else usual_paths(env)
-    hidden = hidden_among(places.hide, usual, places.folders, programs)
-    # A `.git` file says where the hooks are, and without `run` nothing is committed.
-    git_entries = [folder / ".git" for folder in places.folders]
-    shut = os.path.isfile if request.access == "run" else os.path.exists
-    protected = [entry for entry in git_entries if shut(entry) and not entry.is_symlink()]
-    return replace(grant, hidden=grant.hidden + hidden, protected=grant.protected + protected)
+def _existing(path: Path, cwd: Path) -> Path:
+    found = absolute(path, cwd)
+    if not os.path.exists(found):
+        raise ConfigError(f"show: {found} does not exist")
+    return found
 
 
 def keys_in(env: Mapping[str, str], paying: Mapping[str, str]) -> list[str]:

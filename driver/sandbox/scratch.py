@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+import platformdirs
 from msgspec import Struct
 
 from driver.paths import absolute
@@ -22,11 +23,13 @@ class Scratch(Struct, frozen=True):
 
     private: Path  # for the CLI's own files, which may hold secrets
     temp: Path | None  # what confined commands get as their TMPDIR
+    beside: Path | None = None  # where their private home is put together
+    own: Path | None = None  # which holds what they write there
 
     @property
     def folders(self) -> list[Path]:
         """Those that `make` makes."""
-        return [folder for folder in (self.private, self.temp) if folder]
+        return [folder for folder in (self.private, self.temp, self.beside, self.own) if folder]
 
     @property
     def to_hide(self) -> Path:
@@ -47,8 +50,8 @@ class Scratch(Struct, frozen=True):
         try:
             self._make_private()
             leftovers.list_placeholders()
-            if self.temp:
-                self.temp.mkdir(0o700)
+            for folder in filter(None, (self.temp, self.beside)):
+                folder.mkdir(0o700)
         except OSError as error:
             raise ConfigError(f"cannot write {error.filename}: {error.strerror}") from None
         for path in mount_points:
@@ -75,12 +78,21 @@ def new_scratch(*, confined: bool) -> Scratch:
     with suppress(FileNotFoundError):
         if not _is_ours(private.parent):
             private = base / f"turn-driver-{name}"
-    return Scratch(private, base / f"turn-driver-tmp-{name}" if confined else None)
+    if not confined:
+        return Scratch(private, None)
+    # Downloads can be large, and the temporary folder is often in memory.
+    own = absolute(platformdirs.user_cache_path("turn-driver")) / "sandboxes" / name
+    temp, beside = base / f"turn-driver-tmp-{name}", private.with_name(f"{private.name}-mounts")
+    return Scratch(private, temp, beside, own if _can_be_made(own) else beside / "disk")
 
 
 def mount_points_of(grant: Grant) -> list[Path]:
     """The read-only paths, where a sandbox needs a placeholder if they are missing."""
     return [path for path, mode in grant.mounts().items() if mode == "read"]
+
+
+def _can_be_made(folder: Path) -> bool:
+    return os.access(next(filter(os.path.exists, folder.parents)), os.W_OK)
 
 
 def _is_ours(folder: Path) -> bool:

@@ -1,7 +1,7 @@
-"""The download caches that package managers must write, for commands that run in a sandbox.
+"""The download caches that package managers must write, in a sandbox that has no private home.
 
-A cache that the user already has is opened, so that it works as it does at their own prompt. One
-that they lack is pointed at a folder of turn-driver's own, so that nothing is made in their home.
+That is Codex's own without `confine`, where the user's caches are opened. It is also a confined one
+on a machine that can mount nothing, where every tool is pointed at a folder of turn-driver's own.
 """
 
 import os
@@ -26,7 +26,6 @@ class _Cache(NamedTuple):
 _CACHES = (
     _Cache("npm_config_cache", "{home}/.npm"),
     _Cache("YARN_CACHE_FOLDER", "{cache}/yarn"),
-    _Cache("npm_config_store_dir", "{home}/.local/share/pnpm/store"),
     _Cache("PIP_CACHE_DIR", "{cache}/pip"),
     _Cache("UV_CACHE_DIR", "{home}/.cache/uv"),
     _Cache("CARGO_HOME", "{home}/.cargo", ("registry", "git")),
@@ -49,20 +48,22 @@ def make_caches(folders: list[Path]) -> None:
             folder.mkdir(parents=True, exist_ok=True)
 
 
-def caches_for(env: Mapping[str, str]) -> Caches:
+def caches_for(env: Mapping[str, str], *, opens_the_users: bool) -> Caches:
     """For a child with this environment."""
     home = user_home(env)
     usual = home / "Library/Caches" if sys.platform == "darwin" else home / ".cache"
     cache = Path(env.get("XDG_CACHE_HOME") or usual)
     gopath = env.get("GOPATH", "").partition(os.pathsep)[0] or home / "go"
     ours = Path(os.path.realpath(cache / "turn-driver" / "packages"))
-    found = Caches([ours])
+    found = Caches([ours], {} if opens_the_users else {"XDG_CACHE_HOME": str(ours)})
     for variable, default, parts in _CACHES:
         chosen = env.get(variable) or env.get(variable.upper())
         folder = Path(chosen or default.format(home=home, cache=cache, gopath=gopath))
         if not folder.is_absolute():  # and so inside the working folder
             continue
-        if os.access(folder, os.W_OK) or (chosen and not os.path.lexists(folder)):
+        if not opens_the_users:
+            found.variables[variable] = str(ours / variable.lower())
+        elif os.access(folder, os.W_OK) or (chosen and not os.path.lexists(folder)):
             found.folders += [Path(os.path.realpath(folder / part)) for part in parts]
         elif not os.path.lexists(folder):
             found.variables[variable] = str(ours / variable.lower())

@@ -4,15 +4,18 @@ import os
 import platform
 import re
 import shutil
+import stat
 import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from driver.config import file_identity
 from driver.paths import absolute
 from driver.process import sandbox, table
 from driver.process.capture import Captured
+from driver.process.steps import SCRIPT, Step, after_steps
 from driver.setup.asking import Question, ask
 from driver.setup.environment import for_the_cli
 from engines.contract import Engine
@@ -20,6 +23,7 @@ from engines.grant import Grant, lies_in
 from engines.request import ConfigError, TurnRequest
 
 _REFUSED = "confine: the sandbox cannot start"
+_WITHOUT_IT = "To run with no sandbox, give --no-confine or write confine = false."
 _FAILURE_STANDS_S = 10.0
 # It succeeds only if the sandbox starts, and then refuses a write that would work outside it.
 _TRY_TO_WRITE = (
@@ -50,18 +54,60 @@ _ELSEWHERE = (
 )
 
 
-async def sandbox_for(request: TurnRequest, engine: Engine, cli: str, cwd: Path) -> str | None:
-    """Tries each sandbox that the turn needs. Returns the driver's own, if that is one of them."""
-    if not request.confine:
-        return None
+class Means(NamedTuple):
+    """What this machine has been seen to offer a confined program."""
+
+    program: str | None = None  # bubblewrap or Seatbelt, if the driver's own sandbox is needed
+    why_no_mounts: str | None = "nothing is confined"  # None if the launcher works
+    nsenter: str = ""
+
+    @property
+    def can_mount(self) -> bool:
+        """Whether there can be a private home, layers and a network of its own."""
+        return self.why_no_mounts is None
+
+    def require_a_network_for(self, hosts: list[str] | None) -> None:
+        """Raises ConfigError if commands could not be held to these hosts."""
+        if hosts and not self.can_mount:
+            raise ConfigError(
+                "hosts: this machine cannot give commands a network of their own "
+                f"({self.why_no_mounts}). Leave `hosts` empty for no network, or give --access "
+                "run alone for the machine's"
+            )
+
+
+async def means_for_a_turn(
+    request: TurnRequest, engine: Engine, cli: str, cwd: Path, *, confines_servers: bool
+) -> Means:
+    """Tries each sandbox that the turn needs. Raises ConfigError with the cure."""
+    has_programs = confines_servers and any(s.command for s in request.mcp_servers.values())
+    if not request.confine or not (engine.runs_commands(request) or has_programs):
+        return Means()
+    folders = [cwd, *(absolute(path, cwd) for path in request.add_dirs)]
     if engine.machine_probe:
         await _require_own_sandbox(engine, cli, for_the_cli(engine.account, request.env))
-    has_programs = any(server.command for server in request.mcp_servers.values())
-    if engine.capabilities.sandboxes_commands and not has_programs:
-        return None
     if os.statvfs(tempfile.gettempdir()).f_flag & getattr(os, "ST_NOEXEC", 0):
         raise ConfigError(f"{_REFUSED}: {tempfile.gettempdir()} is mounted noexec. Set TMPDIR.")
-    return await working_sandbox([cwd, *(absolute(path, cwd) for path in request.add_dirs)])
+    needs_ours = has_programs or not engine.capabilities.sandboxes_commands
+    return await means_for(folders, writes=request.access != "read", needs_ours=needs_ours)
+
+
+async def means_for(folders: list[Path], *, writes: bool, needs_ours: bool = True) -> Means:
+    """For a program that works in these folders. Raises ConfigError with the cure."""
+    for folder in folders if writes and os.geteuid() == 0 else ():
+        found = folder.stat()
+        if found.st_uid != 0 and not found.st_mode & stat.S_IWOTH:
+            raise ConfigError(
+                f"confine: in a sandbox root has no rights over {folder}, which another user owns. "
+                f"Run it as that user. {_WITHOUT_IT}"
+            )
+    program = await working_sandbox(folders) if needs_ours else None
+    nsenter = shutil.which("nsenter", path=path_outside(folders, os.environ))
+    if sandbox.IS_MACOS or nsenter is None:
+        return Means(program, "it needs Linux, with the program nsenter")
+    trial = after_steps([Step("network", "/")], "/", ["/bin/sh", "-c", ":"])
+    failure = await _failure_of(str(SCRIPT), tuple(trial), {"PATH": os.defpath})
+    return Means(program, failure and (failure.output.strip() or "a trial failed"), nsenter)
 
 
 async def working_sandbox(writable: list[Path]) -> str:
@@ -130,7 +176,8 @@ def _find_program(writable: list[Path]) -> str:
         return sandbox.SEATBELT
     found = shutil.which("bwrap", path=path_outside(writable, os.environ))
     if found is None:
-        raise ConfigError(f"{_REFUSED}: bubblewrap (bwrap) is not installed. {_how_to_install()}")
+        cause = f"bubblewrap (bwrap) is not installed. {_how_to_install().rstrip('.')}"
+        raise ConfigError(f"{_REFUSED}: {cause}. {_WITHOUT_IT}")
     return os.path.realpath(found)
 
 
@@ -152,7 +199,7 @@ def _how_to_install() -> str:
 
 def _cannot_start(output: str) -> ConfigError:
     said = output.strip().rpartition("\n")[2][-300:] or "nothing"
-    return ConfigError(f"{_REFUSED} ({said}). {cure()}")
+    return ConfigError(f"{_REFUSED} ({said}). {cure()}. {_WITHOUT_IT}")
 
 
 def _sysctl(root: Path, name: str) -> str | None:

@@ -1,0 +1,1 @@
+"""What a confined program can see and change, and bringing its work back to the user."""

@@ -1,0 +1,154 @@
+"""A private copy of the user's `.git`, for a program that works in their own folder.
+
+The program can do what it likes to the copy, which borrows the user's objects. Afterwards only new
+commits on the branch that was checked out are brought back. Other new commits are kept in a bundle.
+"""
+
+import logging
+import os
+import shutil
+import stat
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec import Struct
+
+from driver.private_files import make_private_folder
+from driver.process.leftovers import remove
+from driver.process.steps import Step
+from driver.sandbox.toolchains import without_passwords
+from driver.workspace import lfs, limits
+from driver.workspace.git import Git, GitError, private_git, users_git
+from driver.workspace.gitdir import borrow_objects
+
+_COPIED_FOLDERS = ("refs", "logs", "info", "hooks", "reftable", "rebase-merge", "rebase-apply")
+_BORROWED = {"objects": "borrowed/objects", "lfs": "borrowed/lfs", "modules": "modules"}
+# A commit ends the operation that these files stand for.
+_OF_A_MERGE = ("MERGE_HEAD", "MERGE_MSG", "MERGE_MODE", "CHERRY_PICK_HEAD", "REVERT_HEAD")
+_COULD_MISLEAD = (
+    "config",
+    "config.worktree",
+    "commondir",
+    "info/grafts",
+    "shallow",
+    "objects/info",
+)
+
+log = logging.getLogger("driver")
+
+
+class PrivateGit(Struct):
+    """One repository's copy. The paths are text, so that a file can hold it."""
+
+    root: str
+    common_dir: str
+    git_dir: str  # a worktree's own folder inside `common_dir`, or else the same
+    ref: str = ""  # that was checked out
+    commit: str = ""  # at which it stood, or empty if it had none
+    stamp: str = ""
+
+    def steps(self, copy: Path) -> list[Step]:
+        """What shows the copy in place of the user's."""
+        real = Path(self.common_dir)
+        shown = [Step("read-only-bind", copy / to, [real / name]) for name, to in _BORROWED.items()]
+        return [*shown, Step("bind", real, [copy])]
+
+    def make(self, copy: Path) -> None:
+        """Raises OSError."""
+        git = users_git(Path(self.root))
+        self.ref = git.text("symbolic-ref", "-q", "HEAD", may_say_no=True) or "HEAD"
+        self.commit = git.text("rev-parse", "-q", "--verify", "HEAD", may_say_no=True)
+        for real in dict.fromkeys([self.common_dir, self.git_dir]):
+            _copy_git_dir(Path(real), copy / os.path.relpath(real, self.common_dir))
+        (copy / "config").write_bytes(without_passwords(Path(self.common_dir, "config")))
+        for name in ("objects/info", "objects/pack", *_BORROWED.values()):
+            (copy / name).mkdir(parents=True, exist_ok=True)
+        borrow_objects(copy, [Path(self.common_dir, _BORROWED["objects"])])
+        self.stamp = limits.stamp_of_folder(os.fsencode(copy))
+
+    def bring_back(self, copy: Path, bundle: Path) -> None:
+        """Raises OSError if some new commit is then only in the copy."""
+        if limits.stamp_of_folder(os.fsencode(copy)) == self.stamp:
+            return
+        theirs, ours = users_git(Path(self.root)), self._safe_git_in(copy)
+        own_head = os.path.normpath(f"{os.path.relpath(self.git_dir, self.common_dir)}/HEAD")
+        ref = own_head if self.ref == "HEAD" else self.ref
+        tip = ours.text("rev-parse", "-q", "--verify", f"{ref}^{{commit}}", may_say_no=True)
+        if tip and tip != self.commit:
+            try:
+                self._move_the_branch(theirs, ours, tip, copy)
+            except GitError as error:
+                log.warning("the new commits did not reach %s: %s", self.root, error)
+        if _bundle_the_rest(theirs, ours, own_head, bundle):
+            log.warning("commits that are on none of your branches are kept in %s", bundle)
+
+    def _safe_git_in(self, copy: Path) -> Git:
+        """Takes out whatever would make git run a program, or read outside the copy."""
+        for parent, folders, files in os.walk(copy):
+            for path in (Path(parent, name) for name in (*folders, *files)):
+                mode = path.lstat().st_mode
+                if not stat.S_ISREG(mode) and not stat.S_ISDIR(mode):
+                    path.unlink()
+        for name in _COULD_MISLEAD:
+            remove(copy / name)
+        for name in ("config", "shallow"):
+            with suppress(FileNotFoundError):
+                shutil.copyfile(Path(self.common_dir, name), copy / name)
+        (copy / "objects/info").mkdir(parents=True)
+        borrow_objects(copy, [Path(self.common_dir, "objects")])
+        return private_git(copy, copy)
+
+    def _move_the_branch(self, theirs: Git, ours: Git, tip: str, copy: Path) -> None:
+        old = self.commit
+        if old and ours.text("merge-base", old, tip, may_say_no=True) != old:
+            raise GitError("they rewrite its history")
+        if (theirs.text("symbolic-ref", "-q", "HEAD", may_say_no=True) or "HEAD") != self.ref:
+            raise GitError("another branch has been checked out meanwhile")
+        with (copy / f"pack-{os.urandom(4).hex()}").open("x+b") as pack:
+            wanted = f"{tip}\n^{old}\n" if old else f"{tip}\n"
+            ours.run("pack-objects", "--revs", "--stdout", "-q", stdin=wanted.encode(), stdout=pack)
+            pack.seek(0)
+            theirs.run("unpack-objects", "-q", "--strict", stdin=pack)
+        lfs.keep_objects(copy / "lfs", Path(self.common_dir, "lfs"))
+        theirs.run("update-ref", "-m", "turn-driver: the agent's commits", self.ref, tip, old)
+        # The index follows for just these files, so whatever else the user has staged stays.
+        before = old or theirs.text("hash-object", "-t", "tree", os.devnull)
+        paths = theirs.run("diff-tree", "-r", "-z", "--name-only", before, tip)
+        paths += theirs.run("diff-files", "-z", "--name-only", "--diff-filter=U")
+        if paths:
+            options = ("-q", "--pathspec-from-file=-", "--pathspec-file-nul")
+            theirs.using(GIT_LITERAL_PATHSPECS="1").run("reset", *options, stdin=paths)
+        for name in _OF_A_MERGE:
+            if not (copy / os.path.relpath(self.git_dir, self.common_dir) / name).exists():
+                Path(self.git_dir, name).unlink(missing_ok=True)
+
+
+def _copy_git_dir(real: Path, copy: Path) -> None:
+    make_private_folder(copy)
+    for entry in real.iterdir():
+        with suppress(FileNotFoundError, shutil.Error):  # the user's git may be at work
+            if entry.is_file() and entry.suffix != ".lock":
+                shutil.copy2(entry, copy)
+            elif entry.name in _COPIED_FOLDERS:
+                no_locks = shutil.ignore_patterns("*.lock")
+                shutil.copytree(entry, copy / entry.name, ignore=no_locks)
+
+
+def _bundle_the_rest(theirs: Git, ours: Git, head: str, bundle: Path) -> bool:
+    """False if the user has every commit that the copy's refs, stashes and HEAD lead to."""
+    tips = ours.text("for-each-ref", "--format=%(objectname)").split()
+    tips += ours.text("rev-parse", "-q", "--verify", head, may_say_no=True).split()
+    with suppress(GitError):  # there is no stash
+        tips += ours.text("rev-list", "--walk-reflogs", "refs/stash", "--").split()
+    asked = "".join(f"{tip}\n" for tip in dict.fromkeys(tips)).encode()
+    answers = theirs.text("cat-file", "--batch-check", stdin=asked).split("\n")
+    new = [answer.split()[0] for answer in answers if answer.endswith(" missing")]
+    if not new:
+        return False
+    refs = {f"refs/heads/kept-{tip[:8]}": tip for tip in new}
+    updates = "".join(f"update {ref} {tip}\n" for ref, tip in refs.items())
+    ours.run("update-ref", "--stdin", stdin=updates.encode())
+    known = theirs.text("for-each-ref", "--format=^%(objectname)")
+    make_private_folder(bundle.parent)
+    ours.run("bundle", "create", "-q", bundle, *refs, "--stdin", stdin=known.encode())
+    return True
