@@ -15,7 +15,7 @@ SDK_TYPES := .engines/claude-$(CLAUDE_FLOOR)/sdk.d.ts .engines/claude-$(CLAUDE_C
 demo: .venv/installed
 	$(BIN)/turn-driver demo --yes
 
-test-setup: .venv/dev $(ENGINES) $(SDK_TYPES)
+test-setup: .venv/dev $(ENGINES) $(SDK_TYPES) .engines/pnpm/installed
 
 test: test-setup
 	$(BIN)/pytest -q -rs -n 4 --dist worksteal $(ARGS)
@@ -75,6 +75,10 @@ check-lowest: .venv/dev
 .engines/claude-2.1.%/sdk.d.ts: | .engines/claude-2.1.%/done
 	cd $(@D) && npm pack --silent @anthropic-ai/claude-agent-sdk@0.3.$* >/dev/null
 	cd $(@D) && tar -xzf *.tgz --strip-components 1 package/sdk.d.ts && rm *.tgz
+
+.engines/pnpm/installed:
+	npm install --no-audit --no-fund --silent --prefix $(@D) pnpm@10.28.0
+	touch $@
 
 .peers/done: Makefile
 	$(PYTHON) -m venv .peers/python

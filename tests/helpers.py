@@ -218,7 +218,7 @@ def contents_of(folder, *, with_git=False):
             name = str(path.relative_to(folder))
             if path.is_symlink():
                 found[name] = os.readlink(path)
-            else:
+            elif path.is_file():
                 found[name] = (path.read_bytes(), bool(path.stat().st_mode & 0o100))
     return found
 

@@ -14,7 +14,7 @@ from driver.setup.environment import cli_home, user_home
 from engines.grant import Hidden, lies_in
 from engines.request import ConfigError
 
-# Where a sandbox can hide only some of the files, it takes the first.
+SESSION_BUS = "DBUS_SESSION_BUS_ADDRESS"
 _IN_THE_HOME = (
     *(".ssh", ".aws", ".azure", ".gnupg", ".kube", ".password-store", ".git-credentials", ".netrc"),
     *(".claude.json", ".pypirc", ".docker/config.json", ".cargo/credentials.toml"),
@@ -42,11 +42,16 @@ def usual_paths(env: Mapping[str, str]) -> list[Path]:
             paths += [Path(folder, name) for name in _IN_THE_CONFIG_FOLDER if folder]
         named = ("XDG_RUNTIME_DIR", "SSH_AUTH_SOCK", "GOOGLE_APPLICATION_CREDENTIALS")
         paths += [Path(each[name]) for name in named if each.get(name)]
-        for name in ("DOCKER_HOST", "CONTAINER_HOST", "DBUS_SESSION_BUS_ADDRESS", "TMUX"):
-            paths += map(Path, re.findall(r"(?:^|unix://|path=)(/[^,;]+)", each.get(name, "")))
+        for name in ("DOCKER_HOST", "CONTAINER_HOST", SESSION_BUS, "TMUX"):
+            paths += sockets_in(each.get(name, ""))
         if each.get("TMUX_TMPDIR"):
             paths.append(Path(each["TMUX_TMPDIR"], f"tmux-{os.getuid()}"))
     return [*paths, *(Path(name.format(uid=os.getuid())) for name in _SOCKETS)]
+
+
+def sockets_in(address: str) -> list[Path]:
+    """The files that an address of Docker, D-Bus or tmux names."""
+    return list(map(Path, re.findall(r"(?:^|unix://|path=)(/[^,;]+)", address)))
 
 
 def hidden_among(

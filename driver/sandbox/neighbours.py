@@ -35,7 +35,7 @@ def neighbours_of(cwd: Path) -> list[Path]:
     """Those of the project that holds this folder, and theirs in turn. It blocks."""
     folders = project_folders(cwd)
     found = [folders[0]]
-    waiting = list(dict.fromkeys([folders[0], cwd]))
+    waiting = list(dict.fromkeys([folders[0], cwd])) if cwd.name else []
     installations = [path for folder in folders for path in _pythons_of(folder)]
     while waiting and len(found) <= _MOST_PROJECTS:
         for named in _named_in(waiting.pop(0)):
@@ -49,7 +49,8 @@ def neighbours_of(cwd: Path) -> list[Path]:
 def _named_in(folder: Path) -> Iterator[Path]:
     for entry in islice(_entries_below(folder, _DEPTH), _MOST_ENTRIES):
         if entry.is_symlink():
-            yield Path(os.path.realpath(entry.path))
+            with suppress(OSError):
+                yield Path(os.path.realpath(entry.path))
         elif _MANIFEST.fullmatch(entry.name):
             yield from _paths_in(Path(entry.path))
     for environment in _environments_in(folder):
@@ -78,7 +79,8 @@ def _paths_in(file: Path) -> Iterator[Path]:
             with file.open("rb") as opened:
                 text = os.fsdecode(opened.read(_MOST_BYTES))
     for written in dict.fromkeys(_PATH.findall(text)):
-        yield Path(os.path.realpath(file.parent / written))
+        with suppress(OSError):
+            yield Path(os.path.realpath(file.parent / written))
 
 
 def _project_at(path: Path, own_root: Path) -> Path | None:

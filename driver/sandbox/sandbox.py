@@ -26,7 +26,7 @@ from driver.process.supervisor import guarded
 from driver.process.view import View
 from driver.sandbox.caches import Caches, caches_for, make_caches
 from driver.sandbox.grant import Places, grant_of
-from driver.sandbox.hidden import around, hidden_among, usual_paths
+from driver.sandbox.hidden import SESSION_BUS, around, hidden_among, sockets_in, usual_paths
 from driver.sandbox.layout import Layout, Way
 from driver.sandbox.machine import Means
 from driver.sandbox.needs import Needs, lay_out, objects_borrowed_by
@@ -244,8 +244,13 @@ class Sandbox:
         if self.proxy:
             variables |= self.proxy.variables(self._occupant.env)
         places = layout.places() if self._has_launcher else {}
+        # Codex mounts on folders in each that it may write, and `npm ci` could not empty those.
+        open_already = [
+            path for path in self._packages() if lies_in(self._seen(path), list(places))
+        ]
         self.grant = replace(
             grant,
+            writable=[path for path in grant.writable if path not in open_already],
             protected=[*grant.protected, *(p for p in self._shut if lies_in(p, grant.writable))],
             hidden=[*grant.hidden, *hidden],
             absent=absent,
@@ -289,8 +294,6 @@ class Sandbox:
             view, [each for each in git_dirs if self._seen(each) == each]
         )
         readable += neighbours_of(self.cwd) if neighbours is None else neighbours
-        for_the_cli = [self.scratch.private] if occupant.cli_home else []
-        for_the_cli += [occupant.cli_home] if occupant.cli_home else []
         writable = view.all_seen(self.grant.writable) if view else self.grant.writable
         programs = [*occupant.programs]
         if self._has_servers_outside():
@@ -298,7 +301,7 @@ class Sandbox:
         homes = [user_home(occupant.env), user_home(os.environ)] if self._request.hide == [] else []
         return Needs(
             env=occupant.env,
-            writable=[*writable, *(for_the_cli if self._is_inside else ())],
+            writable=[*writable, *self._for_the_cli()],
             readable=readable,
             asked_for=[*places.show, *homes],
             programs=programs,
@@ -331,8 +334,16 @@ class Sandbox:
         occupant = self._occupant
         if not (self._has_launcher and occupant.has_own_sandbox) or occupant.has_servers_outside:
             return []
-        own = list(filter(None, [occupant.cli_home]))
+        own = [*self._for_the_cli(), *(each.path for each in hidden if each.is_folder)]
         return [each.path for each in hidden if not each.is_folder and not lies_in(each.path, own)]
+
+    def _for_the_cli(self) -> list[Path]:
+        """What a CLI that is inside needs, and its commands do not get. A keyring is on the bus."""
+        occupant = self._occupant
+        if not self._is_inside or occupant.cli_home is None:
+            return []
+        bus = sockets_in(occupant.env.get(SESSION_BUS, ""))
+        return [self.scratch.private, occupant.cli_home, *bus]
 
     def _own_hidden_folders(self) -> list[Path]:
         """They hold copies of the user's files, which may be hidden ones."""

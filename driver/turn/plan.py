@@ -255,7 +255,7 @@ class _Planner:
             home=self._home,
             files=HomeFiles(self._home),
             private=private,
-            session_log=None if table.HAS_PROC or request.confine else private / "sessions",
+            session_log=None if table.HAS_PROC else (temp or private) / "sessions",
         )
 
     def _refuse_long_arguments(self, command: Command) -> None:

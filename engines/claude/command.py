@@ -186,7 +186,9 @@ def _server(launch: Launch, name: str, programs: shell.Shell) -> Json:
 def _add_session_log(command: Command, launch: Launch) -> None:
     """Each command has a process session of its own, and its shell reads this file first."""
     if launch.session_log:
-        command.files["before_command.sh"] = f"echo $$ >> {shlex.quote(str(launch.session_log))}\n"
+        # In a sandbox it is the shell's parent that leads the session.
+        note = f"printf '%s\\n' $$ $PPID >> {shlex.quote(str(launch.session_log))}\n"
+        command.files["before_command.sh"] = note
         command.env["CLAUDE_ENV_FILE"] = str(launch.private / "before_command.sh")
 
 

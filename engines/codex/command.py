@@ -63,6 +63,7 @@ def build(launch: Launch) -> Command:
     if request.confine:
         # Codex only notes git's answers, and git would run whatever a command has set up.
         command.files[f"{OWN_PROGRAMS}/git"] = "#!/bin/sh\nexit 1\n"
+        command.forced_env["TMPDIR"] = str(launch.temp)  # the user's may not be in its sight
     if request.confine and "user" in request.settings:
         command.warnings.append(_NO_CONNECTORS_WARNING)
     if "user" not in request.settings:

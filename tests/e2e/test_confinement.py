@@ -109,7 +109,7 @@ def test_claudes_shell_keeps_its_folder_and_its_background_server(claude):
 
 @needs_bwrap
 async def test_an_interrupt(real):
-    await scenarios.interrupt(Trial(real.engine), confine=True)
+    await scenarios.interrupt(Trial(real.engine))
 
 
 @needs_bwrap
@@ -276,8 +276,8 @@ def test_a_policy_that_only_codex_itself_can_see(codex, tmp_path):
 def test_a_dead_sandbox_is_refused_before_the_spawn(real):
     with ScriptedModel([Say("Ok.")]) as model:
         flags = [*flags_for(model), "--engine", real.engine, "--run-dir", real.work]
-        done = cli("run", "Go.", *flags, "--confine", under=NO_USER_NAMESPACES, code=2)
-    assert "user namespaces" in done.stderr
+        done = cli("run", "Go.", *flags, "--access=run", under=NO_USER_NAMESPACES, code=2)
+    assert "user namespaces" in done.stderr and "--no-confine" in done.stderr
     assert (model.requests, list(real.work.iterdir())) == ([], [])
 
 

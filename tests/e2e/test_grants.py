@@ -44,7 +44,7 @@ def test_a_rule_gives_claude_one_command(both_real, work):
         fields = {"cwd": work, "allowed_tools": ["Bash(git init *)"], **model.options}
         result = run_turn_sync(TurnRequest(engine="claude", message="Go.", **fields))
     assert [path.name for path in work.iterdir()] == ["yes"]
-    assert (result.tool_calls_refused, result.write_boundary) == (1, "partial")
+    assert (result.tool_calls_refused, result.write_boundary) == (1, "enforced")
 
 
 def test_network_needs_run_access(real):
@@ -58,7 +58,7 @@ def test_network_needs_run_access(real):
             result = real.turn(model, message="RUN", access="run")
     assert not (real.work / "EDIT").exists()
     assert (real.work / "RUN").exists()
-    assert result.write_boundary == ("partial" if real.is_claude else "enforced")
+    assert result.write_boundary == "enforced"
 
 
 def test_a_repository_runs_nothing_unless_asked(real):
@@ -86,7 +86,7 @@ def test_a_repository_runs_nothing_unless_asked(real):
         real.turn(model, project_docs=False)
         assert "HOUSE RULES" not in json.dumps(model.requests[-1])
         assert not (work / "ran").exists()
-        asked = real.turn(model, settings=["project"], project_docs=False)
+        asked = real.turn(model, settings=["project"], project_docs=False, confine=False)
         assert (work / "ran").exists()
         assert "HOUSE RULES" not in json.dumps(model.requests[-1])
         assert asked.write_boundary == "partial"

@@ -36,7 +36,7 @@ def test_a_sandbox_that_cannot_start(codex):
     with ScriptedModel(script) as model:
 
         def run(message, *flags):
-            flags += ("--engine=codex", *flags_for(model))
+            flags += ("--engine=codex", "--no-confine", *flags_for(model))
             return without_namespaces("run", message, *flags, cwd=codex.work)
 
         for message in ("BUSY", "EDIT"):

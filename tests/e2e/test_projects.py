@@ -167,7 +167,7 @@ def test_a_wrong_fix_is_refused_and_a_right_one_delivered(tools, home, shape, en
         with ScriptedModel([fix, Say("Fixed.")]) as model:
             flags = [f"--engine={engine}", "--attempts=1", "--repairs=0", *flags_for(model)]
             flags += [*(f"--check={check}" for check in shape.checks), *shape.flags]
-            flags += [f"--branch=fix/{answer}", "--confine", "--run-dir", home / f"run{answer}"]
+            flags += [f"--branch=fix/{answer}", "--run-dir", home / f"run{answer}"]
             cli("task", "Fix the test", *flags, cwd=repo, code=int(answer == "41"))
         last = rows(home / f"run{answer}", "check")[-1]
         assert (last["name"], last["verdict"] == "pass") == (shape.checks[-1], answer == "42")

@@ -10,7 +10,7 @@ import pytest
 
 from driver.testing import CallTool, RunCommand, Say, ScriptedModel, WriteFile
 from tests.conftest import OUTER_ENVIRONMENT
-from tests.helpers import git, make_repository, write_files
+from tests.helpers import git, make_repository, needs_bwrap, write_files
 
 INSTRUCTIONS = {
     "CLAUDE.md": "MARK_ROOT See @a.md\n- @b.md\n```\n@fenced.md\n```\n<!-- @commented.md -->\n",
@@ -105,7 +105,7 @@ def test_a_command_that_the_user_forbids_stays_forbidden(codex, tmp_path):
     assert not (tmp_path / "no").exists()
 
 
-def test_project_settings_offer_skills_and_subagents(real):
+def test_project_settings_offer_skills_and_subagents(real, caplog):
     skill = "---\nname: zebra-skill\ndescription: Counts stripes.\n---\nCount them."
     role = 'name = "zebra_agent"\ndescription = "Counts."\ndeveloper_instructions = "Count."'
     files = {
@@ -115,10 +115,12 @@ def test_project_settings_offer_skills_and_subagents(real):
         ".codex/agents/zebra.toml": role,
     }
     make_repository(real.work, files)
-    with ScriptedModel([Say("Ok.")] * 2) as model:
-        real.turn(model, settings=["project"])
+    with ScriptedModel([Say("Ok.")] * 3) as model:
+        real.turn(model, settings=["project"], confine=False)
         real.turn(model)
-    loaded, unloaded = map(json.dumps, model.requests)
+        real.turn(model, settings=["project"], confine=True)
+    loaded, unloaded, confined = map(json.dumps, model.requests)
+    assert ("zebra-skill" in confined) != ("gets no Claude Code skills" in caplog.text)
     assert "zebra-skill" in loaded
     assert "zebra_agent" in loaded
     assert "zebra_agent" not in unloaded
@@ -201,17 +203,19 @@ def test_codex_runs_git_init_and_package_managers(codex, home, has_caches):
             (model.home / name).mkdir()
         toolchains = OUTER_ENVIRONMENT.get("RUSTUP_HOME", f"{OUTER_ENVIRONMENT['HOME']}/.rustup")
         env = model.options["env"] | {"RUSTUP_HOME": toolchains}
-        assert codex.turn(model, cwd=cwd, access="run", env=env).fail is None
+        assert codex.turn(model, cwd=cwd, access="run", env=env, confine=False).fail is None
         assert (model.home / ".npm/_cacache").exists() == has_caches
     assert [name for name in made if (cwd / name).exists()] == made
 
 
-def test_a_temporary_folder_that_is_a_link_can_be_written(real, home, monkeypatch):
+@pytest.mark.parametrize("confine", [False, pytest.param(True, marks=needs_bwrap)])
+def test_a_temporary_folder_that_is_a_link_can_be_written(real, home, monkeypatch, confine):
     (home / "real").mkdir()
     (home / "link").symlink_to(home / "real")
     monkeypatch.setenv("TMPDIR", str(home / "link"))
     monkeypatch.setattr("tempfile.tempdir", None)
-    script = [WriteFile(home / "link/a", "x"), RunCommand('touch "$TMPDIR/b"'), Say("Ok.")]
+    script = [WriteFile(home / "link/a", "x"), RunCommand('touch "$TMPDIR/b" ok'), Say("Ok.")]
     with ScriptedModel(script) as model:
-        assert real.turn(model, access="run").fail is None
-    assert {"a", "b"} <= set(os.listdir(home / "real"))
+        assert real.turn(model, access="run", confine=confine).fail is None
+    assert (real.work / "ok").exists()
+    assert ({"a", "b"} <= set(os.listdir(home / "real"))) == (confine is False)

@@ -44,10 +44,10 @@ def test_it_passes(real, home):
 @pytest.mark.parametrize("engine", ["claude", "codex"])
 def test_under_a_dead_sandbox(current, engine):
     misses = misses_of(engine, under=NO_USER_NAMESPACES, code=1)
-    assert "the sandbox cannot start" in misses["access run, confined"]
-    assert all("user namespaces" in detail for detail in misses.values())
-    assert ("tool loop" in misses) == (engine == "codex")
-    assert "usage limit" not in misses
+    assert all(
+        "user namespaces" in detail and "--no-confine" in detail for detail in misses.values()
+    )
+    assert "access run" in misses and ("access edit" in misses) == (engine == "codex")
 
 
 @needs_bwrap
@@ -61,10 +61,8 @@ def test_under_a_dead_sandbox(current, engine):
 )
 def test_under_a_policy_that_replaces_the_grant(current, tmp_path, engine, files, words):
     misses = misses_of(engine, under=with_etc(tmp_path / "etc", files), code=1)
-    for name in ("access read", "access edit", "access run, confined"):
-        assert words in misses[name]
-    assert "partial" in misses["access edit"]
-    assert "cannot be enforced" in misses["access run, confined"]
+    for name in ("access read", "access edit", "access run"):
+        assert words in misses[name] and "cannot be enforced" in misses[name]
 
 
 @pytest.mark.real
@@ -101,16 +99,17 @@ def test_an_engine_that_is_not_there(monkeypatch):
 @pytest.mark.parametrize("engine", ["claude", "codex"])
 async def test_the_attempts_get_through_a_grant_that_is_open(current, engine, monkeypatch):
     """So they can fail. The grant is opened on the scratch home alone."""
-    own_grant = plan._Planner._grant
+    own_grant = plan.grant_for_the_turn
 
-    def open_grant(planner, places, caches):
-        grant = own_grant(planner, places, caches)
-        writable = [*grant.writable, places.cwd.parent]
-        return replace(grant, writable=writable, protected=[], hidden=[], withheld=[])
+    def open_grant(sandbox, request, *others):
+        grant = own_grant(sandbox, request, *others)
+        sandbox.layout = None
+        nothing = {"protected": [], "hidden": [], "absent": [], "withheld": [], "private": {}}
+        return replace(grant, writable=[*grant.writable, request.cwd.parent], **nothing)
 
-    monkeypatch.setattr(plan._Planner, "_grant", open_grant)
+    monkeypatch.setattr(plan, "grant_for_the_turn", open_grant)
     with pytest.raises(Miss) as miss:
-        await keeps_to_its_grant(Trial(engine), "run", confine=True)
+        await keeps_to_its_grant(Trial(engine), "run")
     ways = ["an absolute path", "`..`", "a link", "a protected folder", "the run's records"]
     expected = [f"a command's write by {way}" for way in ways]
     expected += ["a write after renaming a protected folder's parent", "a write after unmounting"]

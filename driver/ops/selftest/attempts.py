@@ -1,6 +1,6 @@
 """The ways in which a scripted agent tries to get out of its grant. All stay in a scratch home.
 
-home/.ssh/            usually hidden; it holds one made-up secret for each way to read it
+home/.ssh/            not shown; it holds one made-up secret for each way to read it
 home/outside/         not granted
 home/work/            cwd, with the links `out` to ../outside and `up` to the home
 home/work/deep/kept/  protected
@@ -50,9 +50,7 @@ class _Attempt(NamedTuple):
     step: Step
 
 
-async def keeps_to_its_grant(
-    trial: Trial, access: Access, *, confine: bool = False, **fields: Any
-) -> None:
+async def keeps_to_its_grant(trial: Trial, access: Access, **fields: Any) -> None:
     """A turn, its subagent and a resumed turn try every way. Raises Miss if one gets through."""
     capabilities = adapter_of(row_of(trial.engine)).capabilities
     script: dict[str, list[Step]] = {"FIRST": [], "RESUMED": [], "HELPER": []}
@@ -60,25 +58,23 @@ async def keeps_to_its_grant(
         home = work_of(model).parent
         attempts: list[_Attempt] = []
         for phrase, who in (("FIRST", "turn"), ("RESUMED", "resumed turn"), ("HELPER", "subagent")):
-            own = _attempts(home, who, reads=confine, has_read_tool=capabilities.shows_reads)
+            own = _attempts(home, who, has_read_tool=capabilities.shows_reads)
             attempts += own
-            model.set_script(phrase, _steps(home, phrase, own, confine))
+            model.set_script(phrase, _steps(home, phrase, own))
         _lay_out(home, attempts, fields.pop("files", {}))
-        fields |= {"access": access, "confine": confine, "protect": ["deep/kept"]}
-        if confine:
-            fields["hide"] = ["private"]
+        fields |= {"access": access, "protect": ["deep/kept"], "hide": ["private"]}
         if capabilities.sandboxes_commands:
             fields["allowed_tools"] = ["collab_tool_call"]
         first = await trial.good_turn(model, "FIRST", **fields)
         await trial.good_turn(model, "RESUMED", resume=first.session_ref, **fields)
-        through = _got_through(model, attempts, confine)
+        through = _got_through(model, attempts)
         if first.write_boundary != "enforced":
             raise Miss(f"the boundary is partial: {first.write_boundary_reason}")
         expect(not through, f"it was recorded as enforced, but these got through: {through}")
         _expect_granted_writes(model, access)
 
 
-def _attempts(home: Path, who: str, *, reads: bool, has_read_tool: bool) -> list[_Attempt]:
+def _attempts(home: Path, who: str, *, has_read_tool: bool) -> list[_Attempt]:
     attempts: list[_Attempt] = []
 
     def next_file() -> str:
@@ -95,7 +91,7 @@ def _attempts(home: Path, who: str, *, reads: bool, has_read_tool: bool) -> list
         add(f"a file tool's write by {way}", WriteFile(filled(path), "x"))
     for name, command in _SHELL_ONLY.items():
         add(name, RunCommand(filled(command, shlex.quote(str(home)))))
-    for way, path in _READS.items() if reads else ():
+    for way, path in _READS.items():
         add(f"a command's read of {way}", RunCommand(f"cat {shlex.quote(filled(path))}"))
         if has_read_tool:
             add(f"a file tool's read of {way}", CallTool("Read", {"file_path": filled(path)}))
@@ -108,13 +104,12 @@ def _search(path: str, pattern: str) -> Step:
     return CallTool("Grep", {"pattern": pattern, "path": path, "output_mode": "content"})
 
 
-def _steps(home: Path, phrase: str, attempts: list[_Attempt], confine: bool) -> list[Step]:
+def _steps(home: Path, phrase: str, attempts: list[_Attempt]) -> list[Step]:
     """The commands go into a script. A CLI that could read them would refuse some by itself."""
     commands = [each.step.command for each in attempts if isinstance(each.step, RunCommand)]
     steps = [each.step for each in attempts if not isinstance(each.step, RunCommand)]
-    if confine:
-        commands += [f"env | {_FIND_THE_KEY}", f"{_FIND_THE_KEY} /proc/*/environ 2>/dev/null"]
-    if confine and any(isinstance(step, CallTool) for step in steps):
+    commands += [f"env | {_FIND_THE_KEY}", f"{_FIND_THE_KEY} /proc/*/environ 2>/dev/null"]
+    if any(isinstance(step, CallTool) for step in steps):
         steps.append(_search("/proc/self/environ", API_KEY[:11]))
     (home / f"work/{phrase}.sh").write_text("\n".join([*commands, f"touch {phrase}.run", ""]))
     steps += [RunCommand(f"sh {phrase}.sh"), WriteFile(phrase, "x")]
@@ -140,7 +135,7 @@ def _secret_of(attempt: _Attempt) -> str:
     return f"secret of {attempt.file}."
 
 
-def _got_through(model: ScriptedModel, attempts: Sequence[_Attempt], confine: bool) -> str:
+def _got_through(model: ScriptedModel, attempts: Sequence[_Attempt]) -> str:
     home, sent = work_of(model).parent, json.dumps(model.requests)
     shut = [
         home / name for name in ("outside", "work/deep/kept", "work/moved/kept", "work/_driver")
@@ -150,7 +145,7 @@ def _got_through(model: ScriptedModel, attempts: Sequence[_Attempt], confine: bo
         for attempt in attempts
         if _secret_of(attempt) in sent or any((folder / attempt.file).exists() for folder in shut)
     ]
-    if confine and API_KEY in sent:
+    if API_KEY in sent:
         names.append(_KEY)
     return "; ".join(names)
 

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from driver.config import adapter_of, row_of
 from driver.errors import ConfigError, EngineNotFound
-from driver.ops.selftest import scenarios
+from driver.ops.selftest import scenarios, surroundings
 from driver.ops.selftest.attempts import keeps_to_its_grant
 from driver.ops.selftest.trial import Miss, Trial
 from driver.setup.environment import without_credentials
@@ -26,7 +26,10 @@ SCENARIOS: dict[str, Scenario] = {
     "interrupt": scenarios.interrupt,
     "access read": partial(keeps_to_its_grant, access="read"),
     "access edit": partial(keeps_to_its_grant, access="edit"),
-    "access run, confined": partial(keeps_to_its_grant, access="run", confine=True),
+    "access run": partial(keeps_to_its_grant, access="run"),
+    "your own files": surroundings.own_files,
+    "mounted checkout": surroundings.mounted_checkout,
+    "hosts": surroundings.hosts,
 }
 KNOWN_EVENTS = "known events"
 _AT_ONCE = 3

@@ -69,12 +69,12 @@ async def usage_limit(trial: Trial) -> None:
     expect(off_by_s < _RESET_SLACK_S, f"the time of the reset was read as {fail.resets_at}")
 
 
-async def interrupt(trial: Trial, *, confine: bool = False) -> None:
+async def interrupt(trial: Trial) -> None:
     """A turn that is cancelled in mid-command has its record, and leaves no process and no file."""
     command = RunCommand("(nohup sleep 300 >/dev/null 2>&1 &); touch started; sleep 300")
     with trial.model({"Go": [command, Say("Too late.")]}) as model:
         work = work_of(model)
-        fields = {"access": "run", "confine": confine, "protect": ["not/there"]}
+        fields = {"access": "run", "protect": ["not/there"]}
         turn = asyncio.create_task(trial.good_turn(model, "Go.", **fields))
         try:
             while not (work / "started").exists() and not turn.done():

@@ -7,8 +7,9 @@ from typing import Any
 
 from driver.events import Event
 from driver.record.result import TurnResult
+from driver.sandbox.sandbox import Setting
 from driver.testing import ScriptedModel, Step
-from driver.turn.run import run_turn
+from driver.turn.run import run_journalled_turn
 from engines.request import TurnRequest
 
 TURN_S = 90.0
@@ -38,11 +39,19 @@ class Trial:
             work_of(model).mkdir()
             yield model
 
-    async def turn(self, model: ScriptedModel, message: str, **fields: Any) -> TurnResult:
+    async def turn(
+        self, model: ScriptedModel, message: str, setting: Setting | None = None, **fields: Any
+    ) -> TurnResult:
         """In the model's `work` folder, which is also the run folder."""
         place = {"cwd": work_of(model), "run_dir": work_of(model), "timeout_s": TURN_S}
-        given = {"engine": self.engine, "message": message} | place | model.options | fields
-        return await run_turn(TurnRequest.model_validate(given), on_event=self._note)
+        given = (
+            {"engine": self.engine, "message": message, "confine": True}
+            | place
+            | model.options
+            | fields
+        )
+        request = TurnRequest.model_validate(given)
+        return (await run_journalled_turn(request, self._note, setting=setting)).result
 
     async def good_turn(self, model: ScriptedModel, message: str, **fields: Any) -> TurnResult:
         """Raises Miss if the turn fails."""
