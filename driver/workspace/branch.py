@@ -22,6 +22,13 @@ from driver.workspace.tracker import tracked_folder
 from driver.workspace.trees import Trees
 
 _PLAIN_NAME = re.compile(r"\w[\w-]*(/[\w-]+)*", re.ASCII)
+# The files in a worktree's git folder that name the branches to which git will come back.
+_NAMES_A_BRANCH_IN_USE = {
+    "rebase-merge/head-name": "rebased",
+    "rebase-merge/update-refs": "rebased",
+    "rebase-apply/head-name": "rebased",
+    "BISECT_START": "bisected",
+}
 
 
 def source_of(cwd: Path, folder: RunFolder) -> Repository:
@@ -82,6 +89,7 @@ class Branch:
         self.name, self._root = name, source.root
         self._ref = f"refs/heads/{name}"
         self._git = users_git(source.root)
+        self._common_dir = source.common_dir or source.root / ".git"
 
     def tip(self) -> str | None:
         """None if there is no such branch."""
@@ -139,6 +147,19 @@ class Branch:
         checked_out = os.fsencode(f"branch {self._ref}")
         if checked_out in self._git.run("worktree", "list", "--porcelain").splitlines():
             raise self._refusal("is checked out, so it cannot be moved")
+        operation = self._operation_on_it()
+        if operation:
+            raise self._refusal(f"is being {operation}, so it cannot be moved")
+
+    def _operation_on_it(self) -> str | None:
+        """A rebase or a bisection detaches HEAD, so git lists no worktree as having the branch."""
+        names = {os.fsencode(self._ref), os.fsencode(self.name)}
+        for git_dir in (self._common_dir, *self._common_dir.glob("worktrees/*")):
+            for file, operation in _NAMES_A_BRANCH_IN_USE.items():
+                with suppress(OSError):
+                    if names.intersection((git_dir / file).read_bytes().split()):
+                        return operation
+        return None
 
     def _others(self) -> dict[str, str]:
         """The branches whose names begin as this one's does, with their commits."""
@@ -179,13 +200,13 @@ def commit_work(trees: Trees, checkpoint: Checkpoint, message: str) -> str:
 
 
 def committed_anyway(
-    trees: Trees, start: str, checkpoint: Checkpoint, copied: Collection[Path]
+    trees: Trees, start: str, checkpoint: Checkpoint, barred: Collection[Path]
 ) -> list[str]:
-    """Those of the copied files that the agent has added or committed by force."""
+    """Those of the files that no commit may hold which the agent has added or committed."""
     git = trees.git.using(GIT_LITERAL_PATHSPECS="1")
     history = ("rev-list", "--full-history", "-n1", checkpoint.head, f"^{start}", "--")
     return [
         str(name)
-        for name in copied
+        for name in barred
         if git.run("ls-tree", checkpoint.tree, "--", name) or git.run(*history, name)
     ]
