@@ -23,7 +23,7 @@ def shown_now(stage: PreparedStage, state: StageState, work: Work) -> str:
     last = state.tries[-1]
     answer = last.turn.stream_sha256 or last.turn.stream.file if last.turn else None
     expected = files.states_of(files.present(stage.files, stage.cwd), stage.cwd)
-    # A checkout is put back before each look, and its tree says all.
+    # A checkout's fingerprint has its expected files in it.
     contents = {} if stage.in_checkout else {name: seen.sha256 for name, seen in expected.items()}
     produced = last.work.answer_sha256 if last.work else None
     return digest([answer, produced, work.fingerprint(stage, state), contents])
@@ -34,6 +34,7 @@ def ask_or_answer(
 ) -> Finding | End:
     """The person's verdict on the work as it is, or else the End that waits for one. It blocks."""
     state = journal.state
+    work.end_commands()  # the person is shown the work itself, and not the checks' own checkout
     shown = shown_now(stage, state, work)
     reply = state.reply
     if reply and reply.shown == shown:

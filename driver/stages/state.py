@@ -53,6 +53,15 @@ class Try(Struct, frozen=True):
         return (self.turn.attempt, self.turn.repair) if self.turn else (0, 0)
 
 
+class Stretch(Struct, frozen=True):
+    """What one turn, command or mend changed."""
+
+    span: Span | None  # None where it was not tracked
+    ended_at: float
+    # Its driver died, and a later one took the diff. That has all that anyone did in between.
+    is_late: bool = False
+
+
 class StageState(Struct, frozen=True):
     """All that a stage's rows add up to."""
 
@@ -65,8 +74,7 @@ class StageState(Struct, frozen=True):
     tries: tuple[Try, ...] = ()
     end: rows.EndRow | None = None  # the last `stage` row, if nothing has happened since
 
-    # What each turn changed, since the round began or was reset. None where it was not tracked.
-    spans: tuple[Span | None, ...] = ()
+    stretches: tuple[Stretch, ...] = ()  # since the round began or was reset
     checkpoint: Checkpoint | None = None  # where a private checkout belongs
     turn_since_checkpoint: bool = False
     begun: rows.BeginRow | None = None  # work that has no `work` row yet
@@ -84,6 +92,11 @@ class StageState(Struct, frozen=True):
     released: frozenset[str] = frozenset()  # expected files that a later stage took away
     folder_replaced: bool = False
     undone: bool = False  # by a reset, though it had passed or had yet to be checked
+
+    @property
+    def spans(self) -> tuple[Span | None, ...]:
+        """What each stretch changed."""
+        return tuple(stretch.span for stretch in self.stretches)
 
     @property
     def turns(self) -> list[rows.TurnRow]:
@@ -126,6 +139,8 @@ def apply(state: StageState, row: rows.JournalRow) -> StageState:
         case rows.DecisionRow():
             undecided = (*state.undecided, row)
             return replace(state, undecided=undecided, end=None, turn_since_checkpoint=True)
+        case rows.CheckpointRow() if row.by_a_person:
+            return replace(state, checkpoint=row.checkpoint, passes={}, mends=(), accepted=None)
         case rows.CheckpointRow():
             return replace(state, checkpoint=row.checkpoint, turn_since_checkpoint=False)
         case rows.ResetRow():
@@ -191,7 +206,7 @@ def _started(state: StageState, row: rows.StartRow) -> StageState:
         changed_at=row.at,
         start=row,
         identity=row.identity,
-        spans=state.spans if row.same_work else (),
+        stretches=state.stretches if row.same_work else (),
         checkpoint=row.checkpoint,
     )
 
@@ -202,7 +217,7 @@ def _reset(state: StageState, row: rows.ResetRow) -> StageState:
     return replace(
         state,
         start=start,
-        spans=(),
+        stretches=(),
         checkpoint=row.checkpoint,
         turn_since_checkpoint=False,
         undone=state.accepted is not None or state.awaits_checks,
@@ -253,7 +268,9 @@ def _turn_ended(state: StageState, turn: rows.TurnRow) -> StageState:
         return state  # a row that was damaged and made again: it is paid for, and no news
     tries = (*state.tries, _try_of(decision, turn))
     if not turn.never_spawned:
-        state = replace(state, spans=(*state.spans, turn.span))
+        ended_at = (turn.started_at or 0) + (turn.wall_s or 0)
+        stretch = Stretch(turn.span, ended_at, is_late=turn.cut_off)
+        state = replace(state, stretches=(*state.stretches, stretch))
     if state.end:  # likewise, but it is the turn that the stage ended on
         return replace(state, tries=tries)
     return replace(
@@ -274,7 +291,8 @@ def _turn_ended(state: StageState, turn: rows.TurnRow) -> StageState:
 
 def _worked(state: StageState, row: rows.WorkRow) -> StageState:
     """Work that failed is no try: the stage ends on it, or it was cut off and runs again."""
-    state = replace(state, spans=(*state.spans, row.span), begun=None, end=None)
+    stretch = Stretch(row.span, row.at, is_late=not row.ok and row.wall_s is None)
+    state = replace(state, stretches=(*state.stretches, stretch), begun=None, end=None)
     if row.ok:
         tried = Try(Step("continue", 0, "its own work"), work=row)
         state = replace(state, tries=(*state.tries, tried))
@@ -358,7 +376,7 @@ def _mended(state: StageState, row: rows.MendRow) -> StageState:
     return replace(
         state,
         mends=(*state.mends, row),
-        spans=(*state.spans, row.span),
+        stretches=(*state.stretches, Stretch(row.span, row.at)),
         checkpoint=state.checkpoint and replace(state.checkpoint, tree=row.span.after),
         passes={},
         end=None,

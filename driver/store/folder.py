@@ -80,6 +80,11 @@ class RunFolder:
         return self.work / "lfs"
 
     @property
+    def kept(self) -> Path:
+        """What would otherwise have been lost, such as bundles of commits. `prune` spares it."""
+        return self.root / "kept"
+
+    @property
     def own_work_folder(self) -> Path | None:
         """Where a batch's job works if nothing names a `cwd` for it. None if this is no job's."""
         return self.run_dir / "work" if self.run_dir.parent.name == "jobs" else None

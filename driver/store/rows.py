@@ -170,6 +170,7 @@ class CheckpointRow(StageRow, tag="checkpoint", kw_only=True):
     """How a turn left the private checkout."""
 
     checkpoint: Checkpoint
+    by_a_person: bool = False  # who edited it during an approval, so no check has seen this tree
 
 
 class ResetRow(StageRow, tag="reset", kw_only=True):

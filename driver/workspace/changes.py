@@ -6,7 +6,8 @@ from pathlib import Path
 
 from driver.record.changes import ChangesFields, FileFields, Span, Status
 from driver.workspace import limits
-from driver.workspace.git import users_git
+from driver.workspace.git import split, users_git
+from driver.workspace.repository import Repository
 from driver.workspace.snapshot import Snapshot
 from driver.workspace.trees import Edit, Entry, Trees, shown
 
@@ -91,6 +92,16 @@ def was_committed(trees: Trees, span: Span, later: list[Edit], since: float) -> 
         if all(blob in versions[edit.path] for edit, blob in in_one_commit):
             return True
     return False
+
+
+def committed_since(repository: Repository, moment: float) -> set[bytes]:
+    """The paths that the current branch's commits have changed since then, to the second."""
+    if repository.git_dir is None:
+        return set()
+    git = users_git(repository.root)
+    commits = git.run("rev-list", f"--max-age={int(moment)}", "--ignore-missing", "HEAD", "--")
+    options = ("-r", "-z", "--root", "--no-commit-id", "--name-only", "--no-renames", "--stdin")
+    return set(split(git.run("diff-tree", *options, stdin=commits)))
 
 
 def _entries_of(edit: Edit) -> list[Entry]:

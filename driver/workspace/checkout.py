@@ -25,9 +25,11 @@ from driver.store.rows import Checkpoint
 from driver.workspace import lfs
 from driver.workspace.git import Git, GitError, users_git
 from driver.workspace.gitdir import Head, borrow_objects, borrowed_mounts, refs_of, write_git_dir
-from driver.workspace.ignored import BUILD_FOLDERS
+from driver.workspace.ignored import ALWAYS_IGNORED, BUILD_FOLDERS
+from driver.workspace.links import links_for_ignored_folders
 from driver.workspace.populate import all_submodules, is_as_committed, populate
 from driver.workspace.restore import set_exactly
+from driver.workspace.side_work import keep_side_work
 from driver.workspace.site import Site
 from driver.workspace.snapshot import Snapshot, filtered, forget_indexes, take_snapshot
 from driver.workspace.submodules import Submodule
@@ -45,6 +47,8 @@ _UNFINISHED = {
 }
 # Undoing a `.gitignore` can bring more files into view.
 _MOST_RESTORES = 4
+# Without the slash at its end, a rule for installed packages also covers a link to such a folder.
+_LINKS_TO_PACKAGES = [rule.rstrip("/").encode() for rule in ALWAYS_IGNORED if rule[0] == "/"]
 
 log = logging.getLogger("driver")
 
@@ -60,7 +64,7 @@ class Checkout:
         patterns = [b"/" + _as_a_pattern(name) for name in site.copied]
         self._source = replace(
             site.source.with_lfs(),
-            excludes=b"\n".join([site.source.excludes, *patterns, b""]),
+            excludes=b"\n".join([*_LINKS_TO_PACKAGES, site.source.excludes, *patterns, b""]),
             more_objects=(folder.objects,),
         )
         self._repository = replace(self._source, root=self.path, git_dir=self._git_dir)
@@ -90,6 +94,7 @@ class Checkout:
         """Its state now, and the paths that no commit can hold.
 
         Commits count only for their files, unless they build on `start` or a newer user's commit.
+        A new link that stands for an ignored folder is no part of the state.
         """
         self._keep_objects()
         with self._trees() as trees:
@@ -100,7 +105,9 @@ class Checkout:
             # If the agent committed a filtered file, its contents would stay behind here.
             written = [edit.path for edit in trees.edits(start, snapshot.tree) if edit.after]
             left_out = {*self._left_out(snapshot), *filtered(trees, written)}
-            return Checkpoint(snapshot.tree, head), sorted(left_out)
+            links = links_for_ignored_folders(trees, start, snapshot.tree)
+            tree = trees.with_entries(snapshot.tree, dict.fromkeys(links))
+            return Checkpoint(tree, head), sorted(left_out)
 
     def unfinished_operation(self) -> str | None:
         """The git command, such as `rebase`, that was begun here and neither ended nor aborted."""
@@ -110,7 +117,7 @@ class Checkout:
     def put_at(self, checkpoint: Checkpoint, *, clean_git: bool) -> str | None:
         """Makes it, or brings it to this state. Returns the patch of what that replaced.
 
-        With `clean_git` it also loses whatever the agent set up in `.git`.
+        With `clean_git` it also loses whatever the agent set up in `.git`, but for its side work.
         """
         if self.exists():
             try:
@@ -124,6 +131,7 @@ class Checkout:
 
     def make_again(self, checkpoint: Checkpoint) -> None:
         """Replaces it by a clean one, and so drops the ignored files that turns have left."""
+        self._keep_side_work([checkpoint.head])
         self._discard()
         self._create(checkpoint)
 
@@ -184,6 +192,7 @@ class Checkout:
     def free(self) -> None:
         """Removes it, together with its ignored files."""
         self.bring_back()
+        self._keep_side_work(self._head_if_any())
         self._discard()
         remove(self.made)
         if self.path.parent.is_dir() and os.listdir(self.path.parent) == [".gitignore"]:
@@ -215,6 +224,9 @@ class Checkout:
             if stuck:
                 raise OSError(f"{', '.join(map(shown, stuck[:5]))} cannot be put back")
             if rewrite:
+                # A reset gives up the commits at HEAD on purpose, and has saved their patch.
+                given_up = self._head_if_any() if clean_git else []
+                self._keep_side_work([checkpoint.head, *given_up])
                 head = Head(self._site.workspace.branch, checkpoint.head)
                 write_git_dir(self._git_dir, self._source, head, refs_of(self._source))
                 self._borrow_objects()
@@ -278,6 +290,18 @@ class Checkout:
             git = users_git(self.path).using(GIT_DIR=self._git_dir)
             return git.text("rev-parse", "--verify", "HEAD")
         return None
+
+    def _head_if_any(self) -> list[str]:
+        head = self._head()
+        return [head] if head else []
+
+    def _keep_side_work(self, held: list[str]) -> None:
+        """Call it before a `.git` in which a turn has worked is replaced or removed."""
+        keep_side_work(self.path, self._source, self._folder, held)
+        for submodule in self._submodules:
+            if submodule.source:
+                place = self.path / submodule.path
+                keep_side_work(place, submodule.source, self._folder, [submodule.commit])
 
     def _keep_objects(self) -> None:
         """Takes those that the agent's own git wrote into `_driver/`."""

@@ -1,10 +1,12 @@
 """Putting files back as a tree has them. What is replaced is saved first, as a patch.
 
 Only files that a snapshot holds are ever removed or overwritten, and caches. So one that is
-ignored or was too large stays as it is, even where that keeps another file from coming back.
+ignored or was too large stays as it is, even where that keeps another file from coming back. A file
+that is replaced keeps its mode, and is never left half written.
 """
 
 import os
+import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -15,7 +17,8 @@ from driver.workspace.changes import describe
 from driver.workspace.git import join, split
 from driver.workspace.ignored import is_cache
 from driver.workspace.snapshot import Snapshot
-from driver.workspace.trees import SUBMODULE, Edit, Entries, Entry, Trees, index_info
+from driver.workspace.trees import SUBMODULE, Edit, Entry, Trees, index_info
+from driver.workspace.whole_files import NewFile, made_ready
 
 Kept = Callable[[Path], bool]
 
@@ -36,7 +39,7 @@ def restore(trees: Trees, now: Snapshot, wanted: str, kept: Kept = lambda _: Fal
     new_rules = [edit for edit in rules if not edit.after]
     for group in (old_rules, new_rules, [edit for edit in edits if not _is_ignore_file(edit)]):
         ignored = _ignored(trees, [edit.path for edit in group if edit.after is None])
-        _carry_out(trees, [edit for edit in group if edit.path not in ignored], kept)
+        _carry_out(trees, wanted, [edit for edit in group if edit.path not in ignored], kept)
     return saved
 
 
@@ -46,8 +49,34 @@ def set_exactly(trees: Trees, now: Snapshot, wanted: str) -> str | None:
     if not edits:
         return None
     saved = describe(trees, Span(wanted, now.tree)).patch
-    _carry_out(trees, edits, lambda _: False)
+    _carry_out(trees, wanted, edits, lambda _: False)
     return saved
+
+
+def set_with_ignored(
+    trees: Trees, now: Snapshot, wanted: str, ignored: Sequence[Path]
+) -> list[Path]:
+    """As `set_exactly`, and the files below the `ignored` folders are laid over the result.
+
+    Returns those of them for which there is no room.
+    """
+    root = trees.repository.root
+    sources = {
+        file.relative_to(folder): file
+        for folder in ignored
+        for file in sorted(folder.rglob("*"))
+        if not file.is_dir()
+    }
+    files = [NewFile(source, path, sets_executable=True) for path, source in sources.items()]
+    blocked = []
+    with made_ready(root, files) as ready:
+        set_exactly(trees, now, wanted)
+        for each in ready:
+            if _has_room_for_a_file(root, each.path):
+                each.put_in(root)
+            else:
+                blocked.append(each.path)
+    return blocked
 
 
 def obstacles(trees: Trees, now: Snapshot, wanted: str) -> list[bytes]:
@@ -74,18 +103,16 @@ def not_as_in(trees: Trees, tree: str, paths: set[bytes]) -> list[bytes]:
     return sorted([*differing, *left])
 
 
-def without(trees: Trees, now: Snapshot, spans: Sequence[Span], *, only_as_left: bool) -> str:
-    """The tree of `now` with these spans undone, the last first. Other paths stay as they are.
+def without(trees: Trees, now: Snapshot, edits: Sequence[Edit]) -> str:
+    """The tree of `now` with these edits undone, the last first. Other paths stay as they are.
 
-    With `only_as_left`, so does a file that someone has changed since a span ended.
+    So does a file that is not as its edit left it, since someone else has then changed it.
     """
-    present = trees.entries(now.tree) if only_as_left else {}
+    present = trees.entries(now.tree)
     wanted: dict[bytes, Entry | None] = {}
-    for span in reversed(spans):
-        for edit in trees.edits(span.before, span.after):
-            current = wanted.get(edit.path, present.get(edit.path))
-            if not only_as_left or current == edit.after:
-                wanted[edit.path] = edit.before
+    for edit in reversed(edits):
+        if wanted.get(edit.path, present.get(edit.path)) == edit.after:
+            wanted[edit.path] = edit.before
     return trees.with_entries(now.tree, wanted)
 
 
@@ -107,15 +134,44 @@ def _ignored(trees: Trees, paths: list[bytes]) -> set[bytes]:
     return {path.removeprefix(b"./") for path in found}
 
 
-def _carry_out(trees: Trees, edits: list[Edit], kept: Kept) -> None:
+def _carry_out(trees: Trees, wanted: str, edits: list[Edit], kept: Kept) -> None:
     root = trees.repository.root
-    for edit in edits:
-        if edit.after is None:
-            file = root / os.fsdecode(edit.path)
-            file.unlink(missing_ok=True)
-            _remove_empty_parents(file, root, kept)
-    wanted = [edit for edit in edits if edit.after and (edit.before or _make_room(root, edit.path))]
-    _write(trees, {edit.path: edit.after for edit in wanted})
+    added = {Path(os.fsdecode(edit.path)) for edit in edits if edit.before is None}
+    with made_ready(root, _new_files(trees, wanted, edits)) as ready:
+        for edit in edits:
+            if edit.after is None:
+                file = root / os.fsdecode(edit.path)
+                file.unlink(missing_ok=True)
+                _remove_empty_parents(file, root, kept)
+        for each in ready:
+            is_a_folder = (root / each.path).is_dir() and not (root / each.path).is_symlink()
+            needs_room = each.path in added or is_a_folder
+            if not needs_room or _make_room(root, os.fsencode(each.path)):
+                each.put_in(root)
+
+
+def _new_files(trees: Trees, wanted: str, edits: list[Edit]) -> list[NewFile]:
+    """Has git write the files of these edits in the scratch folder, as their attributes say."""
+    written = [edit for edit in edits if edit.after]
+    if not written:
+        return []
+    folder = Path(tempfile.mkdtemp(dir=trees.scratch))
+    git = trees.git.within(folder).using(GIT_INDEX_FILE=trees.new_index())
+    git.run("read-tree", wanted)
+    git.run("checkout-index", "-z", "--stdin", stdin=join([edit.path for edit in written]))
+    files = []
+    for edit in written:
+        path = Path(os.fsdecode(edit.path))
+        modes = {entry.mode for entry in (edit.before, edit.after) if entry}
+        files.append(NewFile(folder / path, path, sets_executable=len(modes) > 1))
+    return files
+
+
+def _has_room_for_a_file(root: Path, path: Path) -> bool:
+    """Whether nothing is in the way, unless it is the one file that would be replaced."""
+    file = root / path
+    is_a_folder = file.is_dir() and not file.is_symlink()
+    return not is_a_folder and _in_the_way(root, os.fsencode(path)) in ([], [file])
 
 
 def _remove_empty_parents(file: Path, root: Path, kept: Kept) -> None:
@@ -145,10 +201,3 @@ def _make_room(root: Path, path: bytes) -> bool:
         return False
     remove(root / os.fsdecode(path))
     return True
-
-
-def _write(trees: Trees, entries: Entries) -> None:
-    if entries:
-        git = trees.git.using(GIT_INDEX_FILE=trees.new_index())
-        git.run("update-index", "-z", "--index-info", stdin=index_info(entries, 0))
-        git.run("checkout-index", "--all", "--force")

@@ -20,6 +20,7 @@ from driver.store.places import folder_id
 from driver.workspace import limits
 from driver.workspace.git import join, split
 from driver.workspace.trees import Trees
+from driver.workspace.whole_files import PARTIAL_SUFFIX
 
 _MOST_COMPARED_BYTES = 4 * 1024**2
 _NEW = re.compile(rb"(?:^|\0)\? ([^\0]+)")
@@ -174,7 +175,8 @@ class _Taking:
         return False
 
     def _seen(self, paths: list[bytes]) -> list[bytes]:
-        return [path for path in paths if not (path + b"/").startswith(self._unseen)]
+        whole = [path for path in paths if not path.endswith(PARTIAL_SUFFIX.encode())]
+        return [path for path in whole if not (path + b"/").startswith(self._unseen)]
 
     def _inner_repositories(self, new: list[bytes]) -> list[bytes]:
         inner = [path for path in new if path.endswith(b"/")]

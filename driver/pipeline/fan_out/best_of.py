@@ -128,10 +128,12 @@ class BestOf:
         if group.writes:
             change = await winner.change()
             own = [Contribution(winner.label, NO_ITEM, change.after)]
-            merged = await check_merged(group, journal, change, own, answer, approve=False)
+            # The person approved the winner's files, and not an edit of the whole's since then.
+            ask_again = group.written.approve and group.tree != change.before
+            merged = await check_merged(group, journal, change, own, answer, approve=ask_again)
             if isinstance(merged, End):
                 return merged
-            arrival = merged.arrival
+            arrival, row.note = merged.arrival, merged.note or row.note
             if merged.checker and merged.checker.state.turns:
                 row.name = digest([row.name, merged.checker.name])
         return await group.deliver(journal, arrival, row, answer)

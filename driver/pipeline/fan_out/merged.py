@@ -59,12 +59,14 @@ async def check_merged(
         why += f"{some_of(list(merged.conflicts))}. {_cure(group)}"
         return End("blocked", MERGE_CONFLICT, why)
     label, folder = f"{group.written.label}.{parts.MERGE}", group.context.folder
-    others = [each for each in contributions if each.tree != merged.tree]
+    # A repair or a person may yet change the tree, and a part's own pass would then say nothing.
+    may_change = approve or bool(group.written.merged_check)
+    others = [each for each in contributions if may_change or each.tree != merged.tree]
     repeated = await asyncio.to_thread(_checks_of, group, label, others)
     ignored = [folder.ignored_files(each.label) for each in contributions]
     has_checks = bool(group.written.check or group.written.merged_check or group.written.approve)
     whole_change = Span(group.tree, merged.tree)
-    if not (repeated or group.written.merged_check or approve):
+    if not (repeated or may_change):
         return CheckedMerge(Arrival(whole_change, ignored, has_checks), None, None)
 
     def shape(stage: Stage) -> Stage:

@@ -61,7 +61,7 @@ class Work(Protocol):
         """Call it before anything else, as the repository or the run folder may have moved."""
 
     def save_cut_off_work(self, journals: list[StageJournal]) -> None:
-        """Call it before any stage moves the folder away from what a dead driver left."""
+        """Call it before any stage moves the folder on from what a dead driver or a person left."""
 
     def standing(self, stage: PreparedStage, state: StageState) -> Standing:
         """Looks for the work of a stage that has passed, or of any round in a checkout."""

@@ -1,10 +1,14 @@
 """Work in a private checkout, where each stage that passes becomes a commit.
 
-The checkout is the driver's alone. When a turn has ended, its state is journalled as a checkpoint.
-Before the next turn it is put back at the last one, which repairs whatever a crash has left half
-done. Checks that run code get a clean checkout of that tree, so they see just what will arrive.
+When a turn has ended, the checkout's state is journalled as a checkpoint. Before the next turn it
+is put back at the last one, which repairs whatever a crash has left half done. Checks that run code
+get a clean checkout of that tree, so they see just what will arrive.
+
+The checkout is the driver's alone, except while its stage waits for approval. What a person edits
+then becomes a checkpoint too.
 """
 
+import logging
 import os
 import shutil
 from contextlib import AbstractContextManager, suppress
@@ -17,6 +21,7 @@ from driver.record.changes import ChangesFields, Span
 from driver.stages.checks import files
 from driver.stages.identity import digest
 from driver.stages.journal import StageJournal
+from driver.stages.policy import AWAITING_APPROVAL
 from driver.stages.prepared import PreparedStage
 from driver.stages.state import StageState, Step
 from driver.stages.work.base import (
@@ -29,16 +34,19 @@ from driver.stages.work.base import (
     some_of,
     starts_afresh,
 )
-from driver.store.folder import RunFolder, safe_name
+from driver.store.folder import RunFolder, safe_name, sha256_of
 from driver.store.rows import Checkpoint, CheckpointRow, StartRow
 from driver.workspace.branch import commit_work, committed_anyway
 from driver.workspace.changes import MAX_UNSAVED_NAMED, describe
 from driver.workspace.checkout import Checkout
 from driver.workspace.git import GitError
+from driver.workspace.links import links_for_ignored_folders, stranded_gitlinks
 from driver.workspace.partial import fetch_files_of
 from driver.workspace.site import Site
 from driver.workspace.supplies import SETUP_PREFIX, Supplies, lay_files
 from driver.workspace.trees import Trees, open_trees, shown
+
+log = logging.getLogger("driver")
 
 
 class FirstSetup(NamedTuple):
@@ -62,10 +70,15 @@ class InCheckout:
         self.checkout.recover()
 
     def save_cut_off_work(self, journals: list[StageJournal]) -> None:
+        if not journals or not self.checkout.exists():
+            return
         waiting = [each for each in journals if _needs_checkpoint(each.state)]
-        if waiting and self.checkout.exists():
-            with suppress(GitError):  # the commit that it builds on is gone, as `standing` will say
-                self._save_checkpoint(max(waiting, key=lambda journal: journal.state.changed_at))
+        last = max(journals, key=_last_worked_at)
+        with suppress(GitError):  # the commit that it builds on is gone, as `standing` will say
+            if _waits_for_a_person(last.state):
+                self._take_in_edits(last)
+            elif waiting:
+                self._save_checkpoint(max(waiting, key=_last_worked_at))
 
     def standing(self, stage: PreparedStage, state: StageState) -> Standing:
         work = (
@@ -105,7 +118,6 @@ class InCheckout:
     def before_checks(self, stage: PreparedStage, journal: StageJournal) -> None:
         state = journal.state
         assert state.checkpoint
-        self._used_in_this_run = True
         if state.accepted:  # whose checkout may have been freed, with its expected files
             self.use_expected_files(journal.label)
         if _needs_checkpoint(state):  # the checkout was removed, but the turn's files were tracked
@@ -114,7 +126,8 @@ class InCheckout:
             self.checkout.put_at(Checkpoint(tree, state.checkpoint.head), clean_git=False)
             self._save_checkpoint(journal)
         else:
-            self.checkout.put_at(state.checkpoint, clean_git=False)
+            self._put_back_at(state.checkpoint)
+        self._used_in_this_run = True
 
     def first_setup(self, state: StageState) -> FirstSetup | None:
         """None if there is no `setup`, or the checkout has what it made."""
@@ -135,14 +148,9 @@ class InCheckout:
         if not stage.files:
             return
         remove(kept)
-        with self._trees() as trees:
-            in_the_tree = trees.entries(state.checkpoint.tree)
-        for name in files.present(stage.files, stage.cwd):
-            file = os.path.normpath(stage.cwd / name)
-            path = os.path.relpath(file, self.checkout.path)
-            if not path.startswith("../") and os.fsencode(path) not in in_the_tree:
-                make_private_folder((kept / path).parent)
-                shutil.copy2(file, kept / path)
+        for path in self._ignored_expected_files(stage, state.checkpoint):
+            make_private_folder((kept / path).parent)
+            shutil.copy2(self.checkout.path / path, kept / path)
 
     def use_expected_files(self, label: str) -> None:
         """Gives every later checkout that stage's ignored files, over those of earlier ones."""
@@ -199,8 +207,18 @@ class InCheckout:
         operation = self.checkout.unfinished_operation()
         if operation:
             return f"A `git {operation}` is still in progress. Finish it, or abort it."
+        base, checkpoint = _base_of(state), state.checkpoint
         with self._trees() as trees:
-            added = committed_anyway(trees, _base_of(state), state.checkpoint, self._copied)
+            stranded = stranded_gitlinks(trees, base, checkpoint.tree, self.checkout.path)
+            links = links_for_ignored_folders(trees, base, checkpoint.head)
+            barred = [*self._copied, *(Path(os.fsdecode(link)) for link in links)]
+            added = committed_anyway(trees, base, checkpoint, barred)
+        if stranded:
+            return (
+                "Git holds each of these only as a pointer to another repository, so its files "
+                "would not be delivered. Run `git rm --cached` on it, remove its own `.git`, and "
+                f"add its files: {some_of(list(map(str, stranded)))}"
+            )
         if added:
             return f"Take these out of git's index and of your commits: {some_of(added)}"
         return None
@@ -214,7 +232,11 @@ class InCheckout:
             return commit_work(trees, state.checkpoint, message)
 
     def fingerprint(self, stage: PreparedStage, state: StageState) -> object:
-        return state.checkpoint.tree if state.checkpoint else None
+        if state.checkpoint is None:
+            return None
+        paths = self._ignored_expected_files(stage, state.checkpoint)
+        contents = {path: sha256_of(self.checkout.path / path) for path in paths}
+        return [state.checkpoint.tree, contents] if contents else state.checkpoint.tree
 
     def present_state(self, stage: PreparedStage, state: StageState) -> Present:
         assert state.checkpoint
@@ -263,6 +285,32 @@ class InCheckout:
             return None
         return FirstSetup(commit, kept, is_the_users_own)
 
+    def _ignored_expected_files(self, stage: PreparedStage, checkpoint: Checkpoint) -> list[str]:
+        """Those that are in the checkout and not in its tree, as paths from its root."""
+        if not stage.files:
+            return []
+        with self._trees() as trees:
+            in_the_tree = trees.entries(checkpoint.tree)
+        names = files.present(stage.files, stage.cwd)
+        paths = [os.path.relpath(stage.cwd / name, self.checkout.path) for name in names]
+        inside = [path for path in paths if not path.startswith("../")]
+        return [path for path in inside if os.fsencode(path) not in in_the_tree]
+
+    def _put_back_at(self, checkpoint: Checkpoint) -> None:
+        """What an earlier run's checkout has beyond its checkpoint may be a person's work."""
+        saved = self.checkout.put_at(checkpoint, clean_git=False)
+        if saved and not self._used_in_this_run:
+            patch = self._folder.run_dir / saved
+            log.warning("the checkout was put back, and what that replaced is in %s", patch)
+
+    def _take_in_edits(self, journal: StageJournal) -> None:
+        """Makes what a person has done in the checkout part of the work, which is checked anew."""
+        now, paths = self.checkout.look(_base_of(journal.state))
+        edited = Checkpoint(now.tree, now.head, list(map(shown, paths[:MAX_UNSAVED_NAMED])))
+        if edited != journal.state.checkpoint:
+            row = CheckpointRow(label=journal.label, checkpoint=edited, by_a_person=True)
+            journal.write_now(row)
+
     def _save_checkpoint(self, journal: StageJournal) -> None:
         state = journal.state
         checkpoint, paths = self.checkout.look(_base_of(state))
@@ -284,6 +332,17 @@ class InCheckout:
 def _base_of(state: StageState) -> str:
     assert state.start and state.start.base
     return state.start.base
+
+
+def _waits_for_a_person(state: StageState) -> bool:
+    """Whether its last run ended by asking for approval, which may have been given since."""
+    return bool(state.checkpoint and state.end and state.end.cause == AWAITING_APPROVAL)
+
+
+def _last_worked_at(journal: StageJournal) -> float:
+    """A person's reply is a row too, but no sign that the stage has had the checkout since."""
+    state = journal.state
+    return state.end.at if state.end else state.changed_at
 
 
 def _needs_checkpoint(state: StageState) -> bool:

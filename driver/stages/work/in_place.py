@@ -1,11 +1,12 @@
 """Work in the user's own folder.
 
 A person or another turn may work there too. So a stage's change is only what its own turns
-changed, and a reset undoes only that.
+changed, and a reset undoes only that. Where a change may be a person's, a reset leaves it.
 """
 
 import logging
 import os
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -13,7 +14,7 @@ from pathlib import Path
 from driver.record.changes import ChangesFields, Span
 from driver.stages.journal import StageJournal
 from driver.stages.prepared import PreparedStage
-from driver.stages.state import StageState, Step
+from driver.stages.state import StageState, Step, Stretch
 from driver.stages.work.base import (
     Arrival,
     Present,
@@ -28,13 +29,12 @@ from driver.store.delivery import read_delivery, write_delivery
 from driver.store.folder import RunFolder
 from driver.store.places import born_at
 from driver.store.rows import ResetRow, StartRow
-from driver.workspace.changes import describe, joined, was_committed
+from driver.workspace.changes import committed_since, describe, joined, was_committed
 from driver.workspace.git import users_git
 from driver.workspace.merge import merge
 from driver.workspace.repository import Repository
-from driver.workspace.restore import not_as_in, obstacles, restore, set_exactly, without
+from driver.workspace.restore import not_as_in, obstacles, restore, set_with_ignored, without
 from driver.workspace.snapshot import Snapshot, take_snapshot
-from driver.workspace.supplies import lay_files
 from driver.workspace.tracker import alone_in, tracked_folder
 from driver.workspace.trees import Edit, Trees, open_trees, shown
 
@@ -52,6 +52,7 @@ class InPlace:
         self._ended: list[tuple[PreparedStage, StageState]] = []
         self._trees_now: dict[Path, str] = {}  # by root, until something runs
         self._edits: dict[tuple[str, str], list[Edit]] = {}
+        self._run_began_at = time.time()
 
     def follow_a_move(self) -> None:
         pass
@@ -74,14 +75,12 @@ class InPlace:
         if self._reset and journal in self._journals:
             # The stages after it will be redone too, and what they did lies on top.
             redone = self._journals[self._journals.index(journal) :]
-            self._undo(stage, redone, only_as_left=True)
+            self._undo(stage, redone)
 
     def before_turn(self, stage: PreparedStage, journal: StageJournal, step: Step) -> None:
         self._trees_now.clear()
-        if not self._reset or not starts_afresh(journal.state, step):
-            return
-        days_later = any(tried.earlier_run for tried in journal.state.tries)
-        self._undo(stage, [journal], only_as_left=days_later)
+        if self._reset and starts_afresh(journal.state, step):
+            self._undo(stage, [journal])
 
     def after_turn(self, journal: StageJournal) -> None:
         pass
@@ -162,11 +161,9 @@ class InPlace:
             blocked = list(map(shown, obstacles(trees, now, merged.tree)))
             if blocked:
                 return f"files that no snapshot holds are in the way of: {some_of(blocked)}"
-            set_exactly(trees, now, merged.tree)
+            missing = list(map(str, set_with_ignored(trees, now, merged.tree, arrival.ignored)))
             written = {edit.path for edit in trees.edits(now.tree, merged.tree)}
-            missing = list(map(shown, not_as_in(trees, merged.tree, written)))
-        for folder in arrival.ignored:
-            missing += map(str, lay_files(folder, repository.root))
+            missing += map(shown, not_as_in(trees, merged.tree, written))
         return f"these files did not arrive in your folder: {some_of(missing)}" if missing else None
 
     def stage_ended(self, stage: PreparedStage, state: StageState) -> None:
@@ -268,13 +265,11 @@ class InPlace:
             edits += self._edits.get(key, [])
         return edits
 
-    def _undo(
-        self, stage: PreparedStage, journals: Sequence[StageJournal], *, only_as_left: bool
-    ) -> None:
+    def _undo(self, stage: PreparedStage, journals: Sequence[StageJournal]) -> None:
         here = [each for each in journals if any(each.state.spans) and self._worked_in(each, stage)]
         if not here:
             return
-        spans = [span for journal in here for span in journal.state.spans if span]
+        stretches = [stretch for journal in here for stretch in journal.state.stretches]
         repository = self._repository(stage)
         began = min(each.state.start.at if each.state.start else 0.0 for each in here)
 
@@ -287,14 +282,28 @@ class InPlace:
                 log.warning("%s is not reset: another turn is running there", repository.root)
                 return
             now = take_snapshot(trees)
-            wanted = without(trees, now, spans, only_as_left=only_as_left)
-            saved = restore(trees, now, wanted, was_there_before)
+            edits = [edit for each in stretches for edit in self._edits_to_undo(trees, each)]
+            saved = restore(trees, now, without(trees, now, edits), was_there_before)
         self._trees_now.clear()
         for journal in here:
             if journal is journals[0]:
                 note_reset(stage, journal, saved)
             else:
                 journal.write_now(ResetRow(label=journal.label, saved=saved))
+
+    def _edits_to_undo(self, trees: Trees, stretch: Stretch) -> list[Edit]:
+        """Its edits, less those that a person may have made, or has committed between two runs."""
+        if stretch.span is None:
+            return []
+        edits = trees.edits(stretch.span.before, stretch.span.after)
+        if stretch.is_late and edits:
+            words = "these are not reset, as you may have changed them after the driver died: %s"
+            log.warning(words, some_of([shown(edit.path) for edit in edits]))
+            return []
+        if stretch.ended_at < self._run_began_at:
+            committed = committed_since(trees.repository, stretch.ended_at)
+            return [edit for edit in edits if edit.path not in committed]
+        return edits
 
     def _worked_in(self, journal: StageJournal, stage: PreparedStage) -> bool:
         """Whether that stage's folder is, or lies in, the one that this stage tracks."""

@@ -7,7 +7,7 @@ from driver.record.changes import Span
 from driver.stages.journal import StageJournal
 from driver.stages.prepared import PreparedStage
 from driver.stages.state import StageState, Step
-from driver.stages.work.base import RunWork
+from driver.stages.work.base import RunWork, Standing
 from driver.stages.work.in_checkout import FirstSetup, InCheckout
 from driver.stages.work.message import given_subject
 from driver.store.delivery import Delivery, read_delivery, write_delivery
@@ -33,6 +33,16 @@ class OnBranch(InCheckout):
         self._own_commits: dict[str, str | None] = {}
         self._agent_has_committed = False
         self._may_deliver = False
+
+    def standing(self, stage: PreparedStage, state: StageState) -> Standing:
+        standing = super().standing(stage, state)
+        base = state.start.base if state.start else None
+        if standing is Standing.THERE and base and self._tip not in (None, base):
+            # A person has edited an earlier stage's work, and this stage's commit lacks the edit.
+            with self._trees() as trees:
+                if trees.tree_of(base) != trees.tree_of(str(self._tip)):
+                    return Standing.GONE
+        return standing
 
     def before_turn(self, stage: PreparedStage, journal: StageJournal, step: Step) -> None:
         self._require_a_way_to_deliver()
@@ -121,7 +131,7 @@ class OnBranch(InCheckout):
     def _free(self) -> None:
         if self._tip and self.checkout.exists() and not self._used_in_this_run:
             # It is from an earlier run, and a person may have edited it since.
-            self.checkout.put_at(self._checkpoint_of(self._tip), clean_git=False)
+            self._put_back_at(self._checkpoint_of(self._tip))
             if self.checkout.look(self._tip)[1]:
                 return  # no patch can hold what is left, so the checkout stays
         self.checkout.free()

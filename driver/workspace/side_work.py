@@ -1,0 +1,91 @@
+"""Commits that were made in a checkout and are not on their way to the user's branch.
+
+A stash, a side branch or a tag lives in the checkout's own `.git`, which is written anew for each
+stage and removed at the end. So just before that, such commits go into a git bundle in the run
+folder. A bundle needs only commits that the user has, and their repository gains no stray ref.
+"""
+
+import hashlib
+import logging
+import os
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from driver.private_files import make_private_folder
+from driver.store.folder import RunFolder
+from driver.workspace.git import GitError, users_git
+from driver.workspace.gitdir import refs_of
+from driver.workspace.repository import Repository
+from driver.workspace.trees import open_trees
+
+_STASH = "refs/stash"
+
+log = logging.getLogger("driver")
+
+
+def tips_in(root: Path) -> dict[str, str]:
+    """The object of each ref of this checkout. Each stash and a detached HEAD get a ref's name."""
+    git = users_git(root).using(GIT_DIR=root / ".git")
+    listed = git.text("for-each-ref", "--format=%(refname) %(objectname)")
+    tips = dict(line.split(" ") for line in listed.split("\n") if line)
+    if tips.pop(_STASH, None):
+        stashes = git.text("rev-list", "--walk-reflogs", _STASH).split()
+        tips |= {f"refs/stashes/{number}": commit for number, commit in enumerate(stashes)}
+    head = git.text("rev-parse", "-q", "--verify", "HEAD", may_say_no=True)
+    if head and head not in tips.values():
+        tips["refs/detached/HEAD"] = head
+    return tips
+
+
+def keep_side_work(root: Path, source: Repository, folder: RunFolder, held: Sequence[str]) -> None:
+    """Bundles the commits of the checkout at `root` that would go with its `.git`, and says so.
+
+    Args:
+        root: A checkout, or a submodule of one.
+        source: The user's repository that it was made from.
+        folder: The run's.
+        held: Commits whose history is kept in some other way.
+
+    Raises:
+        OSError: The bundle could not be written, so the `.git` must stay.
+    """
+    objects = root / ".git/objects"
+    if not any(objects.glob("[0-9a-f][0-9a-f]/*")) and not any(objects.glob("pack/*.pack")):
+        return  # nothing was ever committed here, which is the usual case
+    try:
+        tips = tips_in(root)
+    except GitError:  # the agent has wrecked the `.git`, and no ref can be read
+        return
+    tips = _unknown_to(source, tips)
+    repository = replace(source, more_objects=(*source.more_objects, objects))
+    with open_trees(repository, folder) as trees:
+        tips = {ref: tip for ref, tip in tips.items() if trees.commits_in(tip, held)}
+        if not tips:
+            return
+        for ref, tip in tips.items():
+            trees.git.run("update-ref", ref, tip)
+        # A branch that a run delivered may be moved later, so the bundle must not depend on it.
+        users = [tip for ref, tip in refs_of(source).items() if ref not in tips]
+        wanted = "\n".join([*tips, *(f"^{tip}" for tip in users), ""])
+        partial = trees.scratch / "bundle"
+        trees.git.run("bundle", "create", "-q", partial, "--stdin", stdin=os.fsencode(wanted))
+        name = hashlib.sha256(os.fsencode(str(tips))).hexdigest()[:12]
+        bundle = folder.kept / f"commits-{name}.bundle"
+        make_private_folder(bundle.parent)
+        partial.chmod(0o600)
+        partial.replace(bundle)
+    names = ", ".join(ref.removeprefix("refs/").removeprefix("heads/") for ref in tips)
+    fetch = ["git", "-C", str(source.root), "fetch", str(bundle), f"refs/*:refs/kept/{name}/*"]
+    words = "commits that are not delivered (%s) are kept in a bundle. To get them: %s"
+    log.warning(words, names, shlex.join(fetch))
+
+
+def _unknown_to(source: Repository, tips: dict[str, str]) -> dict[str, str]:
+    """A checkout starts with copies of the user's refs, and those are no work of its own."""
+    asked = "".join(f"{tip}\n" for tip in tips.values()).encode()
+    answers = users_git(source.root).text("cat-file", "--batch-check", stdin=asked).split("\n")
+    missing = {answer.split()[0] for answer in answers if answer.endswith(" missing")}
+    return {ref: tip for ref, tip in tips.items() if tip in missing}
