@@ -14,6 +14,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from driver.errors import RunFolderBusy
+from driver.ops.only_copies import only_copy_in
 from driver.process.leftovers import remove
 from driver.stages.journal import RunHistory
 from driver.store import journal, lock
@@ -24,7 +25,7 @@ from driver.workspace.checkout import HOLDS_NO_WORK
 from driver.workspace.unsaved import has_unsaved_work
 
 _OURS = re.compile(
-    r".*\.jsonl|.*\.dispatch\.txt|brakes\.json|jobs\.json|sessions|stages|work|.*\.part"
+    r".*\.jsonl|.*\.dispatch\.txt|brakes\.json|jobs\.json|kept|sessions|stages|work|.*\.part"
 )
 _OURS_IN_STREAMS = re.compile(r".+\.attempt\d+(\.repair\d+)?\.(jsonl|meta|stderr|patch)")
 
@@ -94,6 +95,9 @@ def _verdict(folder: RunFolder) -> Verdict:
             return Verdict(
                 folder=folder, spared=f"{checkout} holds work that is saved nowhere else"
             )
+    only_copy = only_copy_in(folder)
+    if only_copy:
+        return Verdict(folder=folder, spared=only_copy)
     paths = [
         *checkouts,
         *(path for path in _in(folder.streams) if _OURS_IN_STREAMS.fullmatch(path.name)),
