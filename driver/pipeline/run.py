@@ -20,6 +20,7 @@ from driver.pipeline.fan_out.for_each import ForEach
 from driver.pipeline.fan_out.group import Group
 from driver.pipeline.load import load, of_stages
 from driver.pipeline.mistakes import warnings_about
+from driver.pipeline.resumed import require_files_of_sessions
 from driver.pipeline.standing import dropped_stages, earlier_for_the_next
 from driver.pipeline.validate import validate_as_written, validate_here
 from driver.pipeline.workspace import follow_a_move_with_parts, open_workspace, validate_workspace
@@ -244,6 +245,7 @@ class _PipelineRun:
                 recovered.append(turn)
         journals = history.of_pipeline(self._name, self.labels)
         work.save_cut_off_work([journal for journal in journals if not journal.is_part])
+        require_files_of_sessions(self._stages, self._pipeline.workspace(), history)
         if fresh:
             start_fresh(journals)
         spent = sum((journal.charged for journal in journals), NOTHING)
