@@ -19,9 +19,10 @@ from driver.store.folder import RunFolder
 from driver.workspace.git import GitError, users_git
 from driver.workspace.gitdir import refs_of
 from driver.workspace.repository import Repository
-from driver.workspace.trees import open_trees
+from driver.workspace.trees import Trees, open_trees
 
 _STASH = "refs/stash"
+_FETCHED = "refs/remotes/"
 
 log = logging.getLogger("driver")
 
@@ -59,28 +60,36 @@ def keep_side_work(root: Path, source: Repository, folder: RunFolder, held: Sequ
         tips = tips_in(root)
     except GitError:  # the agent has wrecked the `.git`, and no ref can be read
         return
+    fetched = [tip for ref, tip in tips.items() if ref.startswith(_FETCHED)]
     tips = _unknown_to(source, tips)
     repository = replace(source, more_objects=(*source.more_objects, objects))
     with open_trees(repository, folder) as trees:
-        tips = {ref: tip for ref, tip in tips.items() if trees.commits_in(tip, held)}
+        tips = {ref: tip for ref, tip in tips.items() if trees.commits_in(tip, [*held, *fetched])}
         if not tips:
             return
-        for ref, tip in tips.items():
-            trees.git.run("update-ref", ref, tip)
-        # A branch that a run delivered may be moved later, so the bundle must not depend on it.
-        users = [tip for ref, tip in refs_of(source).items() if ref not in tips]
-        wanted = "\n".join([*tips, *(f"^{tip}" for tip in users), ""])
-        partial = trees.scratch / "bundle"
-        trees.git.run("bundle", "create", "-q", partial, "--stdin", stdin=os.fsencode(wanted))
         name = hashlib.sha256(os.fsencode(str(tips))).hexdigest()[:12]
         bundle = folder.kept / f"commits-{name}.bundle"
-        make_private_folder(bundle.parent)
-        partial.chmod(0o600)
-        partial.replace(bundle)
+        _write_bundle(trees, tips, bundle)
     names = ", ".join(ref.removeprefix("refs/").removeprefix("heads/") for ref in tips)
     fetch = ["git", "-C", str(source.root), "fetch", str(bundle), f"refs/*:refs/kept/{name}/*"]
     words = "commits that are not delivered (%s) are kept in a bundle. To get them: %s"
     log.warning(words, names, shlex.join(fetch))
+
+
+def _write_bundle(trees: Trees, tips: dict[str, str], bundle: Path) -> None:
+    """It holds what the user's refs do not lead to. It is whole or not there."""
+    for ref, tip in tips.items():
+        trees.git.run("update-ref", ref, tip)
+    # Git 2.30 takes a bundle's limits only as arguments, so the user's many refs are cut down.
+    users = [f"^{tip}" for tip in refs_of(trees.repository).values()]
+    asked = "\n".join([*tips.values(), *users, ""]).encode()
+    listed = trees.git.text("rev-list", "--boundary", "--stdin", stdin=asked).split()
+    limits = [f"^{line[1:]}" for line in listed if line.startswith("-")]
+    partial = trees.scratch / "bundle"
+    trees.git.run("bundle", "create", "-q", partial, *tips, *limits)
+    partial.chmod(0o600)
+    make_private_folder(bundle.parent)
+    partial.replace(bundle)
 
 
 def _unknown_to(source: Repository, tips: dict[str, str]) -> dict[str, str]:

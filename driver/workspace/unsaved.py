@@ -109,7 +109,8 @@ def _has_work_put_aside(checkout: Path, users_git_dir: Path) -> bool:
     users = users_git(users_git_dir).using(GIT_DIR=users_git_dir)
     known = users.run("for-each-ref", "--format=^%(objectname)")
     git = users_git(checkout).using(GIT_DIR=checkout / ".git")
-    own = "".join(f"{tip}\n" for tip in tips_in(checkout).values()).encode()
+    tips = [tip for ref, tip in tips_in(checkout).items() if not ref.startswith("refs/remotes/")]
+    own = "".join(f"{tip}\n" for tip in tips).encode()
     return bool(git.run("rev-list", "-n1", "--stdin", stdin=own + known + b"^HEAD\n"))
 
 

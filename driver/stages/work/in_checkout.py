@@ -65,6 +65,7 @@ class InCheckout:
         self._copied = site.copied
         self.checkout = Checkout(site, folder, supplies)
         self._used_in_this_run = False
+        self._was_left_to_a_person = False  # by the last run, for an approval
 
     def follow_a_move(self) -> None:
         self.checkout.recover()
@@ -76,6 +77,7 @@ class InCheckout:
         last = max(journals, key=_last_worked_at)
         with suppress(GitError):  # the commit that it builds on is gone, as `standing` will say
             if _waits_for_a_person(last.state):
+                self._was_left_to_a_person = True
                 self._take_in_edits(last)
             elif waiting:
                 self._save_checkpoint(max(waiting, key=_last_worked_at))
@@ -102,6 +104,8 @@ class InCheckout:
             row.checkpoint, row.same_work = self._checkpoint_of(row.base), False
         remove(self._folder.ignored_files(journal.label))
         row.saved = self.checkout.put_at(row.checkpoint, clean_git=True)
+        if self._was_left_to_a_person:
+            self._tell_of(row.saved)
 
     def before_turn(self, stage: PreparedStage, journal: StageJournal, step: Step) -> None:
         if not self._workspace.resets or not starts_afresh(journal.state, step):
@@ -298,7 +302,10 @@ class InCheckout:
 
     def _put_back_at(self, checkpoint: Checkpoint) -> None:
         """What an earlier run's checkout has beyond its checkpoint may be a person's work."""
-        saved = self.checkout.put_at(checkpoint, clean_git=False)
+        self._tell_of(self.checkout.put_at(checkpoint, clean_git=False))
+
+    def _tell_of(self, saved: str | None) -> None:
+        """Names the patch of what was replaced, unless that was this run's own doing."""
         if saved and not self._used_in_this_run:
             patch = self._folder.run_dir / saved
             log.warning("the checkout was put back, and what that replaced is in %s", patch)
