@@ -7,7 +7,8 @@ import subprocess
 
 import pytest
 
-from driver import ConfigError, Stage
+from driver import ConfigError, Stage, Workspace, run_pipeline
+from driver.events import Checked
 from driver.testing import RunCommand, Say, ScriptedModel
 from tests.helpers import (
     COMMAND,
@@ -176,12 +177,13 @@ def test_a_reset_after_a_crash_leaves_what_the_user_has_done_since(repo, work, k
 
 
 async def test_a_reset_leaves_a_file_that_was_edited_between_two_turns(agent, repo):
-    def edits_and_fails(result):
-        write_files(repo, {"a.txt": "by hand"})
-        return (repo / "good").exists()
+    def edit_after_the_failure(event):
+        if isinstance(event, Checked) and event.verdict == "fail":
+            write_files(repo, {"a.txt": "by hand"})
 
-    turns = ("touch bad", "touch good")
-    await agent.run(agent.stage(*turns, check=[{"call": edits_and_fails}]), reset=True)
+    stage = agent.stage("echo x > a.txt; touch bad", "touch good", check=[GOOD])
+    given = {"workspace": Workspace(reset=True), "on_event": edit_after_the_failure}
+    await run_pipeline([stage], run_dir=agent.run_dir, **given)
     assert ((repo / "a.txt").read_text(), (repo / "bad").exists()) == ("by hand", False)
 
 
