@@ -50,15 +50,20 @@ def one_word_s(engine, version, subscription):
             cases = {"signed in": run_s, "signed in, with nothing remembered": first_run_s}
         else:
             cases = {"with a key": run_s, "with a key, in a repository": lambda: run_s(repository)}
-        request = TurnRequest(engine=engine, message="Go.", cwd=plain, **model.options)
+        request = TurnRequest(
+            engine=engine, message="Go.", cwd=plain, confine=False, **model.options
+        )
         plan = asyncio.run(make_plan(request))
         bare = plan.program
 
         def bare_s():
             return command_s(bare.argv, env=bare.env, cwd=plain, input=bare.stdin)
 
-        with ready_on_disk(plan):
-            *runs, bare_took = medians([*cases.values(), bare_s], ROUNDS)
+        async def timed():
+            async with ready_on_disk(plan):
+                return medians([*cases.values(), bare_s], ROUNDS)
+
+        *runs, bare_took = asyncio.run(timed())
         return dict(zip(cases, runs, strict=True)), bare_took
 
 

@@ -1,96 +1,69 @@
-"""What the sandbox adds to one command."""
+"""What the default sandbox adds to one command, to a check and to a turn."""
 
 import os
 import statistics
-import subprocess
-import tempfile
 import time
-from pathlib import Path
+from functools import partial
 
 from driver import TurnRequest
 from driver.process.capture import capture
 from driver.process.supervisor import Program
 from driver.sandbox.grant import places_of
 from driver.stages.checks.confined import Confinement, capture_confined
+from driver.store.folder import RunFolder
 from driver.testing import RunCommand, Say, ScriptedModel
-from driver.turn.plan import make_plan
-from driver.turn.run import ready_on_disk, run_turn
-from tests.helpers import REAL, make_repository, real_path
+from driver.turn.run import run_turn
+from tests.helpers import REAL, make_repository, real_path, write_files
 
-ROUNDS = 51
+ROUNDS = 21
+LONG_ROUNDS = 5
 COMMANDS = 30
+TOOLCHAINS = (".npm", ".nvm", ".rustup", ".cargo/registry", ".cache/pip", ".cache/uv", "go/pkg")
 
 
-async def median_ms(work):
-    times = []
-    for _ in range(ROUNDS):
-        began = time.perf_counter()
-        await work()
-        times.append(time.perf_counter() - began)
-    return statistics.median(times) * 1000
-
-
-async def prefix_ms(request):
-    """Claude Code's shell prefix, against the bare shell."""
-    plan = await make_plan(request)
-
-    async def run(*argv):
-        subprocess.run(argv, env=plan.program.env, cwd=plan.cwd, check=True)
-
-    with ready_on_disk(plan):
-        confined = await median_ms(lambda: run(*plan.sandbox_probe.argv))
-    return await median_ms(lambda: run("bash", "-c", ":")), confined
+async def medians_ms(plain, confined, rounds):
+    """The two take turns, so that drift hits them alike."""
+    times = ([], [])
+    for _ in range(rounds):
+        for own, work in zip(times, (plain, confined), strict=True):
+            began = time.perf_counter()
+            await work()
+            own.append(time.perf_counter() - began)
+    return [statistics.median(own) * 1000 for own in times]
 
 
 async def check_ms(request):
     program = Program(["true"], {"PATH": os.defpath, "HOME": request.env["HOME"]}, request.cwd)
-    terms = Confinement(request, places_of(request, request.cwd, request.cwd / "_driver", []))
-    plain = await median_ms(lambda: capture(program, 10))
-    return plain, await median_ms(lambda: capture_confined(program, terms, 10, 1000))
+    folder = RunFolder(request.run_dir)
+    terms = Confinement(request, places_of(request, request.cwd, folder.root, []), folder)
+    confined = partial(capture_confined, program, terms, 10, 1000)
+    return await medians_ms(partial(capture, program, 10), confined, ROUNDS)
 
 
-async def in_a_turn_ms(request):
-    """From a command's call to its result, as the real CLI reports them."""
-    medians = []
-    for confine in (False, True):
-        times = []
+async def turn_ms(request, commands, rounds):
+    async def turn(**fields):
+        result = await run_turn(request.model_copy(update={"message": f"Run {commands}."} | fields))
+        assert (result.fail, result.command_tool_calls) == (None, commands)
 
-        def note(event, times=times):
-            if event.kind in ("tool_call", "tool_result"):
-                times.append(time.perf_counter())
-
-        result = await run_turn(request.model_copy(update={"confine": confine}), on_event=note)
-        assert result.command_tool_calls == COMMANDS, result.fail
-        waits = [end - start for start, end in zip(times[::2], times[1::2], strict=True)]
-        medians.append(statistics.median(waits) * 1000)
-    return medians
-
-
-async def codex_ms(request):
-    """Codex reports a quick command's start and end together, so the whole turn is timed."""
-    medians = []
-    for confine in (False, True):
-        results = [
-            await run_turn(request.model_copy(update={"confine": confine})) for _ in range(3)
-        ]
-        medians.append(statistics.median(result.wall_s for result in results) * 1000 / COMMANDS)
-    return medians
+    return await medians_ms(partial(turn, confine=False, hosts=None), turn, rounds)
 
 
 async def table():
     for engine, version in REAL[1::2]:
         os.environ[f"TURN_DRIVER_{engine.upper()}_PATH"] = str(real_path(engine, version))
-    script = {"": [*[RunCommand("true")] * COMMANDS, Say("Done.")]}
-    with ScriptedModel(script) as model, tempfile.TemporaryDirectory() as folder:
-        make_repository(cwd := Path(folder), {"file": ""})
-        fields = {"message": "Go.", "cwd": cwd, "run_dir": cwd, "access": "run", **model.options}
-        claude = TurnRequest(engine="claude", confine=True, **fields)
-        rows = {
-            "Claude Code's shell prefix alone": await prefix_ms(claude),
-            "A command in a Claude Code turn": await in_a_turn_ms(claude),
-            "A command in a Codex turn": await codex_ms(TurnRequest(engine="codex", **fields)),
-            "A check": await check_ms(claude),
-        }
+    script = {f"Run {n}.": [*[RunCommand("true")] * n, Say("Done.")] for n in (0, COMMANDS)}
+    rows = {}
+    with ScriptedModel(script) as model:
+        write_files(model.home, {f"{folder}/file": "" for folder in TOOLCHAINS})
+        make_repository(cwd := model.home / "project", {"file": ""})
+        fields = {"message": "Go.", "cwd": cwd, "run_dir": model.home / "run", **model.options}
+        for engine, name in (("claude", "Claude Code"), ("codex", "Codex")):
+            request = TurnRequest(engine=engine, access="run", confine=True, hosts=[], **fields)
+            rows[f"A {name} turn"] = empty = await turn_ms(request, 0, ROUNDS)
+            whole = await turn_ms(request, COMMANDS, LONG_ROUNDS)
+            each = [(long - short) / COMMANDS for long, short in zip(whole, empty, strict=True)]
+            rows[f"A command in a {name} turn"] = each
+        rows["A check"] = await check_ms(request)
     cells = [(name, plain, confined, confined - plain) for name, (plain, confined) in rows.items()]
     body = [(name, *(f"{ms:.0f} ms" for ms in figures)) for name, *figures in cells]
-    return [("Command", "Without `confine`", "With it", "Added"), *body]
+    return [("Work", "Without `confine`", "With it", "Added"), *body]

@@ -58,9 +58,9 @@ async def real_turn_s(engine, version, rounds=31):
     with ScriptedModel([Say("ok")] * 2 * rounds) as model:
         (cwd := model.home / "work").mkdir()
         request = TurnRequest(engine=engine, message="Go.", cwd=cwd, run_dir=cwd, **model.options)
-        plan = await make_plan(request)
+        plan = await make_plan(request.model_copy(update={"confine": False}))
         program = plan.program
-        with ready_on_disk(plan):
+        async with ready_on_disk(plan):
             for _ in range(rounds):
                 began = time.perf_counter()
                 assert (await run_turn(request)).text == "ok"

@@ -3,22 +3,22 @@
 import os
 import re
 import shlex
-import shutil
 import subprocess
 import sys
 
 import pytest
 
 import driver
-from tests.helpers import REAL, ROOT, cli, make_repository, real_path, write_files
+from tests.helpers import REAL, ROOT, cli, make_repository, needs_bwrap, real_path, write_files
 from tests.manual_tables import PAGES, TABLE, with_current_tables
 
 BLOCK = re.compile(r"^```(\w+) ?(\S*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 ONLY_PARSED = {"install", "--dask", "selftest"}  # they need a network, or have tests of their own
 PASSING_TEST = {"test_nothing_is_broken.py": "def test(): pass\n"}
-AGENT = "write('PLAN.md', 'x'); answer('{\"risky\": false}')"
+AGENT = "os.access('.', os.W_OK) and write('PLAN.md', 'x'); answer('{\"risky\": false}')"
 
 
+@needs_bwrap
 @pytest.mark.parametrize(
     "page",
     [
@@ -46,8 +46,6 @@ def test_examples(page, work, home, monkeypatch):
         if name:
             (work / name).write_text(text)
             (work / name).chmod(0o755)
-    if re.search("confine|--rehearse", str(blocks)) and not shutil.which("bwrap"):
-        pytest.skip("needs bubblewrap")
     if page.stem in ("README", "tutorial", "work", "checkouts", "pipelines", "ci"):
         make_repository(work, {})
     if page.name == "migration.md":

@@ -198,6 +198,7 @@ class Sandbox:
     def _outside_the_view(self) -> list[Path]:
         folders = [*self._places.folders, *(self._packages() if self._request.confine else ())]
         private = [Path(self.view.folder)] if self.view else []
+        private += filter(None, [self._folder.own_work_folder])
         return [folder for folder in folders if not lies_in(folder, private)]
 
     def _repositories_to_copy(self) -> list[PrivateGit]:

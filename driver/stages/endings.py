@@ -14,7 +14,7 @@ from driver.stages.journal import RunHistory, StageJournal
 from driver.stages.model import PartResult, StageResult
 from driver.stages.policy import End
 from driver.stages.prepared import PreparedStage
-from driver.stages.rerun import Keep
+from driver.stages.rerun import Keep, surroundings_of
 from driver.stages.state import StageState, passed_after
 from driver.stages.work.message import commit_message
 from driver.store.folder import RunFolder
@@ -39,7 +39,7 @@ def close_round(
     fields = result.model_dump(exclude={"text", "output", "reused", "usage", "changes", "parts"})
     usage = UsageFields(**result.usage.model_dump()) if result.usage else None
     row = EndRow(**fields, usage=usage, open=ending.still_open, identity=stage.identity)
-    row.checks, row.surroundings = stage.all_checks, stage.surroundings
+    row.checks, row.surroundings = stage.all_checks, surroundings_of(stage)
     row.parts = [part.label for part in result.parts]
     row.work = state.work.name if state.work else None
     row.changes = context.work.changes(stage, state)

@@ -23,14 +23,15 @@ from enum import Enum, auto
 
 from msgspec import Struct
 
+from driver.config import is_confined
 from driver.stages import legacy
 from driver.stages.answers import Answer, stored_answer
 from driver.stages.approval import shown_now
 from driver.stages.checks import files
-from driver.stages.identity import EARLIER_STAGE, changed_fields
+from driver.stages.identity import EARLIER_STAGE, changed_fields, digest
 from driver.stages.journal import StageJournal
 from driver.stages.model import JUDGE_SUFFIX
-from driver.stages.policy import CHECK_FAILED
+from driver.stages.policy import CHECK_FAILED, SANDBOX
 from driver.stages.prepared import PreparedStage
 from driver.stages.state import StageState
 from driver.stages.work.base import Standing, Work
@@ -82,7 +83,9 @@ def plan_rerun(
     if stage.in_checkout and not state.accepted and work.standing(stage, state) is Standing.GONE:
         return StartAgain("the commit that it started from is gone")
     if end and state.tries and failed_in_other_surroundings(stage, end):
-        return TakeUp("the workspace changed", _judges_passed(stage, state), check_again=True)
+        return TakeUp(
+            "its checks are given something else", _judges_passed(stage, state), check_again=True
+        )
     if end and end.outcome != "passed" and not end.open:
         return StartAgain(f"the last run ended as {end.outcome}", same_work=True)
     if state.undone:
@@ -108,8 +111,15 @@ def plan_rerun(
 
 
 def failed_in_other_surroundings(stage: PreparedStage, end: EndRow) -> bool:
-    """Whether its checks may have failed only for want of what the workspace now gives them."""
-    return end.cause == CHECK_FAILED and end.surroundings not in (None, stage.surroundings)
+    """Whether its checks may have failed only for want of what they are now given."""
+    is_different = end.surroundings not in (None, surroundings_of(stage))
+    return end.cause in (CHECK_FAILED, SANDBOX) and is_different
+
+
+def surroundings_of(stage: PreparedStage) -> str:
+    """A digest of what the workspace and the sandbox give its checks."""
+    workspace = stage.site.workspace.surroundings if stage.site else {}
+    return digest([workspace, [(is_confined(r), r.hosts, r.show) for r in stage.rungs]])
 
 
 def plan_by_looking(

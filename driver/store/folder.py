@@ -81,7 +81,7 @@ class RunFolder:
 
     @property
     def kept(self) -> Path:
-        """What would otherwise be lost: the old bytes of the user's files, and stray commits."""
+        """What would otherwise be lost: old bytes and stray commits. `prune` spares it."""
         return self.root / "kept"
 
     @property

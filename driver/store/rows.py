@@ -172,6 +172,7 @@ class CheckpointRow(StageRow, tag="checkpoint", kw_only=True):
     """How a turn left the private checkout."""
 
     checkpoint: Checkpoint
+    by_a_person: bool = False  # who edited it during an approval, so no check has seen this tree
 
 
 class ResetRow(StageRow, tag="reset", kw_only=True):
@@ -331,7 +332,7 @@ class EndRow(StageRow, tag="stage", kw_only=True):
     chosen: str | None = None
     parts: list[str] = []  # their labels
     advice: list[str] = []
-    surroundings: str | None = None  # a digest of what the workspace gave the checks
+    surroundings: str | None = None  # a digest of what the checks were given
 
 
 class ReleaseRow(StageRow, tag="files_released", kw_only=True):

@@ -263,8 +263,7 @@ class _Planner:
         if longest > MAX_ARGUMENT_BYTES:
             raise ConfigError(
                 f"one argument for {self._request.engine} would be {longest:,} bytes, over the "
-                f"system's {MAX_ARGUMENT_BYTES:,}: shorten system_prompt, output_schema or the "
-                "project's docs"
+                f"system's {MAX_ARGUMENT_BYTES:,}: shorten output_schema or extra_args"
             )
 
     def _header(

@@ -36,7 +36,8 @@ def unpack(work, release, name):
 
 
 def calls_in(project):
-    return [call for file in sorted(project.rglob("calls")) for call in lines_of(file)]
+    files = [file for file in sorted(project.rglob("calls")) if "_driver" not in file.parts]
+    return [call for file in files for call in lines_of(file)]
 
 
 @pytest.mark.parametrize("state", EXIT_CODES)

@@ -21,7 +21,7 @@ PROJECT = ".claude/settings.json"
 @pytest.mark.parametrize(
     ("engine", "fields", "reason"),
     [
-        ("claude", {"access": "run"}, "unless `confine`"),
+        ("claude", {"access": "run"}, "without `confine`"),
         ("claude", {"allowed_tools": ["EnterWorktree"]}, "EnterWorktree"),
         ("claude", {"extra_args": ["--worktree"]}, "--worktree"),
         ("claude", {"settings": ["user"]}, "settings"),
@@ -66,7 +66,7 @@ def test_a_policy_from_the_companys_server(fake, home):
 
 def test_hide_needs_confine():
     with pytest.raises(ValidationError, match="`hide` needs `confine`"):
-        TurnRequest(engine="claude", message="Go.", hide=["x"])
+        TurnRequest(engine="claude", message="Go.", hide=["x"], confine=False)
 
 
 @needs_bwrap
@@ -74,13 +74,17 @@ async def test_what_hide_adds_and_opens(request_for, home, work):
     write_files(home, {".ssh/key": "", ".aws/key": "", "mine/key": ""})
 
     async def hidden(**fields):
-        script = (await make_plan(request_for("", confine=True, **fields))).command.files
-        return [name for name in (".ssh", ".aws", "mine") if f"tmpfs {home}/{name}" in str(script)]
+        files = (await make_plan(request_for("", confine=True, **fields))).command.files
+        rules = json.loads(files["settings.json"])["permissions"]["deny"]
+        return [name for name in (".ssh", ".aws", "mine") if f"Read(/{home}/{name})" in rules]
 
-    assert await hidden() == [".ssh", ".aws"]
-    assert await hidden(hide=["~/mine"]) == [".ssh", ".aws", "mine"]
-    assert await hidden(add_dirs=["~/.aws"]) == [".ssh"]
+    assert await hidden() == [".ssh", ".aws", "mine"]
+    assert await hidden(show=["~"]) == [".ssh", ".aws"]
+    assert await hidden(show=["~"], hide=["~/mine"]) == [".ssh", ".aws", "mine"]
+    assert await hidden(add_dirs=["~/.aws"], show=["~/.ssh"]) == ["mine"]
     assert await hidden(hide=[]) == []
+    with pytest.raises(ConfigError, match=r"show: .* does not exist"):
+        await hidden(show=["~/nothing"])
     with pytest.raises(ConfigError, match="a folder that the turn works in"):
         await hidden(hide=["."])
 
@@ -109,7 +113,7 @@ def test_a_sandbox_that_holds_nothing_is_refused(fake, tmp_path, monkeypatch):
     (tmp_path / "bin/bwrap").chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}/bin", prepend=":")
     with pytest.raises(ConfigError, match="it let a write through"):
-        fake(confine=True)
+        fake(confine=True, access="run")
 
 
 @pytest.mark.parametrize(
@@ -166,10 +170,10 @@ async def test_what_macos_would_be_told(request_for, work, monkeypatch):
     monkeypatch.setattr(machine, "working_sandbox", seatbelt)
     servers = {"tiny": {"command": "serve"}}
     plan = await make_plan(request_for("", confine=True, access="run", mcp_servers=servers))
-    args = plan.command.args
-    own = json.loads(args[args.index("--settings") + 1])["sandbox"]
+    own = json.loads(plan.command.files["settings.json"])["sandbox"]
     assert (own["failIfUnavailable"], own["allowUnsandboxedCommands"]) == (True, False)
     assert str(work / "_driver") in own["filesystem"]["denyWrite"]
     assert "CLAUDE_CODE_SHELL_PREFIX" not in plan.program.env
     server = json.loads(plan.command.files["mcp.json"])["mcpServers"]["tiny"]["args"]
     assert sandbox.SEATBELT in server and str(work) not in server[server.index("-p") + 1]
+    assert "(deny default)" in server[server.index("-p") + 1]

@@ -185,7 +185,7 @@ def test_http_mcp_headers_stay_out_of_argv(fake):
         ({"engine": "codex", "allowed_tools": ["Bash"]}, "allowed_tools"),
         ({"engine": "codex", "billing": "cloud"}, "billing"),
         ({"engine": "codex", "message": "x" * 1_048_577}, "at most 1,048,576"),
-        ({"engine": "codex", "system_prompt": "x" * 200_000}, "system_prompt"),
+        ({"output_schema": {"type": "object", "title": "x" * 200_000}}, "output_schema"),
         ({"engine": "codex", "mcp_servers": {"s": {"url": "http://x/?key=1"}}}, "`headers`"),
         ({"access": "read", "allowed_tools": ["Bash"]}, "access='read'"),
         ({"allowed_tools": ["mcp__gone__x"]}, "names no server"),

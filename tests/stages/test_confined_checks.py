@@ -6,7 +6,6 @@ import sys
 import pytest
 
 from driver import ConfigError, Stage, run_stage
-from driver.stages.checks import confined
 from tests.helpers import make_repository, needs_bwrap, rows, write_files
 
 KEYS = {"ANTHROPIC_API_KEY": "key-for-claude", "CODEX_API_KEY": "key-for-codex"}
@@ -26,17 +25,19 @@ async def checked(stage, check, **fields):
 async def test_a_check_keeps_to_the_grant(stage, work, home, on_copy):
     make_repository(work, {"deep/kept/file": "", "private": "SECRET"})
     write_files(home, {".ssh/key": "SECRET"})
-    barred = [f"touch {home}/no", "touch ../no", "touch deep/kept/no", "mv deep moved"]
-    barred += [f"touch {work}/_driver/no", "touch .git/hooks/no", "mkdir missing/no"]
+    barred = ["touch deep/kept/no", "mv deep moved"]
+    barred += [f"touch {work}/_driver/no", "mkdir missing/no"]
     barred += ["cat private", f"cat {work}/private", "cat ~/.ssh/key"]
     script = "".join(
         f"if {command}; then echo 'did: {command}'; exit 1; fi; " for command in barred
     )
+    script += f"touch {home}/no ../no .git/hooks/no; "
     script += 'touch yes "$TMPDIR/yes" && git add yes && git commit -qm Yes'
     fields = {"access": "run", "protect": ["deep/kept", "missing"], "hide": ["private"]}
     result = await checked(stage, shell(script, on_copy=on_copy), **fields)
     assert result.outcome == "passed", result.detail
     assert ((work / "yes").exists(), (work / "missing").exists()) == (not on_copy, False)
+    assert not [*home.rglob("no"), *work.parent.rglob("no")]
 
 
 @needs_bwrap
@@ -73,7 +74,7 @@ async def test_a_check_that_cannot_run_is_told_from_one_that_fails(stage, check,
 
 @needs_bwrap
 async def test_a_sandbox_that_does_not_start_is_no_failed_test(stage, monkeypatch):
-    monkeypatch.setattr(confined, "mount_points_of", lambda grant: [])
+    monkeypatch.setattr("driver.sandbox.sandbox.mount_points_of", lambda grant: [])
     result = await checked(stage, shell("true"), protect=["missing"])
     assert (result.cause, "sandbox cannot start" in result.detail) == ("check_error", True)
 
