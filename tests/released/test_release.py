@@ -11,6 +11,7 @@ from tests.released.record import COMMANDS, EXIT_CODES
 from tests.released.surface import surface
 
 RELEASES = sorted(folder.name for folder in FIXTURES.glob("release-*"))
+CHANGED_DEFAULTS = {"TurnRequest.confine = False", "Stage.confine = False"}  # see CHANGELOG.md
 # The turns that each state still needs: a stage's name, or a judge's question.
 STILL_TO_PAY = {
     "passed": [],
@@ -25,7 +26,7 @@ def test_every_public_name_argument_field_and_flag_is_still_there(release):
     assert len(released) > 500
     now = set(surface())
     now |= {line.partition(" = ")[0] for line in now}  # what was required may have gained a default
-    assert released - now == set()
+    assert released - now <= CHANGED_DEFAULTS
 
 
 def unpack(work, release, name):
