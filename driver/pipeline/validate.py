@@ -6,6 +6,7 @@ from pathlib import Path
 from driver.config import EngineRow, adapter_of, row_of
 from driver.paths import existing_folder
 from driver.setup.confinement import working_sandbox
+from driver.setup.programs import distrust_folders_of
 from driver.stages.checks.judge import judge_stage, reading_stage
 from driver.stages.model import Check, Stage, rungs_of
 from driver.stages.parts import every_rung_of
@@ -27,9 +28,11 @@ def requests_of(stage: Stage) -> list[TurnRequest]:
 
 
 def validate_as_written(stages: list[Stage], *, dollar_budget: bool) -> None:
-    """What holds on any machine that shares the folders."""
+    """What holds on any machine that shares the folders. Call it before any program is run."""
     for stage in stages:
         try:
+            for rung in every_rung_of(stage):
+                distrust_folders_of(rung)
             for request in requests_of(stage):
                 row = row_of(request.engine)
                 if dollar_budget or stage.max_cost_usd:

@@ -4,7 +4,6 @@ import fcntl
 import json
 import os
 import re
-import shutil
 import tempfile
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from driver.config import EngineRow, engines_dir
 from driver.errors import BelowFloor
 from driver.process.capture import capture
 from driver.process.supervisor import Program
+from driver.setup import programs
 from driver.setup.environment import inherited
 from driver.setup.locate import Copy, inspect, managed_path, meets
 from engines.request import ConfigError
@@ -32,10 +32,11 @@ def check_installable(name: str, row: EngineRow, version: str) -> str:
             raise BelowFloor(f"{name} {version} is below the floor {row.floor}: {row.why}")
     elif not re.fullmatch(r"[a-z]+", version):
         raise ConfigError(f"{version!r} is neither a version such as {row.floor} nor a tag")
-    npm = shutil.which("npm")
+    npm = programs.find_program("npm")
     if npm is None:
         raise ConfigError(
-            f"npm was not found on PATH; install Node.js, which has it, to get {name}"
+            f"npm was not found on PATH{programs.passed_over('npm')}; install Node.js, which has "
+            f"it, to get {name}"
         )
     return npm
 
@@ -59,7 +60,8 @@ async def install(name: str, row: EngineRow, version: str) -> Copy:
             "--prefix",
             str(new),
         ]
-        program = Program([*argv, f"{row.package}@{version}"], os.environ, new)
+        env = programs.trusted_environment(os.environ)
+        program = Program([*argv, f"{row.package}@{version}"], env, new)
         ended = await capture(program, _NPM_S)
         if ended.stop:
             raise InstallFailed(f"npm failed: {ended.stop.detail}")

@@ -12,7 +12,7 @@ from packaging.version import Version
 from driver.config import EngineRow, config_file, engines_dir, file_identity
 from driver.errors import BelowFloor, EngineNotFound
 from driver.process.capture import Captured
-from driver.setup import memory
+from driver.setup import memory, programs
 from driver.setup.asking import FRESH_S, Question, ask
 from engines.request import ConfigError
 
@@ -56,8 +56,8 @@ async def inspect(path: str, row: EngineRow, env: Mapping[str, str]) -> Copy:
 
     question = Question(
         argv=(path, "--version"),
-        env=env,
-        depends_on=(path, file_identity(path), os.environ.get("PATH"), row.floor),
+        env=programs.trusted_environment(env),  # a CLI that is a script looks for `node` there
+        depends_on=(path, file_identity(path), programs.trusted_path(), row.floor),
         kind=str,
         good_answer_in=good_version_in,
         on_disk_s=memory.LONGEST_S if _is_installed_copy(path, row) else FRESH_S,
@@ -99,7 +99,8 @@ def refusal(name: str, row: EngineRow, copies: list[Copy]) -> ConfigError:
     if chosen:
         mend = f"point {chosen[1]} at a good copy, or remove it and {mend}"
     if not copies:
-        where = f"at {chosen[0]}" if chosen else f"on PATH or in {engines_dir()}"
+        searched = f"on PATH or in {engines_dir()}{programs.passed_over(row.program)}"
+        where = f"at {chosen[0]}" if chosen else searched
         return EngineNotFound(f"{row.program} was not found {where}. To mend it, {mend}.")
     found = "; ".join(f"{copy.path} {copy.problem}" for copy in copies)
     return BelowFloor(f"{found}. The floor is {row.floor}: {row.why}. To mend it, {mend}.")
@@ -111,10 +112,8 @@ def _candidates(name: str, row: EngineRow) -> Iterator[str]:
         if os.path.isfile(chosen[0]):
             yield chosen[0]
         return
-    # A relative entry would run whatever the current folder holds.
-    on_path = (os.path.join(d, row.program) for d in os.get_exec_path() if os.path.isabs(d))
     seen = set()
-    for path in (*on_path, str(managed_path(name, row))):
+    for path in (*programs.trusted_copies(row.program), str(managed_path(name, row))):
         if os.access(path, os.X_OK) and os.path.isfile(path) and file_identity(path) not in seen:
             seen.add(file_identity(path))
             yield path

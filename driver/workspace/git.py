@@ -3,6 +3,8 @@
 An agent can set a hook, a filter or an fsmonitor in any git folder that it can write. So whatever
 reads or writes files runs with a git folder of the driver's own, and with no other config. The
 user's own git folder is only asked questions, and given a finished branch.
+
+The git program itself, and all that it starts, comes from outside every project.
 """
 
 import os
@@ -18,17 +20,27 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from driver.process.child import UNSEEN, Child
+from driver.setup import programs
 
 TIMEOUT_S = 300.0
 OLDEST = (2, 30)
 OLDEST_FOR_MERGES = (2, 38)
+_FIRST_WITH_CONFIG_ENV = (2, 31)
 
-_NEVER_RUN = (f"core.hooksPath={os.devnull}", "core.fsmonitor=false")
+# Before git 2.36, any value of `core.fsmonitor` but an empty one is a program, even `false`.
+_NEVER_RUN = (f"core.hooksPath={os.devnull}", "core.fsmonitor=")
+# These start no hook, so git need not be asked first which hooks there are.
+_ONLY_READ = {
+    *("version", "config", "rev-parse", "rev-list", "for-each-ref", "merge-base", "cat-file"),
+    *("ls-files", "ls-tree", "check-ignore", "check-ref-format"),
+}
+_FALSE = "TURN_DRIVER_FALSE"
 _ALWAYS = {
     "GIT_ALLOW_PROTOCOL": "none",  # a partial clone would otherwise fetch what it lacks
     "GIT_OPTIONAL_LOCKS": "0",
     "GIT_NO_REPLACE_OBJECTS": "1",
     "LC_ALL": "C",
+    _FALSE: "false",
 }
 # These say how the user has set git up. Its other variables may name some other repository.
 _SETTINGS = (
@@ -54,6 +66,7 @@ class Git(Struct, frozen=True):
     env: dict[str, str]
     timeout_s: float = TIMEOUT_S
     settings: tuple[str, ...] = ()  # each as `key=value`, over any config file
+    reads_users_config: bool = False
 
     def run(
         self,
@@ -64,12 +77,15 @@ class Git(Struct, frozen=True):
     ) -> bytes:
         """Its output. With `may_say_no`, exit code 1 is an answer and not an error."""
         options = [word for each in (*_NEVER_RUN, *self.settings) for word in ("-c", each)]
+        if self.reads_users_config and args[0] not in _ONLY_READ:
+            options += self._options_against_hooks()
+        program = _program()
         try:
             process = Child(
-                ["git", *options, *args],
+                [program, *options, *args],
                 needs_code=True,
                 cwd=self.cwd,
-                env=self.env,
+                env=programs.trusted_environment(self.env),
                 stdin=subprocess.PIPE if isinstance(stdin, bytes) else stdin,
                 stdout=stdout or subprocess.PIPE,
                 stderr=subprocess.PIPE,
@@ -108,19 +124,31 @@ class Git(Struct, frozen=True):
         """The same with another working folder."""
         return replace(self.using(GIT_WORK_TREE=work_tree), cwd=work_tree)
 
+    def _options_against_hooks(self) -> list[str]:
+        """A newer git also takes hooks from its config, and `core.hooksPath` does not stop them."""
+        asked = ("-z", "--name-only", "--get-regexp", r"^hook\..*\.event$")
+        keys = split(self.run("config", *asked, may_say_no=True))
+        if not keys or _numbers_in(_version_of(_program())) < _FIRST_WITH_CONFIG_ENV:
+            return []
+        hooks = [os.fsdecode(key).removesuffix(".event") for key in keys]
+        # Unlike `-c`, this option takes a name that has `=` in it.
+        return [f"--config-env={hook}.enabled={_FALSE}" for hook in hooks]
+
 
 def users_git(folder: Path) -> Git:
     """Git as the user has set it up, for the repository that holds this folder."""
+    programs.distrust_project(folder)
     env = {
         name: value
         for name, value in os.environ.items()
         if not name.startswith("GIT_") or name.startswith(_SETTINGS)
     }
-    return Git(folder, env | _ALWAYS)
+    return Git(folder, env | _ALWAYS, reads_users_config=True)
 
 
 def private_git(git_dir: Path, work_tree: Path) -> Git:
     """Git with a folder that the driver made, and no config but that folder's."""
+    programs.distrust_project(work_tree)
     env = {name: os.environ[name] for name in ("PATH", "TZ") if name in os.environ}
     env |= {"GIT_DIR": str(git_dir), "GIT_WORK_TREE": str(work_tree)}
     return Git(work_tree, env | _ALWAYS | _NO_CONFIG)
@@ -128,15 +156,26 @@ def private_git(git_dir: Path, work_tree: Path) -> Git:
 
 def require_version(oldest: tuple[int, int], purpose: str) -> str:
     """The version of the git on PATH. Raises GitError if it is too old for this purpose."""
-    version = _version_on(os.environ.get("PATH"))
-    if tuple(map(int, version.split("."))) < oldest:
+    version = _version_of(_program())
+    if _numbers_in(version) < oldest:
         needed = ".".join(map(str, oldest))
         raise GitError(f"{purpose} needs git {needed} or later, and this is git {version}")
     return version
 
 
+def _program() -> str:
+    found = programs.find_program("git")
+    if found is None:
+        raise GitError(f"git was not found on PATH{programs.passed_over('git')}")
+    return found
+
+
+def _numbers_in(version: str) -> tuple[int, ...]:
+    return tuple(map(int, version.split(".")))
+
+
 @cache
-def _version_on(path: str | None) -> str:
+def _version_of(program: str) -> str:
     found = re.search(r"\d+(\.\d+)+", users_git(Path("/")).text("version"))
     return found[0] if found else "0"
 

@@ -1,13 +1,13 @@
 """What the user's git knows of a folder: where its objects are, and the rules for its files."""
 
 import os
-import shutil
 from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from driver.setup.programs import find_program
 from driver.setup.repository import root_of
 from driver.workspace.git import GitError, split, users_git
 from driver.workspace.ignored import ALWAYS_IGNORED
@@ -97,7 +97,7 @@ class Repository(Struct, frozen=True, kw_only=True):
 
     def with_lfs(self) -> "Repository":
         """The same, with LFS files read and written as the user's git does, if it does."""
-        is_set_up = b"lfs" in self.filters and shutil.which("git-lfs") is not None
+        is_set_up = b"lfs" in self.filters and find_program("git-lfs") is not None
         return replace(self, runs_lfs=True) if is_set_up else self
 
     def shallow(self) -> bytes:
