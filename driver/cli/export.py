@@ -12,7 +12,7 @@ from driver.cli.common import (
     print_json,
     print_lines,
 )
-from driver.cli.streams import latest_stream, open_playback, refuse_unrecognised
+from driver.cli.streams import Raw, latest_stream, open_playback, refuse_unrecognised
 
 
 class Format(StrEnum):
@@ -26,11 +26,12 @@ def export(
     target: Target,
     format: Annotated[Format, Option(help="JSON Lines of events, or ATIF.")] = Format.EVENTS,
     run_dir: RunDir = None,
+    raw: Raw = False,
 ) -> None:
     """Print a stream in a format for other tools."""
     from driver.views.export import event_rows, trajectory
 
-    playback = open_playback(latest_stream(target, run_dir), follow=False)
+    playback = open_playback(latest_stream(target, run_dir), follow=False, raw=raw)
     if format is Format.ATIF:
         print_json(trajectory(playback))
     else:

@@ -15,6 +15,7 @@ from driver.stages.model import Check, Stage, rungs_of
 from driver.stages.parts import candidates_of, every_rung_of
 from driver.store.folder import RunFolder
 from driver.views import text
+from driver.workspace.secret_files import secrets_around
 
 
 class _PlannedStage(msgspec.Struct, kw_only=True):
@@ -66,7 +67,8 @@ def in_words(will_be: str, why: str | None) -> str:
 
 
 def _planned(stage: Stage, outlook: Outlook) -> _PlannedStage:
-    mask = secrets_of(every_rung_of(stage), [*stage.check, *stage.merged_check]).mask
+    given = secrets_of(every_rung_of(stage), [*stage.check, *stage.merged_check])
+    mask = given.with_more(secrets_around(stage.cwd or Path()).values).mask
 
     def named(check: Check) -> str:
         return (

@@ -11,6 +11,7 @@ from driver.cli.common import (
     note,
     print_lines,
 )
+from driver.cli.streams import Raw
 from driver.errors import ConfigError
 from driver.paths import absolute
 from driver.private_files import private
@@ -35,16 +36,18 @@ def report(
     format: Annotated[
         Format, Option(help="A page with every transcript (the default), or a short summary.")
     ] = Format.HTML,
+    raw: Raw = False,
 ) -> None:
     """Writes a run as one self-contained HTML page, or as Markdown."""
     run = read_run(find_folder(directory))
     if format is Format.MARKDOWN and output is None:
-        print_lines([markdown.render(run)])
+        print_lines([markdown.render(run, raw=raw)])
         return
     output = output or Path("report.html")
     if "_driver" in absolute(output).parts and output.exists():
         raise ConfigError(f"{output} belongs to a run, and is never overwritten")
-    page = markdown.render(run) if format is Format.MARKDOWN else render(run)
+    renderer = markdown.render if format is Format.MARKDOWN else render
+    page = renderer(run, raw=raw)
     with open(output, "w", encoding="utf-8", opener=private) as file:
         file.write(page)
     note(f"wrote {output}")

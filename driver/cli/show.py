@@ -15,6 +15,7 @@ from driver.cli.common import (
     print_lines,
 )
 from driver.cli.streams import (
+    Raw,
     find_attempts,
     is_a_file,
     latest_stream,
@@ -24,6 +25,7 @@ from driver.cli.streams import (
 )
 from driver.store.folder import RunFolder
 from driver.views import text
+from driver.views.masking import secrets_of_stage
 from driver.views.runs import Ending, Run
 from driver.views.status import ending
 from driver.views.story import check_lines, checks_of, stage_lines
@@ -39,16 +41,18 @@ def show(
     tool: Annotated[str | None, Option(metavar="NAME", help="Only this tool's calls.")] = None,
     full: Annotated[bool, Option("--full", help="Fold nothing.")] = False,
     as_json: Annotated[bool, Option("--json", help="Print the latest attempt's record.")] = False,
+    raw: Raw = False,
 ) -> None:
     """Prints a transcript, and for a stage also its checks and its ending."""
     screen = Screen(sys.stdout)
     if not (as_json or follow or is_a_file(target)):
-        print_lines(_story(target, run_dir, screen, errors=errors, tool=tool, full=full))
+        print_lines(_story(target, run_dir, screen, errors=errors, tool=tool, full=full, raw=raw))
         return
     file = latest_stream(target, run_dir)
-    playback = open_playback(file, follow)
+    playback = open_playback(file, follow, raw=raw)
     if as_json:
-        print_json(playback.finish().model_dump(mode="json"))
+        record = playback.finish().model_dump(mode="json")
+        print_json({name: playback.mask(value) for name, value in record.items()})
     else:
         lines = transcript(playback, screen, errors=errors, tool=tool, full=full)
         if not print_lines(lines, flush=follow or file is None):
@@ -57,7 +61,14 @@ def show(
 
 
 def _story(
-    target: str, run_dir: Path | None, screen: Screen, *, errors: bool, tool: str | None, full: bool
+    target: str,
+    run_dir: Path | None,
+    screen: Screen,
+    *,
+    errors: bool,
+    tool: str | None,
+    full: bool,
+    raw: bool,
 ) -> Iterator[str]:
     run, attempts, is_whole = find_attempts(target, run_dir)
     stages = list(_stages_named(run, target, is_whole))
@@ -68,7 +79,7 @@ def _story(
         yield screen.line(f"── {attempt.name} ──", "bold")
         checks = checks_of(attempt)
         if os.path.exists(attempt.stream):
-            playback = open_playback(Path(attempt.stream), follow=False)
+            playback = open_playback(Path(attempt.stream), follow=False, raw=raw)
             yield from transcript(
                 playback, screen, errors=errors, tool=tool, full=full, was_checked=bool(checks)
             )
@@ -76,7 +87,8 @@ def _story(
             yield screen.line("its stream is gone", "yellow")
         yield from check_lines(checks, screen, errors=errors, full=full)
     for folder, stage, name in stages:
-        yield from stage_lines(folder, stage, name, screen, errors=errors, full=full)
+        known = [] if raw else secrets_of_stage(folder, stage.name)
+        yield from stage_lines(folder, stage, name, screen, known, errors=errors, full=full)
     for job in ended:
         yield screen.paint(text.one_line(f"job {ending(job)}"), text.STYLES.get(job.outcome))
 

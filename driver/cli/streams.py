@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -13,8 +13,10 @@ from driver.cli.common import (
 from driver.errors import ConfigError
 
 if TYPE_CHECKING:
-    from driver.record.replay import Playback
+    from driver.views.masking import MaskedPlayback
     from driver.views.runs import Attempt, Run
+
+Raw = Annotated[bool, typer.Option("--raw", help="Mask no secret.")]
 
 
 def is_a_file(target: str) -> bool:
@@ -64,17 +66,19 @@ def latest_stream(target: str, run_dir: Path | None) -> Path | None:
     return Path(attempts[-1].stream)
 
 
-def open_playback(file: Path | None, follow: bool) -> "Playback":
+def open_playback(file: Path | None, follow: bool, *, raw: bool) -> "MaskedPlayback":
     """For one of those streams. `follow` reads on while its attempt runs."""
-    from driver.record.replay import Playback, unmarked_chunks
+    from driver.record.replay import unmarked_chunks
     from driver.views.follow import live_chunks
+    from driver.views.masking import MaskedPlayback
 
     if file is None:
-        return Playback(Path("/dev/stdin"), unmarked_chunks(open(0, "rb", closefd=False)))
-    return Playback(file, live_chunks(file) if follow else None)
+        chunks = unmarked_chunks(open(0, "rb", closefd=False))  # noqa: SIM115
+        return MaskedPlayback(Path("/dev/stdin"), chunks, raw=raw)
+    return MaskedPlayback(file, live_chunks(file) if follow else None, raw=raw)
 
 
-def refuse_unrecognised(playback: "Playback") -> None:
+def refuse_unrecognised(playback: "MaskedPlayback") -> None:
     """Ends the command with an error if the file was no engine's stream."""
     from driver.record.recorder import NOT_RECOGNISED
 

@@ -25,7 +25,7 @@ from driver.stages.parts import candidates_of
 from driver.store.folder import RunFolder
 from driver.store.places import folder_id
 from driver.store.rows import Place
-from driver.turn.recorded import secret_values
+from driver.turn.recorded import given_secrets
 from engines.request import TurnRequest, name_of_tool
 
 EARLIER_STAGE = "the stage before it"
@@ -106,10 +106,10 @@ def place_of(cwd: Path, folder: RunFolder) -> Place:
 
 
 def secrets_of(rungs: list[TurnRequest], checks: list[Check]) -> secrets.Secrets:
-    """All that a stage's turns and checks could print."""
+    """Those that a stage is given. Its digests depend on them, so no file's secrets are here."""
     values = secrets.own_secrets()
     for rung in rungs:
-        values += secret_values(rung, rung.env)
+        values += given_secrets(rung, rung.env)
     for check in checks:
         values += secrets.secrets_in(check.env)
         values += secrets.secrets_in_arguments(check.command or ())

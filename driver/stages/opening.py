@@ -22,6 +22,7 @@ def open_stage(stage: PreparedStage, journal: StageJournal, context: RunContext)
     """Returns the pass that stands. Otherwise the journal now has an open round."""
     stage.overlays.update([former.label for former in context.dropped])
     stage.digest_checks()
+    stage.read_secrets()
     if not journal.label.endswith(JUDGE_SUFFIX):
         _follow_a_rename(stage, journal, context)
         _excuse_legacy_files(stage, journal, context)

@@ -14,6 +14,7 @@ from driver.stages.model import Check, Stage
 from driver.stages.parts import as_the_whole, every_rung_of, labels_of_parts
 from driver.store.folder import RunFolder
 from driver.store.rows import APPROVAL, Identity
+from driver.workspace.secret_files import ProjectSecrets, secrets_around, secrets_for_a_checkout
 from driver.workspace.site import Site
 from engines.request import TurnRequest
 
@@ -49,6 +50,7 @@ class PreparedStage(Struct, kw_only=True):
     parts: list[str] = []  # their labels
     subject: str = ""  # of its commit
     written_checks: list[Check] = []
+    project_secrets: ProjectSecrets = ProjectSecrets()
 
     @property
     def all_checks(self) -> list[str]:
@@ -60,6 +62,14 @@ class PreparedStage(Struct, kw_only=True):
     def surroundings(self) -> str | None:
         """A digest of what the workspace gives the checks. None in place."""
         return identity.digest(self.site.workspace.surroundings) if self.site else None
+
+    def read_secrets(self) -> None:
+        """Adds those in the project's files. Call it before a turn can change them. It blocks."""
+        if self.site and self.in_checkout:
+            self.project_secrets = secrets_for_a_checkout(self.site, self.cwd)
+        else:
+            self.project_secrets = secrets_around(self.cwd)
+        self.secrets = self.secrets.with_more(self.project_secrets.values)
 
     def digest_checks(self) -> None:
         """Call it once the overlays are up to date. It reads them, so it blocks."""

@@ -1,9 +1,12 @@
 """What a record may hold of a request: no secret, a hash of each long text, and its price."""
 
 import hashlib
+from pathlib import Path
 
 from driver import config, secrets
+from driver.paths import absolute
 from driver.record.meta import Price
+from driver.workspace.secret_files import secrets_around
 from engines.fields import Json
 from engines.request import TurnRequest
 
@@ -23,7 +26,13 @@ def price_of(row: config.EngineRow, model: str | None) -> Price | None:
 
 
 def secret_values(request: TurnRequest, env: dict[str, str]) -> list[str]:
-    """The values to mask in whatever is written about this request."""
+    """The values to mask in whatever is written about this request. It reads files, and blocks."""
+    in_the_project = secrets_around(absolute(request.cwd or Path()))
+    return [*given_secrets(request, env), *in_the_project.values]
+
+
+def given_secrets(request: TurnRequest, env: dict[str, str]) -> list[str]:
+    """Those of them that the request and its environment hold."""
     values = secrets.secrets_in(env) + secrets.secrets_in_arguments(request.extra_args)
     for server in request.mcp_servers.values():
         values += [*server.env.values(), *server.headers.values()]

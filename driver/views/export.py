@@ -6,17 +6,17 @@ from datetime import UTC, datetime
 import msgspec
 
 from driver.record.output import too_deep
-from driver.record.replay import Playback
 from driver.record.result import TurnResult
 from driver.store.folder import dispatch_of
 from driver.views.entries import alert
+from driver.views.masking import MaskedPlayback
 from engines import events as ev
 from engines.fields import Json
 
 ATIF_VERSION = "ATIF-v1.7"
 
 
-def event_rows(playback: Playback) -> Iterator[Json]:
+def event_rows(playback: MaskedPlayback) -> Iterator[Json]:
     """Each event as JSON, with the time at which it came."""
     for event, at_ms in _events(playback):
         yield {"at_ms": at_ms, **msgspec.to_builtins(event)}
@@ -36,19 +36,19 @@ def _not_too_deep(event: ev.Event) -> ev.Event:
     return event
 
 
-def _events(playback: Playback) -> Iterator[tuple[ev.Event, int | None]]:
+def _events(playback: MaskedPlayback) -> Iterator[tuple[ev.Event, int | None]]:
     for events, at_ms in playback:
         for event in events:
             if not isinstance(event, ev.Progress):
                 yield _not_too_deep(event), at_ms
 
 
-def trajectory(playback: Playback) -> Json:
+def trajectory(playback: MaskedPlayback) -> Json:
     """Each subagent is a trajectory of its own, named by the call that started it."""
     threads = _Threads(playback.meta.header.started_at if playback.meta.header else None)
     dispatch = dispatch_of(playback.file)
     if dispatch.is_file():
-        threads.add(None, "user", 0, message=dispatch.read_text("utf-8", "replace"))
+        threads.add(None, "user", 0, message=playback.mask(dispatch.read_text("utf-8", "replace")))
     for event, at_ms in _events(playback):
         threads.take(event, at_ms)
     result = playback.finish()

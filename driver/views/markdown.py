@@ -22,9 +22,9 @@ _CELL_CHARS = 160
 _DETAIL_CHARS = 1500
 
 
-def render(run: Run) -> str:
-    """It reads no stream."""
-    mask = secrets.Secrets(secrets.own_secrets()).mask
+def render(run: Run, *, raw: bool = False) -> str:
+    """It reads no stream, but only journals, which were masked as they were written."""
+    mask = secrets.Secrets([] if raw else secrets.own_secrets()).mask
     rows = rows_of(run)
     title = (
         f"## turn-driver: {headline(run, rows)[0]}\n\n{status.spending(totals_of(run.attempts))}\n"

@@ -10,10 +10,10 @@ import jinja2
 from msgspec import Struct
 
 from driver import secrets
-from driver.record.replay import Playback
 from driver.views import status, text
 from driver.views.attempt_table import change_cell
 from driver.views.entries import Entry, ending_lines, entries
+from driver.views.masking import MaskedPlayback
 from driver.views.overview import failure_groups, headline, next_commands, rows_of
 from driver.views.runs import Attempt, Run, Wait, totals_of
 from driver.views.timeline import Axis
@@ -41,31 +41,30 @@ class _Detail(Struct):
 class _Page:
     """Reads the attempts' streams, each within its share of the page."""
 
-    def __init__(self, attempts: int) -> None:
+    def __init__(self, attempts: int, raw: bool) -> None:
         attempts = max(1, attempts)
         self._most_entries = _between(*_ENTRIES_EACH, PAGE_ENTRIES // attempts)
         self._most_chars = _between(*_CHARS_EACH, _PAGE_CHARS // (self._most_entries * attempts))
         self._diff_chars = _between(*_DIFF_CHARS_EACH, _PAGE_DIFF_CHARS // attempts)
-        self._own_secrets = secrets.Secrets(secrets.own_secrets()).fingerprints(salt="")
+        self._raw = raw
         self.calls: Counter[str] = Counter()
         self.errors: Counter[str] = Counter()
 
     def detail(self, attempt: Attempt) -> _Detail:
         if not os.path.isfile(attempt.stream):
             return _Detail(attempt, ending=["the stream is missing"])
-        playback = Playback(Path(attempt.stream))
-        known = self._own_secrets + playback.meta.secrets
+        playback = MaskedPlayback(Path(attempt.stream), raw=self._raw)
         lane = _Lane(attempt.wall_s)
         kept = self._start_and_end(entries(playback), lane)
         running = attempt.state == "running"
         ending = ["still running"] if running else ending_lines(playback.finish())
         return _Detail(
             attempt,
-            entries=list(_shortened(kept, self._most_chars, known)),
-            ending=secrets.mask_found(ending, known),
+            entries=list(_shortened(kept, self._most_chars)),
+            ending=ending,
             tool_spans=list(lane.tool_spans()),
             alerts=[100 * at / _SLICES for at in sorted(lane.alerts)],
-            diff=self._diff(attempt, known),
+            diff=self._diff(attempt, playback.known),
         )
 
     def _diff(self, attempt: Attempt, known: list[secrets.Fingerprint]) -> str:
@@ -140,9 +139,9 @@ class _TimelineRow(NamedTuple):
     wait: Wait | None = None
 
 
-def render(run: Run) -> str:
-    """The whole page. It reads every attempt's stream."""
-    page = _Page(len(run.attempts))
+def render(run: Run, *, raw: bool = False) -> str:
+    """The whole page. It reads every attempt's stream, and masks it unless `raw` is given."""
+    page = _Page(len(run.attempts), raw)
     rows = [_TimelineRow(wait.started_at, -1, wait=wait) for wait in run.waits]
     spans = [(wait.started_at, wait.wait_s) for wait in run.waits]
     by_stage: dict[str, list[Attempt]] = {}
@@ -183,14 +182,13 @@ def _between(least: int, most: int, value: int) -> int:
     return max(least, min(most, value))
 
 
-def _shortened(kept: list[Entry], chars: int, known: list[secrets.Fingerprint]) -> Iterator[Entry]:
-    """Masks before it cuts, so that no part of a secret is left."""
+def _shortened(kept: list[Entry], chars: int) -> Iterator[Entry]:
     for previous, entry in zip([None, *kept], kept, strict=False):
         title = entry.title
         if entry.call and entry.call is not previous:
             title += f" ({entry.call.title})"
-        body = "\n".join(fold(secrets.mask_found(entry.body, known), 40))
+        body = "\n".join(fold(entry.body, 40))
         if len(body) > chars:
             body = f"{body[: chars // 2]}\n… folded …\n{body[-chars // 2 :]}"
-        title = text.fit(secrets.mask_found(title, known), 300)
+        title = text.fit(title, 300)
         yield Entry(entry.kind, entry.at_ms, title, body, entry.depth, entry.is_error)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import msgspec
 
+from driver.secrets import Fingerprint, mask_found
 from driver.store import journal, rows
 from driver.store.folder import RunFolder
 from driver.views import text
@@ -43,16 +44,23 @@ def check_lines(
 
 
 def stage_lines(
-    folder: RunFolder, stage: Ending, name: str, screen: Screen, *, errors: bool, full: bool
+    folder: RunFolder,
+    stage: Ending,
+    name: str,
+    screen: Screen,
+    known: list[Fingerprint],
+    *,
+    errors: bool,
+    full: bool,
 ) -> Iterator[str]:
-    """What it did without a turn, if anything, and then its end."""
+    """What it did without a turn, if anything, and then its end. `known` is what to mask."""
     stored = journal.read(folder.journal(stage.name)).rows
     starts = [index for index, row in enumerate(stored) if isinstance(row, rows.StartRow)]
     last_round = stored[max(starts, default=0) :]
     work = next((row for row in reversed(last_round) if isinstance(row, rows.WorkRow)), None)
     if work and not (errors and work.ok):
         yield screen.line(f"── {name} ──", "bold")
-        yield from _output(_words_of(work, folder, full), screen, full)
+        yield from _output(mask_found(_words_of(work, folder, full), known), screen, full)
     checks = [row for row in last_round if isinstance(row, rows.CheckRow) and row.attempt == 0]
     yield from check_lines(checks, screen, errors=errors, full=full)
     if not (errors and stage.outcome in ("passed", "skipped")):
