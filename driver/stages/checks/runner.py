@@ -1,5 +1,7 @@
 """Running a stage's checks on its last turn: in order, up to the first that does not pass.
 
+The guards come before them all, and get a row only if one objects.
+
 A check may *mend* the work, as a formatter does. The mended files are a new tree, so all the checks
 start again on it. Each check may mend once. In a checkout, a mended tree that fails or does not
 stay as it is gets given up, and the checks give their verdict on the turn's own tree.
@@ -24,6 +26,7 @@ from driver.stages.checks import files
 from driver.stages.checks.command import Purpose, command_for
 from driver.stages.checks.finding import Finding
 from driver.stages.checks.functions import run_function
+from driver.stages.checks.guards import GUARDS, first_objection
 from driver.stages.checks.judge import finding_of, judge_stage
 from driver.stages.context import RunContext
 from driver.stages.identity import digest
@@ -78,10 +81,12 @@ class CheckRunner:
 
     async def run(self, allowance: Callable[[], Awaitable[Allowance]]) -> End | None:
         """Runs those that have not passed on this tree. Returns an End if one came first."""
-        waiting = self._waiting()
+        waiting = [GUARDS, *self._waiting()]
         try:
             for check_digest in waiting:
                 ran = await self._run_one(check_digest, allowance)
+                if ran is None:
+                    continue
                 if isinstance(ran, End):
                     return ran
                 is_last = check_digest == waiting[-1]
@@ -110,7 +115,8 @@ class CheckRunner:
 
     async def _run_one(
         self, check_digest: str, allowance: Callable[[], Awaitable[Allowance]]
-    ) -> _Ran | End:
+    ) -> _Ran | End | None:
+        """None where the guards have no objection."""
         stage, state, work = self._stage, self._journal.state, self._context.work
         runs_code = self._runs_code(check_digest)
         if runs_code and not self._has_begun_commands:
@@ -118,8 +124,11 @@ class CheckRunner:
             await finish_despite_cancellation(work.begin_commands, stage, state)
         tree = await finish_despite_cancellation(work.tree_to_check, stage, state)
         began = time.monotonic()
-        found: Finding | End
-        if check_digest == APPROVAL:
+        found: Finding | End | None
+        if check_digest == GUARDS:
+            args = (stage, state, self._context, self._result)
+            found = await finish_despite_cancellation(first_objection, *args)
+        elif check_digest == APPROVAL:
             found = await self._approval()
         elif check_digest == stage.built_in_check:
             found = await finish_despite_cancellation(self._built_in)
@@ -128,12 +137,16 @@ class CheckRunner:
             found = await self._bounded(number, (await allowance()).seconds)
         # A judge's time is counted with its turn.
         wall_s = round(time.monotonic() - began, 3) if runs_code else None
-        return found if isinstance(found, End) else _Ran(check_digest, tree, found, wall_s)
+        return _Ran(check_digest, tree, found, wall_s) if isinstance(found, Finding) else found
 
     def _conclude(self, ran: _Ran, is_last: bool) -> CheckRow:
         """Journals the check, and what it has done to the work."""
         row = self._row_of(ran, is_last)
-        mend = self._mend_after(ran, row) if self._runs_code(ran.digest) else None
+        mend = None
+        if self._runs_code(ran.digest):
+            mend = self._mend_after(ran, row)
+        elif ran.digest == GUARDS and row.verdict == "fail":  # a mend may be what they object to
+            mend = self._give_up_mends(ran, row.detail)
         row.superseded = mend is not None
         if row.verdict != "pass" and self._runs_code(ran.digest) and not mend:
             row.detail = "\n\n".join([row.detail, *self._notes_for_the_agent()])
@@ -154,12 +167,18 @@ class CheckRunner:
         span = self._context.work.after_command(stage, state, ran.tree, keep_mend=may_mend)
         if span and may_mend:
             return MendRow(label=row.label, span=span, check=ran.digest)
-        if stage.in_checkout and state.mends and not is_settled and (span or row.verdict == "fail"):
-            why = row.detail if row.verdict == "fail" else f"`{row.name}` rewrote them once more."
-            return MendRow(
-                label=row.label, span=Span(ran.tree, state.mends[0].span.before), given_up=why
-            )
-        return None
+        if row.verdict == "fail":
+            return self._give_up_mends(ran, row.detail)
+        return self._give_up_mends(ran, f"`{row.name}` rewrote them once more.") if span else None
+
+    def _give_up_mends(self, ran: _Ran, why: str) -> MendRow | None:
+        """The row that goes back to the turn's own tree. None if there is no way back to take."""
+        state = self._journal.state
+        is_settled = state.accepted is not None or state.mends_given_up is not None
+        if ran.tree is None or is_settled or not (self._stage.in_checkout and state.mends):
+            return None
+        span = Span(ran.tree, state.mends[0].span.before)
+        return MendRow(label=self._journal.label, span=span, given_up=why)
 
     def _notes_for_the_agent(self) -> list[str]:
         """Why a check may fail here, and not in the agent's own shell."""
