@@ -44,7 +44,8 @@ async def test_nor_does_it_pass_on_a_rerun(agent, branch):
 
 
 async def test_a_real_cli_that_edits_it_by_a_command(claude, agent, repo):
-    with ScriptedModel([RunCommand("echo echo x \">>\" src/b.txt | sh"), Say("Done.")]) as model:
+    """Claude Code itself refuses a plain redirection to a protected path."""
+    with ScriptedModel([RunCommand('echo echo x ">>" src/b.txt | sh'), Say("Done.")]) as model:
         fields = PROTECTS | ONCE | model.options
         stage = Stage(engine="claude", label="fix", message="Fix it.", cwd=repo, **fields)
         result = await agent.run(stage, branch="b")
