@@ -97,7 +97,10 @@ def own_secrets() -> list[str]:
 def mask_found(value: Any, fingerprints: list[Fingerprint]) -> Any:
     """A JSON value with the secrets in its strings masked."""
     if isinstance(value, dict):
-        return {key: mask_found(item, fingerprints) for key, item in value.items()}
+        return {
+            mask_found(key, fingerprints): mask_found(item, fingerprints)
+            for key, item in value.items()
+        }
     if isinstance(value, list):
         return [mask_found(item, fingerprints) for item in value]
     if isinstance(value, str):
