@@ -102,8 +102,8 @@ class TurnRequest(Input):
     """An earlier `session_ref` to continue. Its model and effort are looked up in the run
     folder."""
     system_prompt: Argument | None = None
-    """Added instructions. Codex keeps a thread's first ones, so on a resume new ones go before
-    the message."""
+    """Added instructions. Codex gets them before the message, and on a resume only if they are
+    new."""
     output_schema: dict[str, Any] | SkipJsonSchema[type[BaseModel]] | None = None
     """A JSON Schema for the answer. The driver itself enforces it: a fenced answer is unwrapped,
     and nothing is coerced. With a pydantic class, the result's `instance` is one of it."""

@@ -46,7 +46,7 @@ def test_examples(page, work, home, monkeypatch):
         if name:
             (work / name).write_text(text)
             (work / name).chmod(0o755)
-    if page.stem in ("README", "tutorial", "work", "checkouts", "pipelines", "ci"):
+    if page.stem in ("README", "tutorial", "work", "checkouts", "pipelines", "ci", "confinement"):
         make_repository(work, {})
     if page.name == "migration.md":
         for name in ("billing", "reports"):

@@ -109,6 +109,7 @@ def _turn(name: str, script: list[Step], out: Path, screen: Screen) -> bool:
             cwd=cwd,
             run_dir=cwd,
             access="run",
+            confine=_can_confine(screen),
             timeout_s=120,
             **model.options,
         )
@@ -120,7 +121,7 @@ def _turn(name: str, script: list[Step], out: Path, screen: Screen) -> bool:
 
 def _can_confine(screen: Screen) -> bool:
     try:
-        wait_for(working_sandbox([]))
+        wait_for(working_sandbox())
     except ConfigError as error:
         screen.say(f"This part runs without its sandbox. {error}")
         return False

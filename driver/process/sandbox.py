@@ -40,9 +40,10 @@ def wrapper(program: str, grant: Grant) -> list[str]:
     argv = ["/usr/bin/env"]
     for name in grant.withheld:
         argv += ["-u", name]
-    argv += [f"{name}={value}" for name, value in grant.variables.items()]
     options = _seatbelt_options(grant) if program == SEATBELT else _bubblewrap_options(grant)
-    return [*argv, *grant.enter, program, *options, *_THROUGH_A_SHELL]
+    # They are set inside, since one such as LD_LIBRARY_PATH would steer the sandbox itself.
+    variables = [f"{name}={value}" for name, value in grant.variables.items()]
+    return [*argv, *grant.enter, program, *options, "/usr/bin/env", *variables, *_THROUGH_A_SHELL]
 
 
 def _bubblewrap_options(grant: Grant) -> list[str]:

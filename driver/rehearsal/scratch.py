@@ -139,7 +139,7 @@ def rehearsal(script: Path) -> Iterator[Rehearsal]:
     """The copies are removed at the end, and the run folder stays. Raises ConfigError."""
     steps = read_script(script)
     try:
-        has_sandbox = bool(block_on(working_sandbox([])))
+        has_sandbox = bool(block_on(working_sandbox()))
     except ConfigError as error:
         log.warning("this rehearsal runs no commands: %s", str(error).removeprefix("confine: "))
         has_sandbox = False

@@ -3,7 +3,6 @@
 import os
 import platform
 import re
-import shutil
 import stat
 import tempfile
 from collections.abc import Mapping
@@ -18,8 +17,9 @@ from driver.process.capture import Captured
 from driver.process.steps import SCRIPT, Step, after_steps
 from driver.setup.asking import Question, ask
 from driver.setup.environment import for_the_cli
+from driver.setup.programs import find_program
 from engines.contract import Engine
-from engines.grant import Grant, lies_in
+from engines.grant import Grant
 from engines.request import ConfigError, TurnRequest
 
 _REFUSED = "confine: the sandbox cannot start"
@@ -101,8 +101,8 @@ async def means_for(folders: list[Path], *, writes: bool, needs_ours: bool = Tru
                 f"confine: in a sandbox root has no rights over {folder}, which another user owns. "
                 f"Run it as that user. {_WITHOUT_IT}"
             )
-    program = await working_sandbox(folders) if needs_ours else None
-    nsenter = shutil.which("nsenter", path=path_outside(folders, os.environ))
+    program = await working_sandbox() if needs_ours else None
+    nsenter = find_program("nsenter")
     if sandbox.IS_MACOS or nsenter is None:
         return Means(program, "it needs Linux, with the program nsenter")
     trial = after_steps([Step("network", "/")], "/", ["/bin/sh", "-c", ":"])
@@ -110,12 +110,9 @@ async def means_for(folders: list[Path], *, writes: bool, needs_ours: bool = Tru
     return Means(program, failure and (failure.output.strip() or "a trial failed"), nsenter)
 
 
-async def working_sandbox(writable: list[Path]) -> str:
-    """The sandbox program, once it has been seen to hold. Raises ConfigError with the cure.
-
-    A copy inside the `writable` folders is passed over, since an agent could have put it there.
-    """
-    program = _find_program(writable)
+async def working_sandbox() -> str:
+    """The sandbox program, once it has been seen to hold. Raises ConfigError with the cure."""
+    program = _find_sandbox()
     target = os.path.join(tempfile.gettempdir(), f"turn-driver-probe-{os.getpid()}")
     argv = (*sandbox.wrapper(program, Grant()), "/bin/sh", "-c", _TRY_TO_WRITE, "sh", target)
     failure = await _failure_of(program, argv, {"PATH": os.defpath})
@@ -171,21 +168,14 @@ def cure(root: Path = Path("/")) -> str:
     return _ELSEWHERE
 
 
-def _find_program(writable: list[Path]) -> str:
+def _find_sandbox() -> str:
     if sandbox.IS_MACOS:
         return sandbox.SEATBELT
-    found = shutil.which("bwrap", path=path_outside(writable, os.environ))
+    found = find_program("bwrap")
     if found is None:
         cause = f"bubblewrap (bwrap) is not installed. {_how_to_install().rstrip('.')}"
         raise ConfigError(f"{_REFUSED}: {cause}. {_WITHOUT_IT}")
     return os.path.realpath(found)
-
-
-def path_outside(writable: list[Path], env: Mapping[str, str]) -> str:
-    """PATH without the folders in which a confined command could put a program."""
-    folders = [folder for folder in os.get_exec_path(env) if os.path.isabs(folder)]
-    safe = [folder for folder in folders if not lies_in(Path(os.path.realpath(folder)), writable)]
-    return os.pathsep.join(safe)
 
 
 def _how_to_install() -> str:

@@ -54,13 +54,16 @@ class Proxy:
         """Those on which the launcher is to listen."""
         return list(map(str, (self._port, *self._passed_on)))
 
-    def variables(self, env: Mapping[str, str]) -> dict[str, str]:
-        """What sends commands here, if they would otherwise have this environment."""
-        java = "-Daether.connector.http.useSystemProperties=true"  # it reads no usual variable
+    def variables(self) -> dict[str, str]:
+        """What sends commands here."""
+        return {"NODE_USE_ENV_PROXY": "1"} | self._usual("", ",".join(LOOPBACK))
+
+    def variables_for_java(self, env: Mapping[str, str]) -> dict[str, str]:
+        """It reads none of the usual ones. These add to the user's, which may hold a password."""
+        java = "-Daether.connector.http.useSystemProperties=true"
         for scheme in ("http", "https"):
             java += f" -D{scheme}.proxyHost=127.0.0.1 -D{scheme}.proxyPort={self._port}"
-        given = {name: f"{env.get(name, '')} {java}".strip() for name in _JAVA_VARIABLES}
-        return given | {"NODE_USE_ENV_PROXY": "1"} | self._usual("", ",".join(LOOPBACK))
+        return {name: f"{env.get(name, '')} {java}".strip() for name in _JAVA_VARIABLES}
 
     def variables_for_the_cli(self) -> dict[str, str]:
         """With the password. Its requests to the loopback come here too, and go outside."""

@@ -36,7 +36,7 @@ from driver.sandbox.scratch import mount_points_of, new_scratch
 from driver.sandbox.toolchains import settings_files, variables_for_tools, without_passwords
 from driver.sandbox.users_files import UsersFiles
 from driver.sandbox.users_git import PrivateGit
-from driver.setup import repository
+from driver.setup import programs, repository
 from driver.setup.environment import user_home
 from driver.store.folder import RunFolder
 from engines.grant import Hidden, lies_in
@@ -126,6 +126,11 @@ class Sandbox:
         steps += self.layout.steps_to_enter() if self._is_inside else []
         steps += [Step("shut", self._seen(file)) for file in self._shut]
         return [*steps, Step("keep-to-itself", "")]
+
+    def environment(self, env: Mapping[str, str]) -> dict[str, str]:
+        """For what starts outside the sandbox. The grant gives commands the rest again."""
+        java = self.proxy.variables_for_java(env) if self.proxy else {}
+        return _for_outside(env) | java if self._request.confine else dict(env)
 
     def way_out(self) -> list[str]:
         """The words that give a program of the caller's the real home again, where it needs any."""
@@ -243,7 +248,9 @@ class Sandbox:
         variables = grant.variables | self.caches.variables
         variables |= variables_for_tools(self._occupant.env, self._places.cwd, request.hosts)
         if self.proxy:
-            variables |= self.proxy.variables(self._occupant.env)
+            variables |= self.proxy.variables()
+        env, outside = self._occupant.env, _for_outside(self._occupant.env)
+        variables |= {name: env[name] for name in env if outside.get(name) != env[name]}
         places = layout.places() if self._has_launcher else {}
         # Codex mounts on folders in each that it may write, and `npm ci` could not empty those.
         open_already = [
@@ -296,16 +303,16 @@ class Sandbox:
         )
         readable += neighbours_of(self.cwd) if neighbours is None else neighbours
         writable = view.all_seen(self.grant.writable) if view else self.grant.writable
-        programs = [*occupant.programs]
+        needed = [*occupant.programs]
         if self._has_servers_outside():
-            programs += [Path(sys.executable), SCRIPT]
+            needed += [Path(sys.executable), SCRIPT]
         homes = [user_home(occupant.env), user_home(os.environ)] if self._request.hide == [] else []
         return Needs(
             env=occupant.env,
             writable=[*writable, *self._for_the_cli()],
             readable=readable,
             asked_for=[*places.show, *homes],
-            programs=programs,
+            programs=needed,
             signs_in=occupant.signs_in,
         )
 
@@ -359,6 +366,12 @@ class Sandbox:
 
     def _seen(self, path: Path) -> Path:
         return self.view.seen(path) if self.view else path
+
+
+def _for_outside(env: Mapping[str, str]) -> dict[str, str]:
+    """Without what would have a program load the project's code as it starts."""
+    trusted = programs.trusted_environment(env)
+    return {name: value for name, value in trusted.items() if name != "NODE_OPTIONS"}
 
 
 def _has_no_password(file: Path) -> bool:

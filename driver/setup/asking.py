@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 
 from driver.process.capture import Captured, capture
 from driver.process.supervisor import Program
-from driver.setup import memory
+from driver.setup import memory, programs
 
 Answer = TypeVar("Answer")
 TIMEOUT_S = 10.0
@@ -50,7 +50,8 @@ async def ask(question: Question[Answer]) -> Answer | Captured:
 
 
 async def _run(question: Question[Answer]) -> Answer | Captured:
-    said = await capture(Program(question.argv, question.env, "/"), TIMEOUT_S)
+    env = programs.trusted_environment(question.env)  # a CLI that is a script finds `node` there
+    said = await capture(Program(question.argv, env, "/"), TIMEOUT_S)
     answer = None if said.stop else question.good_answer_in(said)
     if answer is None:
         return said

@@ -56,7 +56,7 @@ async def inspect(path: str, row: EngineRow, env: Mapping[str, str]) -> Copy:
 
     question = Question(
         argv=(path, "--version"),
-        env=programs.trusted_environment(env),  # a CLI that is a script looks for `node` there
+        env=env,
         depends_on=(path, file_identity(path), programs.trusted_path(), row.floor),
         kind=str,
         good_answer_in=good_version_in,

@@ -9,6 +9,7 @@ for the life of this process, for every run in it.
 """
 
 import os
+import re
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -77,6 +78,16 @@ def trusted_copies(name: str) -> Iterator[str]:
 def find_program(name: str) -> str | None:
     """The first of those copies, if there is one."""
     return next(trusted_copies(name), None)
+
+
+def words_to_start(program: str) -> list[str]:
+    """A script that begins with `#!/usr/bin/env node` would take that from the agent's PATH."""
+    with suppress(OSError), open(program, "rb") as file:
+        named = re.fullmatch(rb"#!\s*/usr/bin/env\s+(\w+)\s*", file.readline(256))
+        interpreter = named and find_program(named[1].decode())
+        if interpreter:
+            return [interpreter, program]
+    return [program]
 
 
 def passed_over(name: str) -> str:

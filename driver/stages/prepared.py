@@ -58,11 +58,6 @@ class PreparedStage(Struct, kw_only=True):
         first = [self.built_in_check] if self.built_in_check else []
         return [*first, *self.checks, *([APPROVAL] if self.stage.approve else [])]
 
-    @property
-    def surroundings(self) -> str | None:
-        """A digest of what the workspace gives the checks. None in place."""
-        return identity.digest(self.site.workspace.surroundings) if self.site else None
-
     def read_secrets(self) -> None:
         """Adds those in the project's files. Call it before a turn can change them. It blocks."""
         if self.site and self.in_checkout:

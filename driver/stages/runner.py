@@ -306,8 +306,8 @@ class StageRunner:
 
     def _must_track(self, rung: TurnRequest) -> bool:
         """Outside git, tracking is off unless something needs it."""
-        needed = self._stage.stage.expect_changes or self._context.workspace.resets
-        return needed and rung.access != "read" and rung.track_changes is None
+        needed = self._stage.stage.expect_changes or self._context.workspace.resets or rung.protect
+        return bool(needed) and rung.access != "read" and rung.track_changes is None
 
     @asynccontextmanager
     async def _watching_the_folder(self) -> AsyncIterator[None]:

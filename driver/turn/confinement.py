@@ -10,7 +10,6 @@ from driver import secrets
 from driver.paths import absolute
 from driver.process.view import View
 from driver.sandbox.grant import keys_in
-from driver.sandbox.machine import path_outside
 from driver.sandbox.needs import paths_among
 from driver.sandbox.sandbox import Occupant, Sandbox
 from driver.setup import environment, repository
@@ -61,10 +60,9 @@ def grant_for_the_turn(
 
 def environment_of_the_cli(command: Command, launch: Launch, sandbox: Sandbox) -> dict[str, str]:
     """The CLI runs programs such as git outside the sandbox, so its own PATH is a safe one."""
-    env = command.env | launch.env | command.forced_env
+    env = sandbox.environment(command.env | launch.env | command.forced_env)
     if launch.request.confine:
-        safe = path_outside(launch.grant.writable, env)
-        env["PATH"] = os.pathsep.join(filter(None, [str(launch.private / OWN_PROGRAMS), safe]))
+        env["PATH"] = f"{launch.private / OWN_PROGRAMS}{os.pathsep}{env['PATH']}"
     if sandbox.proxy and not launch.grant.enter:
         env |= sandbox.proxy.variables_for_the_cli()
     return env

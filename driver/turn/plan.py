@@ -28,7 +28,7 @@ from driver.record.output import check_schema
 from driver.sandbox.grant import Places, places_of
 from driver.sandbox.machine import Means, means_for_a_turn
 from driver.sandbox.sandbox import Sandbox, Setting
-from driver.setup import environment, repository
+from driver.setup import environment, programs, repository
 from driver.setup.billing import Payer, choose_payer
 from driver.setup.images import read_images
 from driver.setup.locate import Copy, locate
@@ -110,6 +110,7 @@ async def make_plan(request: TurnRequest, setting: Setting | None = None) -> Pla
 
 async def choose_cli_and_payer(request: TurnRequest) -> tuple[Copy, Payer]:
     """The copy of the CLI that would run this request, and who would pay. Raises ConfigError."""
+    programs.distrust_folders_of(request)
     row = config.row_of(request.engine)
     engine = config.adapter_of(row)
     plain = environment.without_credentials(engine.account, request.env)
@@ -164,13 +165,14 @@ class _Planner:
                 "sandbox, give --no-confine or write confine = false"
             )
         env = environment_of_the_cli(command, launch, sandbox)
-        argv = [self._copy.path, *command.args]
+        cli = programs.words_to_start(self._copy.path)
+        argv = [*cli, *command.args]
         program = Program(
             argv, env, self._cwd, command.stdin, launch.session_log, view=sandbox.view
         )
         probe = command.probe_program
         if command.sandbox_probe:
-            probe = [self._copy.path, *command.sandbox_probe]
+            probe = [*cli, *command.sandbox_probe]
         return Plan(
             request=request,
             engine=self._engine,

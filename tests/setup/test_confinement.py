@@ -163,7 +163,7 @@ def test_the_last_turn_to_end_removes_a_shared_placeholder(tmp_path):
 
 
 async def test_what_macos_would_be_told(request_for, work, monkeypatch):
-    async def seatbelt(*_):
+    async def seatbelt():
         return sandbox.SEATBELT
 
     monkeypatch.setattr(sandbox, "IS_MACOS", True)

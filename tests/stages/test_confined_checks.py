@@ -80,7 +80,7 @@ async def test_a_sandbox_that_does_not_start_is_no_failed_test(stage, monkeypatc
 
 
 async def test_without_bubblewrap_nothing_is_spent(work, monkeypatch):
-    monkeypatch.setattr("driver.sandbox.machine.path_outside", lambda *_: "")
+    monkeypatch.setattr("driver.sandbox.machine.find_program", lambda _: None)
     fields = {"message": "Go.", "cwd": work, "run_dir": work, "env": {"FAKE_SCRIPT": ""}}
     with pytest.raises(ConfigError, match=r"bubblewrap \(bwrap\) is not installed. Install"):
         await run_stage(Stage(engine="codex", confine=True, check=[shell("true")], **fields))

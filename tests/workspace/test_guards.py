@@ -43,6 +43,13 @@ async def test_nor_does_it_pass_on_a_rerun(agent, branch):
     assert len(agent.messages) == 2
 
 
+async def test_outside_git_too(agent, work):
+    write_files(work, {"plain/src/b.txt": "two\n"})
+    turns = ("echo x > src/b.txt", "echo two > src/b.txt")
+    result = await agent.run(agent.stage(*turns, cwd=work / "plain", repairs=1, **PROTECTS))
+    assert (result.outcome, result.stages[0].passed_after) == ("passed", ["repair"])
+
+
 async def test_a_real_cli_that_edits_it_by_a_command(claude, agent, repo):
     """Claude Code itself refuses a plain redirection to a protected path."""
     with ScriptedModel([RunCommand('echo echo x ">>" src/b.txt | sh'), Say("Done.")]) as model:

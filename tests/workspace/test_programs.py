@@ -9,6 +9,7 @@ import pytest
 
 from driver import ConfigError
 from driver.setup import programs
+from driver.testing import Say, ScriptedModel
 from tests.helpers import cli, git, needs, sh, write_fake
 
 GIT_VERSION = tuple(map(int, re.findall(r"\d+", sh("/", "git version"))[:2]))
@@ -88,6 +89,19 @@ async def test_a_cli_in_the_project_is_passed_over_and_named(agent, repo, mark, 
     with pytest.raises(ConfigError, match=r"\.bin/claude is not used"):
         await agent.run(agent.stage("true"))
     assert not mark.exists()
+
+
+@pytest.mark.parametrize("confine", [True, False])
+def test_a_lone_turn_takes_neither_cli_nor_node_from_it(codex, work, mark, monkeypatch, confine):
+    for name in ("node", "codex"):
+        plant(work / "node_modules/.bin" / name, mark)
+    monkeypatch.delenv("TURN_DRIVER_CODEX_PATH")
+    monkeypatch.setenv("PATH", f"{work}/node_modules/.bin:{codex.path.parent}:{os.defpath}")
+    monkeypatch.chdir("/")
+    monkeypatch.setattr("driver.setup.programs._untrusted", set())  # which has this repository
+    with ScriptedModel([Say("Done.")]) as model:
+        result = codex.turn(model, access="read", confine=confine)
+    assert (result.text, mark.exists()) == ("Done.", False)
 
 
 def test_install_uses_neither_the_projects_npm_nor_its_node(repo, home, mark, monkeypatch):

@@ -72,7 +72,9 @@ async def capture_confined(
     async with sandbox.made(table.new_marker()):
         view = sandbox.view
         words = wrapper(means.program, view.grant(sandbox.grant) if view else sandbox.grant)
-        inside = replace(program, view=view, steps=sandbox.steps())
+        inside = replace(
+            program, env=sandbox.environment(program.env), view=view, steps=sandbox.steps()
+        )
         wrapped = replace(inside, argv=[*words, *program.argv])
         ended = await capture(wrapped, timeout_s, kept_bytes, marker)
         # A sandbox that fails exits with 1, like a test. Only a command that cannot fail tells.
