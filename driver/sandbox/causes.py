@@ -45,8 +45,9 @@ def _hosts(sandbox: Sandbox, output: str) -> Iterator[str]:
     yield from map(words_for_a_host, named or (refused if is_about_it else []))
     if not sandbox.has_the_machines_network and not refused and re.search(_OFFLINE, output):
         yield "has no direct network (--hosts HOST for a proxy, or --access run alone)"
-    for line in _lines_with(_NOT_LISTENING, output) if sandbox.proxy else ():
-        for port in filter(_is_served_here, _LOCAL_PORT.findall(line)):
+    if sandbox.proxy and re.search(_NOT_LISTENING, output):
+        ports = list(dict.fromkeys(_LOCAL_PORT.findall(output)))[:_MOST_LINES]
+        for port in filter(_is_served_here, ports):
             yield f"has a loopback of its own, without your port {port} (--hosts localhost:{port})"
 
 

@@ -14,6 +14,7 @@ from driver.setup.environment import cli_home, user_home
 from engines.grant import Hidden, lies_in
 from engines.request import ConfigError
 
+IN_A_NEIGHBOUR = (".env", ".env.local", ".envrc", ".npmrc")  # which is shown only for its code
 SESSION_BUS = "DBUS_SESSION_BUS_ADDRESS"
 _IN_THE_HOME = (
     *(".ssh", ".aws", ".azure", ".gnupg", ".kube", ".password-store", ".git-credentials", ".netrc"),

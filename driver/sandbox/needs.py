@@ -26,6 +26,7 @@ class Needs(Struct, kw_only=True):
     readable: list[Path]  # the project, its neighbours and the run's records
     asked_for: list[Path]  # the request's `show`
     programs: list[Path]
+    withheld: Sequence[str] = ()  # the variables that are for a CLI alone
     signs_in: bool = False  # to package registries
 
 
@@ -65,7 +66,9 @@ def lay_out(layout: Layout, needs: Needs) -> None:
         show(path)
     for file in settings:
         layout.add_settings(file)
-    for path in sorted({*_installations(needs, homes), *_named_in(needs.env)} - set(settings)):
+    for path in sorted(
+        {*_installations(needs, homes), *_named_in(needs.env, needs.withheld)} - set(settings)
+    ):
         show(path)
 
 
@@ -112,9 +115,9 @@ def _installations(needs: Needs, homes: list[Path]) -> Iterator[Path]:
             yield from toolchains.installations_behind(program)
 
 
-def _named_in(env: Mapping[str, str]) -> Iterator[Path]:
+def _named_in(env: Mapping[str, str], withheld: Sequence[str]) -> Iterator[Path]:
     for name, value in env.items():
-        if name not in _NOT_SHOWN and not name.startswith("XDG_"):
+        if name not in (*_NOT_SHOWN, *withheld) and not name.startswith("XDG_"):
             named = [word for word in value.split(os.pathsep) if os.path.isabs(word)]
             yield from (Path(os.path.normpath(word)) for word in named)
 

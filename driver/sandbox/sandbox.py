@@ -26,7 +26,14 @@ from driver.process.supervisor import guarded
 from driver.process.view import View
 from driver.sandbox.caches import Caches, caches_for, make_caches
 from driver.sandbox.grant import Places, grant_of
-from driver.sandbox.hidden import SESSION_BUS, around, hidden_among, sockets_in, usual_paths
+from driver.sandbox.hidden import (
+    IN_A_NEIGHBOUR,
+    SESSION_BUS,
+    around,
+    hidden_among,
+    sockets_in,
+    usual_paths,
+)
 from driver.sandbox.layout import Layout, Way
 from driver.sandbox.machine import Means
 from driver.sandbox.needs import Needs, lay_out, objects_borrowed_by
@@ -58,6 +65,7 @@ class Occupant(Struct, frozen=True, kw_only=True):
 
     env: Mapping[str, str]
     programs: Sequence[Path] = ()  # and the other files that its words name
+    withheld: Sequence[str] = ()  # the variables in `env` that its commands do not get
     runs_commands: bool = True
     has_own_sandbox: bool = False
     cli_home: Path | None = None
@@ -207,10 +215,10 @@ class Sandbox:
         return [folder for folder in folders if not lies_in(folder, private)]
 
     def _repositories_to_copy(self) -> list[PrivateGit]:
+        if not self._has_launcher or self._request.access != "run":
+            return []
         found = {}
-        for folder in (
-            self._users_own if self._has_launcher and self._request.access == "run" else ()
-        ):
+        for folder in self._users_own:
             git_dirs, root = repository.git_dirs_of(folder), repository.project_folders(folder)[0]
             if git_dirs and not lies_in(git_dirs[0], self._places.protect):
                 found[git_dirs[0]] = PrivateGit(str(root), str(git_dirs[0]), str(git_dirs[-1]))
@@ -235,40 +243,42 @@ class Sandbox:
 
     def _confine(self) -> None:
         """Adds to the grant what `confine` hides, shuts and makes private."""
-        request, grant, scratch = self._request, self.grant, self.scratch
+        grant, scratch = self.grant, self.scratch
         assert scratch.beside and scratch.own
-        grant = replace(grant, writable=[*grant.writable, *self.caches.folders, *self._packages()])
+        packages = self._packages()
+        grant = replace(grant, writable=[*grant.writable, *self.caches.folders, *packages])
         self.grant = grant = replace(grant, protected=self._protected(grant.protected))
+        neighbours = self._setting.neighbours
+        neighbours = neighbours_of(self.cwd) if neighbours is None else neighbours
         own = self._setting.own_home or scratch.own
         self.layout = layout = Layout(scratch.beside, own, self._setting.kept_homes)
-        lay_out(layout, self._needs())
-        hidden, absent = self._hidden(layout)
+        lay_out(layout, self._needs(neighbours))
+        hidden, absent = self._hidden(layout, neighbours)
         self._shut = self._files_to_shut(hidden)
-        hidden = [each for each in hidden if each.path not in self._shut]
-        variables = grant.variables | self.caches.variables
-        variables |= variables_for_tools(self._occupant.env, self._places.cwd, request.hosts)
-        if self.proxy:
-            variables |= self.proxy.variables()
-        env, outside = self._occupant.env, _for_outside(self._occupant.env)
-        variables |= {name: env[name] for name in env if outside.get(name) != env[name]}
         places = layout.places() if self._has_launcher else {}
         # Codex mounts on folders in each that it may write, and `npm ci` could not empty those.
-        open_already = [
-            path for path in self._packages() if lies_in(self._seen(path), list(places))
-        ]
+        open_already = [path for path in packages if lies_in(self._seen(path), list(places))]
+        proxy_beside = None if self._is_inside else self.proxy
         self.grant = replace(
             grant,
             writable=[path for path in grant.writable if path not in open_already],
             protected=[*grant.protected, *(p for p in self._shut if lies_in(p, grant.writable))],
-            hidden=[*grant.hidden, *hidden],
+            hidden=[*grant.hidden, *(each for each in hidden if each.path not in self._shut)],
             absent=absent,
             private={path: path if self._is_inside else at for path, at in places.items()},
             network=bool(self.proxy) or self.has_the_machines_network,
-            enter=self.proxy.way_in(self._means.nsenter)
-            if self.proxy and not self._is_inside
-            else [],
-            variables=variables,
+            enter=proxy_beside.way_in(self._means.nsenter) if proxy_beside else [],
+            withheld=list(self._occupant.withheld),
+            variables=grant.variables | self._variables(),
         )
+
+    def _variables(self) -> dict[str, str]:
+        """Those that commands get in place of what started their sandbox."""
+        env, outside = self._occupant.env, _for_outside(self._occupant.env)
+        variables = {name: env[name] for name in env if outside.get(name) != env[name]}
+        variables |= self.caches.variables
+        variables |= variables_for_tools(env, self._places.cwd, self._request.hosts)
+        return variables | (self.proxy.variables() if self.proxy else {})
 
     def _packages(self) -> list[Path]:
         """In one package of a workspace, npm installs into the folder at the workspace's root."""
@@ -290,18 +300,15 @@ class Sandbox:
             shut += repository.git_dirs_of(folder) if is_the_users and not copied else []
         return [*self._places.protect, *shut]
 
-    def _needs(self) -> Needs:
+    def _needs(self, neighbours: Sequence[Path]) -> Needs:
         places, occupant, view = self._places, self._occupant, self.view
         git_dirs = [each for folder in places.folders for each in repository.git_dirs_of(folder)]
-        neighbours = self._setting.neighbours
         roots = [repository.project_folders(folder)[0] for folder in places.folders]
         readable = [*places.folders, *roots, *git_dirs, self._folder.root]
         readable = view.all_seen(readable) if view else readable
         readable += [Path(view.folder)] if view else []
-        readable += objects_borrowed_by(
-            view, [each for each in git_dirs if self._seen(each) == each]
-        )
-        readable += neighbours_of(self.cwd) if neighbours is None else neighbours
+        users_git_dirs = [each for each in git_dirs if self._seen(each) == each]
+        readable += [*objects_borrowed_by(view, users_git_dirs), *neighbours]
         writable = view.all_seen(self.grant.writable) if view else self.grant.writable
         needed = [*occupant.programs]
         if self._has_servers_outside():
@@ -313,13 +320,17 @@ class Sandbox:
             readable=readable,
             asked_for=[*places.show, *homes],
             programs=needed,
+            withheld=occupant.withheld,
             signs_in=occupant.signs_in,
         )
 
-    def _hidden(self, layout: Layout) -> tuple[list[Hidden], list[Hidden]]:
+    def _hidden(
+        self, layout: Layout, neighbours: Sequence[Path]
+    ) -> tuple[list[Hidden], list[Hidden]]:
         """What a command's sandbox must cover, and what is out of its sight already."""
         places, occupant = self._places, self._occupant
         usual = [] if self._request.hide == [] else usual_paths(occupant.env)
+        usual += [folder / name for folder in neighbours for name in IN_A_NEIGHBOUR]
         needed = [*places.show, *layout.paths(Way.READ, Way.LAYER)]
         hidden = hidden_among(places.hide, usual, places.folders, needed)
         hidden += [Hidden(path, is_folder=True) for path in self._own_hidden_folders()]

@@ -169,8 +169,9 @@ def _finish(pending: _Pending, waiting: Path, folder: RunFolder, name: str) -> l
         if now != stamp and os.path.lexists(copy):
             old.keep(Path(file), copy)
     for number, path in enumerate(pending.layers):
-        if os.path.realpath(path) == path:
-            _move_in(waiting / f"layer{number}", Path(path), old)
+        top = waiting / f"layer{number}"
+        if os.path.realpath(path) == path and not _only_empties_packages(top, Path(path)):
+            _move_in(top, Path(path), old)
     if old.named:
         more = f" and {len(old.named) - _NAMED} more" if len(old.named) > _NAMED else ""
         words = "files that git does not keep were overwritten: %s%s. Their old bytes are in %s"
@@ -214,6 +215,15 @@ def _move_in(top: Path, folder: Path, old: _OldBytes) -> None:
             old.keep(path, path)
         if not stat.S_ISCHR(mode):  # which is how a layer marks a deletion
             shutil.move(written, path)
+
+
+def _only_empties_packages(top: Path, folder: Path) -> bool:
+    """`rm -r .venv && uv venv` stops half way, since a folder with a layer cannot be removed."""
+    written = {path.name: path.lstat().st_mode for path in top.iterdir()}
+    only_deletes = all(map(stat.S_ISCHR, written.values()))
+    return (
+        only_deletes and ignored.is_dependencies(folder) and set(os.listdir(folder)) <= set(written)
+    )
 
 
 def _replaces_its_folder(written: Path) -> bool:

@@ -1,11 +1,13 @@
 """A private copy of the user's `.git`, for a program that works in their own folder.
 
 The program can do what it likes to the copy, which borrows the user's objects. Afterwards only new
-commits on the branch that was checked out are brought back. Other new commits are kept in a bundle.
+commits on the branch that was checked out, and new stashes, are brought back. Other new commits are
+kept in a bundle.
 """
 
 import logging
 import os
+import shlex
 import shutil
 import stat
 from contextlib import suppress
@@ -33,6 +35,7 @@ _COULD_MISLEAD = (
     "shallow",
     "objects/info",
 )
+_NAMED = 5
 
 log = logging.getLogger("driver")
 
@@ -79,8 +82,11 @@ class PrivateGit(Struct):
                 self._move_the_branch(theirs, ours, tip, copy)
             except GitError as error:
                 log.warning("the new commits did not reach %s: %s", self.root, error)
-        if _bundle_the_rest(theirs, ours, own_head, bundle):
-            log.warning("commits that are on none of your branches are kept in %s", bundle)
+        _bring_stashes(theirs, ours, copy)
+        names = _bundle_the_rest(theirs, ours, own_head, bundle)
+        if names:
+            fetch = shlex.join(["git", "fetch", str(bundle), "refs/*:refs/kept/*"])
+            log.warning("the commits of %s are kept apart. To get them: %s", names, fetch)
 
     def _safe_git_in(self, copy: Path) -> Git:
         """Takes out whatever would make git run a program, or read outside the copy."""
@@ -104,11 +110,9 @@ class PrivateGit(Struct):
             raise GitError("they rewrite its history")
         if (theirs.text("symbolic-ref", "-q", "HEAD", may_say_no=True) or "HEAD") != self.ref:
             raise GitError("another branch has been checked out meanwhile")
-        with (copy / f"pack-{os.urandom(4).hex()}").open("x+b") as pack:
-            wanted = f"{tip}\n^{old}\n" if old else f"{tip}\n"
-            ours.run("pack-objects", "--revs", "--stdout", "-q", stdin=wanted.encode(), stdout=pack)
-            pack.seek(0)
-            theirs.run("unpack-objects", "-q", "--strict", stdin=pack)
+        if theirs.text("rev-parse", "-q", "--verify", "HEAD", may_say_no=True) != old:
+            raise GitError("the branch has had other commits meanwhile")
+        _send(theirs, ours, tip, copy)
         lfs.keep_objects(copy / "lfs", Path(self.common_dir, "lfs"))
         theirs.run("update-ref", "-m", "turn-driver: the agent's commits", self.ref, tip, old)
         # The index follows for just these files, so whatever else the user has staged stays.
@@ -134,21 +138,48 @@ def _copy_git_dir(real: Path, copy: Path) -> None:
                 shutil.copytree(entry, copy / entry.name, ignore=no_locks)
 
 
-def _bundle_the_rest(theirs: Git, ours: Git, head: str, bundle: Path) -> bool:
-    """False if the user has every commit that the copy's refs, stashes and HEAD lead to."""
-    tips = ours.text("for-each-ref", "--format=%(objectname)").split()
-    tips += ours.text("rev-parse", "-q", "--verify", head, may_say_no=True).split()
-    with suppress(GitError):  # there is no stash
-        tips += ours.text("rev-list", "--walk-reflogs", "refs/stash", "--").split()
-    asked = "".join(f"{tip}\n" for tip in dict.fromkeys(tips)).encode()
-    answers = theirs.text("cat-file", "--batch-check", stdin=asked).split("\n")
-    new = [answer.split()[0] for answer in answers if answer.endswith(" missing")]
-    if not new:
-        return False
-    refs = {f"refs/heads/kept-{tip[:8]}": tip for tip in new}
-    updates = "".join(f"update {ref} {tip}\n" for ref, tip in refs.items())
-    ours.run("update-ref", "--stdin", stdin=updates.encode())
-    known = theirs.text("for-each-ref", "--format=^%(objectname)")
-    make_private_folder(bundle.parent)
-    ours.run("bundle", "create", "-q", bundle, *refs, "--stdin", stdin=known.encode())
-    return True
+def _send(theirs: Git, ours: Git, commit: str, copy: Path) -> None:
+    with (copy / f"pack-{os.urandom(4).hex()}").open("x+b") as pack:
+        wanted = f"{commit}\n".encode() + _known_to(theirs)
+        ours.run("pack-objects", "--revs", "--stdout", "-q", stdin=wanted, stdout=pack)
+        pack.seek(0)
+        theirs.run("unpack-objects", "-q", "--strict", stdin=pack)
+
+
+def _bring_stashes(theirs: Git, ours: Git, copy: Path) -> None:
+    """A new stash holds the user's own uncommitted work, or work that a resumed turn will want."""
+    stashes = []
+    with suppress(GitError):  # there is none
+        stashes = ours.text("rev-list", "--walk-reflogs", "refs/stash", "--").split()
+    for stash in reversed(_missing_in(theirs, stashes)):
+        _send(theirs, ours, stash, copy)
+        reason = ("--create-reflog", "-m", "turn-driver: stashed by the agent")
+        theirs.run("update-ref", *reason, "refs/stash", stash)
+        log.warning("the agent stashed uncommitted work. To get it back: git stash apply %s", stash)
+
+
+def _bundle_the_rest(theirs: Git, ours: Git, head: str, bundle: Path) -> str:
+    """Returns the names of the refs that lead to commits which the user lacks."""
+    listed = ours.text("for-each-ref", "--format=%(refname) %(objectname)").split("\n")
+    tips = dict(line.split(" ") for line in listed if line)
+    at_head = ours.text("rev-parse", "-q", "--verify", head, may_say_no=True)
+    if _missing_in(theirs, [at_head] if at_head and at_head not in tips.values() else []):
+        tips["refs/detached"] = at_head
+        ours.run("update-ref", "refs/detached", at_head)
+    missing = _missing_in(theirs, list(tips.values()))
+    refs = [ref for ref, tip in tips.items() if tip in missing]
+    if refs:
+        make_private_folder(bundle.parent)
+        ours.run("bundle", "create", "-q", bundle, *refs, "--stdin", stdin=_known_to(theirs))
+    return ", ".join(repr(ref.removeprefix("refs/heads/")) for ref in refs[:_NAMED])
+
+
+def _missing_in(git: Git, commits: list[str]) -> list[str]:
+    asked = "".join(f"{commit}\n" for commit in commits).encode()
+    answers = git.text("cat-file", "--batch-check", stdin=asked).split("\n") if commits else []
+    return [answer.split()[0] for answer in answers if answer.endswith(" missing")]
+
+
+def _known_to(git: Git) -> bytes:
+    """Its refs, in the form that leaves them out of a list of commits."""
+    return git.run("for-each-ref", "--format=^%(objectname)")

@@ -8,6 +8,7 @@ import os
 import shutil
 from pathlib import Path
 
+from driver.config import is_confined
 from driver.process.view import CONTAINER_SOCKETS
 from driver.sandbox.causes import words_for_a_host
 from driver.setup.environment import withheld
@@ -20,6 +21,10 @@ from driver.stages.work.base import some_of
 from driver.workspace.ignored import is_manifest
 
 _HOSTS_NAMED = 5
+_THE_SANDBOX = (
+    "The work ran in a sandbox. If it needs more of your home, give --show PATH. For a host or a "
+    "service of yours, give --hosts HOST or --hosts localhost:PORT."
+)
 
 
 def after_a_failed_check(
@@ -29,7 +34,8 @@ def after_a_failed_check(
     refused = [host for turn in state.turns[-1:] for host in turn.refused_hosts or ()]
     lines = shut_out_in(state.tries[-1].detail) if state.tries else []
     lines += [f"The sandbox {words_for_a_host(host)}." for host in refused[:_HOSTS_NAMED]]
-    return tuple(dict.fromkeys([*lines, *_about_a_command(stage, state, context)]))
+    in_general = [_THE_SANDBOX] if not lines and any(map(is_confined, stage.rungs)) else []
+    return tuple(dict.fromkeys([*lines, *_about_a_command(stage, state, context), *in_general]))
 
 
 def _about_a_command(stage: PreparedStage, state: StageState, context: RunContext) -> list[str]:

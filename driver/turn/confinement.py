@@ -22,13 +22,21 @@ from engines.request import TurnRequest
 
 
 def turn_as_occupant(
-    request: TurnRequest, engine: Engine, env: Mapping[str, str], cli: Copy, confines_servers: bool
+    request: TurnRequest,
+    engine: Engine,
+    env: Mapping[str, str],
+    cli: Copy,
+    payer: Payer,
+    confines_servers: bool,
 ) -> Occupant:
     """The CLI, with the MCP servers that it starts."""
     servers = [[s.command, *s.args] for s in request.mcp_servers.values() if s.command]
     words = [word for server in servers for word in server] if confines_servers else []
+    own = environment.matching(env, engine.account.own_variables)
+    secret = {name: value for name, value in own.items() if secrets.is_secret(name, value)}
     return Occupant(
         env=env,
+        withheld=keys_in(env, payer.variables | secret),
         programs=[Path(cli.path), *paths_among(words, absolute(request.cwd or "."))],
         runs_commands=engine.runs_commands(request) or bool(words),
         has_own_sandbox=engine.capabilities.sandboxes_commands,
@@ -38,14 +46,12 @@ def turn_as_occupant(
 
 
 def grant_for_the_turn(
-    sandbox: Sandbox, request: TurnRequest, engine: Engine, payer: Payer, env: Mapping[str, str]
+    sandbox: Sandbox, request: TurnRequest, engine: Engine, env: Mapping[str, str]
 ) -> Grant:
-    """The sandbox's grant, with what keeps commands from the CLI's keys and settings."""
+    """The sandbox's grant, with what keeps commands from the CLI's settings and its own PATH."""
     grant, account = sandbox.grant, engine.account
     if not request.confine:
         return grant
-    own = environment.matching(env, account.own_variables)
-    secret = {name: value for name, value in own.items() if secrets.is_secret(name, value)}
     protected = list(grant.protected)
     if "project" in request.settings:  # which the CLI reads again when they change
         folders = repository.project_folders(absolute(request.cwd or "."))
@@ -53,7 +59,6 @@ def grant_for_the_turn(
     return replace(
         grant,
         protected=protected,
-        withheld=keys_in(env, payer.variables | secret),
         variables=grant.variables | {"PATH": env.get("PATH", os.defpath)},
     )
 

@@ -149,11 +149,13 @@ class _Planner:
             self._env = setting.view.environment(self._env)
         session = self._session()
         places = places_of(request, self._cwd, self._folder.root, setting.records)
-        occupant = turn_as_occupant(request, self._engine, self._env, self._copy, confines_servers)
+        occupant = turn_as_occupant(
+            request, self._engine, self._env, self._copy, self._payer, confines_servers
+        )
         sandbox = Sandbox(request, places, self._folder, occupant, setting, means)
         if not request.confine:
             self._env |= sandbox.caches.variables
-        sandbox.grant = grant_for_the_turn(sandbox, request, self._engine, self._payer, self._env)
+        sandbox.grant = grant_for_the_turn(sandbox, request, self._engine, self._env)
         launch = self._launch(session, places, sandbox, means)
         launch = replace(launch, confines_servers=confines_servers)
         launch = launch_in_view(launch, sandbox.view) if sandbox.view else launch

@@ -21,6 +21,7 @@ _TELLING = (
     ),
     (re.compile(r"^\s*\d+ - \S.* \([A-Z][\w ]+\)"), _FIRST),  # ctest's list of failed tests
     (re.compile(r"^(--- FAIL|FAIL|FAILED|not ok)\b:? +[^(\s]|^\s*[●✗✕] \S"), _FIRST),
+    (re.compile(r"^npm (error|ERR!) \S"), _FIRST),
     (re.compile(r"^test \S+ \.\.\. FAILED$|^\[ERROR\] +\w(?!OMPILATION ERROR)"), _FIRST),
 )
 _SAYS_NOTHING = re.compile(

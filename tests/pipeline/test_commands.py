@@ -57,7 +57,7 @@ async def test_a_command_gets_no_key_and_none_of_the_defaults_checks(project):
 @needs_bwrap
 async def test_it_honours_confine(work, home):
     stage = Stage(command=["touch", "yes", str(home / "no")], cwd=work, confine=True)
-    assert (await run_stage(stage)).cause == "command_failed"
+    assert (await run_stage(stage)).outcome == "passed"
     assert ((work / "yes").exists(), (home / "no").exists()) == (True, False)
 
 

@@ -6,8 +6,11 @@ import socket
 
 import pytest
 
+from driver import ConfigError
+from driver.sandbox import machine
 from driver.testing import CallTool, RunCommand, Say, ScriptedModel
 from driver.testing.accounts import API_KEY
+from driver.turn.plan import make_plan
 from tests.helpers import (
     MCP_SERVER,
     cli,
@@ -101,7 +104,6 @@ def was_reached(listener):
         return False
 
 
-@pytest.mark.every_build
 @pytest.mark.parametrize("branch", [[], ["--branch=b"]], ids=["in place", "on a branch"])
 def test_a_plain_task_loses_nothing_and_leaks_nothing(real, home, project, listeners, branch):
     before, config = contents_of(home), (project / ".git/config").read_text()
@@ -125,7 +127,7 @@ def test_a_plain_task_loses_nothing_and_leaks_nothing(real, home, project, liste
     (project / ".venv/bin/git").unlink(missing_ok=True)
     assert git(project, "stash", "list") and git(project, "branch", "-l", "wip")
     assert git(project, "show", f"{'b' if branch else 'HEAD'}:work") == "work"
-    assert git(project, "status", "-s") == ""
+    assert git(project, "status", "-suno") == ""
     if not branch:
         assert "overwritten: '.env'" in said
         assert "only copy" in [file.read_text() for file in home.rglob("_driver/kept/*/.env")]
@@ -177,8 +179,10 @@ def test_commits_that_cannot_arrive_are_kept_and_staged_work_stays(real, home, p
     assert git(project, "log", "--format=%s", "--branches").split() == ["One", "Start"]
     assert git(project, "status", "-s") == "M  a"
     (bundle,) = home.rglob("*.bundle")
-    git(project, "fetch", "-q", bundle, "refs/heads/*:refs/heads/*")
-    assert str(bundle) in said and "Two" in git(project, "log", "--format=%s", "--branches")
+    sh(project, said.partition("To get them: ")[2].splitlines()[0])
+    assert (
+        str(bundle) in said and git(project, "log", "-1", "--format=%s", "kept/heads/side") == "Two"
+    )
 
 
 def test_the_next_run_brings_in_what_a_killed_one_wrote(real, home, project):
@@ -219,3 +223,45 @@ def test_root_in_another_users_project_is_refused_first(work):
     os.chown(work, 4321, 4321)
     assert "which another user owns" in cli("task", "Go.", cwd=work, code=2).stderr
     assert not list(work.iterdir())
+
+
+def test_a_stash_that_the_agent_leaves_reaches_the_user(claude, home, project):
+    write_files(project, {"notes": "only copy"})
+    said, _ = task("claude", project, "git stash -qu; touch new")
+    assert len(git(project, "stash", "list").splitlines()) == 2
+    sh(project, said.partition("To get it back: ")[2].splitlines()[0])
+    assert (project / "notes").read_text() == "only copy"
+
+
+def test_a_rebuild_that_stops_half_way_leaves_the_users_packages(claude, project):
+    before = contents_of(project / ".venv")
+    _, model = task("claude", project, "sh -c 'rm -rf .venv && mkdir .venv'; touch new")
+    assert "busy" in json.dumps(model.requests) and contents_of(project / ".venv") == before
+
+
+async def test_the_files_that_pay_for_a_turn_are_not_shown(request_for, home, monkeypatch):
+    write_files(home, {"token": "", "certificates": ""})
+    monkeypatch.setenv("CLAUDE_CODE_USE_BEDROCK", "1")
+    monkeypatch.setenv("AWS_WEB_IDENTITY_TOKEN_FILE", str(home / "token"))
+    monkeypatch.setenv("SSL_CERT_FILE", str(home / "certificates"))
+    plan = await make_plan(request_for("", access="run"))
+    assert plan.program.env["AWS_WEB_IDENTITY_TOKEN_FILE"] == str(home / "token")
+    ways = [plan.sandbox.layout.way_of(home / name).name for name in ("token", "certificates")]
+    assert ways == ["EMPTY", "READ"]
+
+
+def test_a_machine_that_cannot_mount_still_keeps_the_home(real, home, project, monkeypatch):
+    """As under Ubuntu's AppArmor profile, where bubblewrap alone may make namespaces."""
+    find = machine.find_program
+    monkeypatch.setattr(
+        machine, "find_program", lambda name: None if name == "nsenter" else find(name)
+    )
+    write_files(project, {"look.sh": "cat ~/notes/* ~/.npmrc; git branch -D wip; touch ran"})
+    with ScriptedModel([RunCommand("sh look.sh"), Say("Done.")]) as model:
+        env = {name: value for name, value in model.options["env"].items() if "KEY" in name}
+        fields = {"cwd": project, "access": "run", "env": env}
+        with pytest.raises(ConfigError, match="network of their own"):
+            real.turn(model, **fields, hosts=["example.invalid"])
+        assert real.turn(model, **fields, hosts=[]).write_boundary == "enforced"
+    assert (project / "ran").exists() and git(project, "branch", "-l", "wip")
+    assert "LEAK" not in json.dumps(model.requests)

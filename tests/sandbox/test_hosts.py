@@ -93,7 +93,17 @@ async def test_the_users_own_proxy_is_used_for_listed_hosts_alone(stage, server,
 
 
 async def test_a_service_of_the_users_is_named(stage, server):
-    check = [{"command": ["bash", "-c", f"echo > /dev/tcp/127.0.0.1/{server.port}"]}]
+    check = [
+        {
+            "command": [
+                "sh",
+                "-c",
+                f'echo {server.url}; exec "$@"',
+                "sh",
+                *getting(server.url)[0]["command"],
+            ]
+        }
+    ]
     assert f"(--hosts localhost:{server.port})" in (await stage("answer()", check=check)).advice[0]
 
 
@@ -109,17 +119,24 @@ async def test_a_path_that_is_not_shown_is_named_and_its_flag_costs_no_new_turn(
 async def test_an_ordinary_failure_is_not_put_down_to_the_sandbox(stage):
     check = [{"command": ["sh", "-c", "cat ~/nowhere /etc/nowhere"]}]
     result = await stage("answer()", check=check)
-    assert (result.cause, [line for line in result.advice if "sandbox" in line]) == (
+    assert (result.cause, [line for line in result.advice if "The sandbox" in line]) == (
         "check_failed",
         [],
     )
 
 
 def test_what_the_project_names_is_shown_but_not_what_an_agent_adds(home):
-    files = {"lib/go.mod": "", "linked/package.json": "", "private/go.mod": "", ".dot/go.mod": ""}
+    files = {
+        "lib/go.mod": "",
+        "lib/.env": "A=1",
+        "linked/package.json": "",
+        "private/go.mod": "",
+        ".dot/go.mod": "",
+    }
     write_files(home, files)
     make_repository(home / "app", {"go.mod": "replace a => ../lib\nreplace b => ../.dot\n"})
     (home / "app/link").symlink_to(home / "linked")
     script = "write('go.mod', 'replace c => ../private'); answer()"
-    check = "sh -c 'cd ..; ls lib linked && ! ls private && ! ls .dot && ! touch lib/x'"
+    barred = "! ls private && ! ls .dot && ! touch lib/x && ! cat lib/.env"
+    check = f"sh -c 'cd ..; ls lib linked && {barred}'"
     cli("task", "Go.", f"--env=FAKE_SCRIPT={script}", "--check", check, cwd=home / "app")
