@@ -34,6 +34,7 @@ _NO_CONNECTORS_WARNING = (
     "a confined turn gets no Codex plugins or connectors, which no grant covers; --no-confine "
     "offers them"
 )
+_A_PROGRAM_THAT_FAILS = "#!/bin/sh\nexit 1\n"
 _QUIET = {
     "analytics.enabled": False,
     "feedback.enabled": False,
@@ -62,7 +63,7 @@ def build(launch: Launch) -> Command:
     )
     if request.confine:
         # Codex only notes git's answers, and git would run whatever a command has set up.
-        command.files[f"{OWN_PROGRAMS}/git"] = "#!/bin/sh\nexit 1\n"
+        command.files[f"{OWN_PROGRAMS}/git"] = _A_PROGRAM_THAT_FAILS
         command.forced_env["TMPDIR"] = str(launch.temp)  # the user's may not be in its sight
     if request.confine and "user" in request.settings:
         command.warnings.append(_NO_CONNECTORS_WARNING)
@@ -83,7 +84,7 @@ def build(launch: Launch) -> Command:
     config["model_reasoning_effort"] = launch.effort
     hidden = ["CODEX_API_KEY", *launch.cli_only, *launch.grant.withheld, *command.env]
     config["shell_environment_policy.exclude"] = list(dict.fromkeys(hidden))
-    for name, value in launch.grant.variables.items():
+    for name, value in (launch.grant.variables | _use_its_own_bubblewrap(command, launch)).items():
         config[f"shell_environment_policy.set.{name}"] = value
     command.args.extend(_as_args(config))
     # Every option stands before `resume`: one after it can discard the others.
@@ -96,6 +97,18 @@ def build(launch: Launch) -> Command:
         command.args.append(f"--image={launch.private / name}")
     command.args.append("-")
     return command
+
+
+def _use_its_own_bubblewrap(command: Command, launch: Launch) -> dict[str, str]:
+    """Codex tries the first `bwrap` on a command's PATH, and uses its own if that one fails.
+
+    The system's may be too old to start a command while Codex's home is hidden. It is still needed
+    where no other program may make namespaces, in which case the grant has nothing private.
+    """
+    if not launch.grant.private:
+        return {}
+    command.files[f"{OWN_PROGRAMS}/bwrap"] = _A_PROGRAM_THAT_FAILS
+    return {"PATH": f"{launch.private / OWN_PROGRAMS}:{launch.grant.variables['PATH']}"}
 
 
 def _refuse_what_codex_lacks(launch: Launch) -> None:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.helpers import cli, git, rows
+from tests.helpers import cli, git, needs_bwrap, rows
 from tests.pipeline.conftest import AGENT
 from tests.pipeline.conftest import project as project
 
@@ -49,3 +49,12 @@ def test_a_check_that_needs_a_shell_is_refused(project, check):
 def test_a_check_can_be_given_a_deadline(project):
     flags = ["--check=sleep 300", "--check-timeout-s=0.1", "--attempts=1", "--repairs=0"]
     assert "after 0.1 s" in task(project, "DO: touch x", *flags, code=1).stdout
+
+
+@needs_bwrap
+@pytest.mark.parametrize("flags", [[], ["--branch=b"]])
+def test_turning_the_sandbox_on_or_off_pays_for_nothing_again(project, flags):
+    """With `--no-confine` it stores what it did when that was the default."""
+    for sandbox in ("--no-confine", "--confine", "--no-confine"):
+        task(project, "DO: touch new", "--check=ls new", sandbox, *flags)
+    assert len(project.calls) == 1

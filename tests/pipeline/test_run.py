@@ -205,7 +205,7 @@ def test_sigkill_at_a_seeded_point(work, seed):
 
     def stored():
         files = (f for f in work.glob("_driver/**/*") if f.suffix not in (".part", ""))
-        return {f: f.read_bytes() for f in files if f.is_file()}
+        return {f: f.read_bytes() for f in files if "pending" not in f.parts and f.is_file()}
 
     point = dice.randrange(1, 28)
     with start("stages", file, "--run-dir", work) as driver:

@@ -41,6 +41,7 @@ def calls_in(project):
     return [call for file in files for call in lines_of(file)]
 
 
+@pytest.mark.sandboxed
 @pytest.mark.parametrize("state", EXIT_CODES)
 @pytest.mark.parametrize("kind", COMMANDS)
 @pytest.mark.parametrize("release", RELEASES)
@@ -70,6 +71,7 @@ def test_its_passes_are_looked_at_too(work, release):
     assert [stage["reused"] for stage in result["stages"]] == [True, True, False]
 
 
+@pytest.mark.sandboxed
 @pytest.mark.parametrize("state", on_a_branch.STATES)
 @pytest.mark.parametrize("release", RELEASES[1:])  # the first had no branches
 def test_a_run_on_a_branch_goes_on_and_keeps_what_was_half_done(work, release, state):

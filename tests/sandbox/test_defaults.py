@@ -265,3 +265,14 @@ def test_a_machine_that_cannot_mount_still_keeps_the_home(real, home, project, m
         assert real.turn(model, **fields, hosts=[]).write_boundary == "enforced"
     assert (project / "ran").exists() and git(project, "branch", "-l", "wip")
     assert "LEAK" not in json.dumps(model.requests)
+
+
+def test_codex_does_not_depend_on_the_bubblewrap_on_its_path(codex, home, project):
+    """It is too old on some systems, and in a project an agent can write one."""
+    script = f"#!/bin/sh\necho --perms; test $PWD = / || touch {project}/used\n"  # / is the probe's
+    write_files(home, {"bin/bwrap": script})
+    (home / "bin/bwrap").chmod(0o755)
+    with ScriptedModel([RunCommand("git status && touch ran"), Say("Done.")]) as model:
+        env = model.options["env"] | {"PATH": f"{home}/bin:{os.environ['PATH']}"}
+        codex.turn(model, cwd=project, access="run", env=env)
+    assert ((project / "ran").exists(), (project / "used").exists()) == (True, False)
