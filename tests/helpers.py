@@ -76,7 +76,7 @@ def sh(folder, script, **options):
 def with_etc(folder, files):
     """The words before a command that alone sees these files in /etc."""
     write_files(folder, files)
-    argv = ["bwrap", "--dev-bind", "/", "/", "--tmpfs", "/etc"]
+    argv = [shutil.which("bwrap"), "--dev-bind", "/", "/", "--tmpfs", "/etc"]
     for entry in (*Path("/etc").iterdir(), *folder.iterdir()):
         argv += ["--ro-bind-try", str(entry), f"/etc/{entry.name}"]
     return argv

@@ -31,7 +31,6 @@ def misses_of(engine, **options):
 
 
 @needs_bwrap
-@pytest.mark.every_build
 def test_it_passes(real, home):
     lines = cli("selftest", real.engine).stdout.splitlines()
     assert real.version in lines[0]

@@ -3,6 +3,7 @@ import os
 import random
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
@@ -204,8 +205,11 @@ def test_sigkill_at_a_seeded_point(work, seed):
     file, dice = write_pipeline(work / "p.toml", *stages, script=script), random.Random(seed)
 
     def stored():
-        files = (f for f in work.glob("_driver/**/*") if f.suffix not in (".part", ""))
-        return {f: f.read_bytes() for f in files if "pending" not in f.parts and f.is_file()}
+        walked = [
+            (top, names) for top, _, names in os.walk(work / "_driver") if "pending" not in top
+        ]
+        files = [Path(top, name) for top, names in walked for name in names]
+        return {f: f.read_bytes() for f in files if f.suffix not in (".part", "")}
 
     point = dice.randrange(1, 28)
     with start("stages", file, "--run-dir", work) as driver:
