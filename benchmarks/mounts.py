@@ -34,6 +34,7 @@ def job(root, name, *flags, edits=0, check="true"):
     script = f"for n in range({edits}): write(f'node_modules/p0/f{{n}}.js', 'x')\n"
     script += "write('made.txt', 'x'); answer()"
     flags += (f"--env=FAKE_SCRIPT={script}", "--check", check, "--attempts=1", "--repairs=0")
+    flags += ("--no-confine",)  # the sandbox has a table of its own
     return [TURN_DRIVER, "task", "Go.", *flags, "--branch", name, "--run-dir", root.parent / name]
 
 

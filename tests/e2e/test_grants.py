@@ -34,6 +34,7 @@ def test_odd_folder_names_are_no_patterns(real, confine):
     assert not list(real.work.rglob("no"))
 
 
+@needs_bwrap
 def test_a_rule_gives_claude_one_command(both_real, work):
     script = [
         RunCommand("git init -q yes"),
@@ -47,6 +48,7 @@ def test_a_rule_gives_claude_one_command(both_real, work):
     assert (result.tool_calls_refused, result.write_boundary) == (1, "enforced")
 
 
+@needs_bwrap
 def test_network_needs_run_access(real):
     with ScriptedModel({}) as probe:
         fetch = f"bash -c 'exec 3<>/dev/tcp/127.0.0.1/{probe.url.rpartition(':')[2]}' && touch"

@@ -105,6 +105,7 @@ def test_a_command_that_the_user_forbids_stays_forbidden(codex, tmp_path):
     assert not (tmp_path / "no").exists()
 
 
+@needs_bwrap
 def test_project_settings_offer_skills_and_subagents(real, caplog):
     skill = "---\nname: zebra-skill\ndescription: Counts stripes.\n---\nCount them."
     role = 'name = "zebra_agent"\ndescription = "Counts."\ndeveloper_instructions = "Count."'
