@@ -78,11 +78,9 @@ def defaults_that_go_on(defaults: Json, pipeline_with: Callable[[Json], Pipeline
 
     changes = state.accepted.changes if state.accepted else None
     is_unseen = None in state.spans or (state.accepted and not (changes and changes.files))
-    kept = (
-        defaults | {"expect_changes": False}
-        if is_unseen and not pipeline.workspace().branch
-        else defaults
-    )
+    kept = dict(defaults)
+    if is_unseen and not pipeline.workspace().branch:
+        kept["expect_changes"] = False
     # The sandbox may have been turned on or off since, and with it the default access.
     shells = [{}, {"access": "edit"}, {"access": "run"}]
     return next(filter(goes_on, [kept | shell for shell in shells]), defaults)

@@ -170,7 +170,8 @@ class Sandbox:
         async with AsyncExitStack() as stack:
             stack.enter_context(guarded(marker, leftovers))
             stack.push_async_callback(finish_despite_cancellation, leftovers.clear)
-            stack.push_async_callback(self.bring_back_later, f"command-{table.new_marker()}")
+            name = f"command-{table.new_marker()}"
+            stack.push_async_callback(finish_despite_cancellation, self.bring_back, name)
             try:
                 await finish_despite_cancellation(self._make, mount_points, leftovers)
                 if self.proxy:
@@ -178,10 +179,6 @@ class Sandbox:
             except OSError as error:
                 raise ConfigError(f"the sandbox could not be set up: {error}") from None
             yield leftovers
-
-    async def bring_back_later(self, name: str) -> None:
-        """As `bring_back`, in a thread."""
-        await finish_despite_cancellation(self.bring_back, name)
 
     def bring_back(self, name: str) -> list[str]:
         """Call it when the processes are gone. Returns the user's files that were overwritten."""
