@@ -6,10 +6,10 @@ import time
 from functools import partial
 
 from driver import TurnRequest
+from driver.checks.confined import Confinement, capture_confined
 from driver.process.capture import capture
 from driver.process.supervisor import Program
 from driver.sandbox.grant import places_of
-from driver.stages.checks.confined import Confinement, capture_confined
 from driver.store.folder import RunFolder
 from driver.testing import RunCommand, Say, ScriptedModel
 from driver.turn.run import run_turn

@@ -50,7 +50,7 @@ __all__ = [
 _NAMES_BY_MODULE = {
     "driver.batch.results": ("JobResult",),
     "driver.batch.run": ("BatchResult", "run_batch"),
-    "driver.errors": ("BelowFloor", "ConfigError", "EngineNotFound", "RunFolderBusy"),
+    "driver.errors": ("BelowFloor", "EngineNotFound", "RunFolderBusy"),
     "driver.events": ("Event", "Outcome"),
     "driver.pipeline.run": ("PipelineResult", "run_pipeline", "run_stage"),
     "driver.record.changes": ("Changes", "FileChange"),
@@ -61,14 +61,14 @@ _NAMES_BY_MODULE = {
     "driver.turn.stream": ("TurnStream", "stream_turn"),
     "driver.workspace.model": ("Workspace",),
     "engines.events": ("FailKind",),
-    "engines.request": ("McpServer", "TurnRequest"),
+    "engines.request": ("ConfigError", "McpServer", "TurnRequest"),
 }
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from driver.batch.results import JobResult
     from driver.batch.run import BatchResult, run_batch
-    from driver.errors import BelowFloor, ConfigError, EngineNotFound, RunFolderBusy
+    from driver.errors import BelowFloor, EngineNotFound, RunFolderBusy
     from driver.events import Event, Outcome
     from driver.pipeline.run import PipelineResult, run_pipeline, run_stage
     from driver.record.changes import Changes, FileChange
@@ -79,7 +79,7 @@ if TYPE_CHECKING:
     from driver.turn.stream import TurnStream, stream_turn
     from driver.workspace.model import Workspace
     from engines.events import FailKind
-    from engines.request import McpServer, TurnRequest
+    from engines.request import ConfigError, McpServer, TurnRequest
 else:  # hidden from type checkers, to which it would make every name look right
 
     def __getattr__(name):

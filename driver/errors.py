@@ -5,8 +5,6 @@ From the spawn on, a failure is a result and not an exception.
 
 from engines.request import ConfigError
 
-__all__ = ["BelowFloor", "ConfigError", "EngineNotFound", "RunFolderBusy"]
-
 
 class EngineNotFound(ConfigError):
     """No copy of the CLI was found."""

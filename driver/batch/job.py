@@ -9,16 +9,17 @@ from msgspec.structs import replace
 from driver.batch.jobs import Job
 from driver.batch.results import JobResult
 from driver.batch.throttle import SharedThrottle, ThrottleFile
-from driver.errors import ConfigError, RunFolderBusy
+from driver.errors import RunFolderBusy
 from driver.events import OnEvent, Outcome
+from driver.pipeline.model import Pipeline
 from driver.pipeline.run import prepare, run_prepared
-from driver.pipeline.written import Pipeline
+from driver.runs.history import RunHistory
+from driver.runs.ledger import UNKNOWN_TURN, Spent
 from driver.secrets import Secrets, own_secrets
-from driver.stages.journal import RunHistory
-from driver.stages.ledger import UNKNOWN_TURN, Spent
 from driver.stages.model import Budget
 from driver.store import journal
 from driver.store.folder import RunFolder
+from engines.request import ConfigError
 
 
 class Batch(Struct, frozen=True):

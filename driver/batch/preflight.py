@@ -12,16 +12,16 @@ from msgspec.structs import replace
 from driver.batch.job import Batch
 from driver.batch.jobs import Job
 from driver.batch.results import JobResult
-from driver.errors import ConfigError
+from driver.checks.files import present
 from driver.pipeline.mistakes import warnings_about
-from driver.pipeline.standing import standing
+from driver.pipeline.outlook import standing
 from driver.pipeline.validate import validate_as_written, validate_here
 from driver.pipeline.workspace import validate_workspace
 from driver.stages import identity, legacy
-from driver.stages.checks.files import present
 from driver.stages.model import Stage
 from driver.workspace.model import Workspace
 from driver.workspace.repository import Repository
+from engines.request import ConfigError
 
 _DECIDES_THE_CLI = (
     "engine",

@@ -12,7 +12,6 @@ from typing import Any
 
 import msgspec
 
-from driver.errors import ConfigError
 from driver.events import Outcome
 from driver.private_files import write_private
 from driver.record.base import Record
@@ -22,6 +21,7 @@ from driver.record.result import Usage
 from driver.store import journal
 from driver.store.folder import RunFolder
 from engines.fields import Json, mapping
+from engines.request import ConfigError
 
 _COLUMNS = ("id", "outcome", "stage", "cause", "detail", "turns", "tokens", "cost_usd", "run_dir")
 # A sheet has these too, after the others, once some job has tracked its changes.

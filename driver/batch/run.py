@@ -14,7 +14,6 @@ from driver.batch.jobs import Job, read_jobs
 from driver.batch.preflight import Preflight, lanes, preflight
 from driver.batch.results import JobResult, append_result, read_results, write_results
 from driver.batch.selection import JOB_OUTCOMES, Terms, is_kept, selected_among
-from driver.errors import ConfigError
 from driver.events import JobEnded, JobStarted, Listener, OnEvent, OnJobEvent
 from driver.paths import absolute
 from driver.pipeline.load import load
@@ -23,14 +22,15 @@ from driver.process.blocking import finish_despite_cancellation
 from driver.process.sigterm import sigterm_deferred
 from driver.record.base import Record
 from driver.record.result import Usage
-from driver.stages.journal import RunHistory, start_fresh
-from driver.stages.ledger import NOTHING
+from driver.runs.history import RunHistory, start_fresh
+from driver.runs.ledger import NOTHING
 from driver.stages.model import Budget
 from driver.store.index import note_run
 from driver.store.lock import hold
 from driver.userfiles import build
 from driver.workspace.model import Workspace
 from engines.inputs import PathLike
+from engines.request import ConfigError
 
 Executor = LocalExecutor | ClusterExecutor
 

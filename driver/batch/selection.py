@@ -9,9 +9,9 @@ from driver.batch.job import Batch
 from driver.batch.jobs import Job
 from driver.batch.preflight import still_stands
 from driver.batch.results import JobResult, read_results
-from driver.errors import ConfigError
-from driver.pipeline.standing import Outlook, outlook_of
+from driver.pipeline.outlook import Outlook, outlook_of
 from driver.userfiles import nearest
+from engines.request import ConfigError
 
 JOB_OUTCOMES = ("passed", "failed", "blocked", "parked", "not_run")
 

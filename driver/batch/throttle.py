@@ -16,23 +16,22 @@ import msgspec
 from msgspec import Struct
 
 from driver.config import adapter_of, row_of
-from driver.errors import ConfigError
 from driver.private_files import private
 from driver.process.blocking import finish_despite_cancellation
-from driver.setup.environment import cli_home
+from driver.programs.environment import cli_home
+from driver.runs.history import RunHistory
+from driver.runs.ledger import NOTHING, Allowance, Spent, allowance, cost_of_turn
+from driver.runs.state import Try
 from driver.stages import policy
 from driver.stages.context import HeldBack, Throttle
 from driver.stages.identity import digest
-from driver.stages.journal import RunHistory
-from driver.stages.ledger import NOTHING, Allowance, Spent, allowance, cost_of_turn
 from driver.stages.model import Budget, StageResult
-from driver.stages.state import Try
 from driver.store.folder import RunFolder
 from driver.store.forks import closed_in_forks
 from driver.store.rows import TurnRow
 from driver.turn.plan import choose_cli_and_payer
 from engines.events import FailKind
-from engines.request import TurnRequest
+from engines.request import ConfigError, TurnRequest
 
 BREAKER_JOBS = 5
 # Higher, since such a job loses nothing: once its check is mended, its turn is checked for free.

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from driver.cli.common import RunDir, note, print_lines
-from driver.errors import ConfigError
 from driver.views import text
+from engines.request import ConfigError
 
 if TYPE_CHECKING:
     from driver.ops.approvals import Waiting

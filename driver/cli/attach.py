@@ -10,11 +10,11 @@ from typer import Argument, Option
 
 from driver.cli.common import RunDir, note, print_lines, wait_for
 from driver.cli.streams import find_attempts
-from driver.errors import ConfigError
 from driver.ops.attach import attachment_for
 from driver.store.folder import RunFolder
 from driver.store.sessions import forget
 from driver.views import text
+from engines.request import ConfigError
 
 
 def attach(

@@ -29,8 +29,8 @@ from driver.cli.common import (
 )
 from driver.cli.stages import REHEARSED, refuse_both
 from driver.cli.workspace_flags import take_workspace, with_workspace_flags
-from driver.errors import ConfigError
 from driver.views import text
+from engines.request import ConfigError
 
 if TYPE_CHECKING:
     from driver.batch.job import Batch

@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 import typer
 from typer import Argument, Option
 
-from driver.errors import ConfigError
 from driver.views import text
 from driver.views.text import Screen
+from engines.request import ConfigError
 
 if TYPE_CHECKING:
     from pydantic import BaseModel

@@ -13,8 +13,8 @@ from driver.cli.app import VERSION
 from driver.cli.catalogue import COMMANDS, overview
 from driver.cli.commands import LazyGroup
 from driver.cli.common import INTERRUPTED, REFUSED, Verbose, complain, log_to_stderr, print_json
-from driver.errors import ConfigError
 from driver.userfiles import nearest
+from engines.request import ConfigError
 
 # The options of `run` and `task` that take no value.
 _SWITCHES = {

@@ -17,7 +17,7 @@ from driver.cli.common import (
     print_lines,
     wait_for,
 )
-from driver.setup import memory
+from driver.programs import answer_cache
 from driver.views.text import clean
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ def doctor(
     """Check that each engine is there and can run, and say who would pay."""
     from driver.ops.doctor import examine
 
-    memory.forget_all()
+    answer_cache.forget_all()
     names = [engine] if engine else list(config.table())
     reports = {name: wait_for(examine(name, probe=probe, base_url=base_url)) for name in names}
     if as_json:

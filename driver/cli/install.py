@@ -16,8 +16,8 @@ from driver.cli.common import (
     print_lines,
     wait_for,
 )
-from driver.errors import ConfigError
 from driver.views.text import clean
+from engines.request import ConfigError
 
 
 def install(
@@ -35,7 +35,7 @@ def install(
 
 def ask_and_install(name: str, version: str, yes: bool) -> None:
     """States the size and the licence first. Raises ConfigError unless the answer is yes."""
-    from driver.setup.install import InstallFailed, check_installable, install
+    from driver.programs.install import InstallFailed, check_installable, install
 
     row = config.row_of(name)
     check_installable(name, row, version)

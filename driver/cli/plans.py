@@ -6,10 +6,10 @@ from pathlib import Path
 import msgspec
 
 from driver.cli.common import print_json, print_lines, wait_for
+from driver.pipeline.model import Pipeline
+from driver.pipeline.outlook import Outlook, outlook_of
 from driver.pipeline.run import prepare
-from driver.pipeline.standing import Outlook, outlook_of
 from driver.pipeline.workspace import Base, planned_base
-from driver.pipeline.written import Pipeline
 from driver.stages.identity import secrets_of
 from driver.stages.model import Check, Stage, rungs_of
 from driver.stages.parts import candidates_of, every_rung_of

@@ -12,12 +12,12 @@ from driver.cli.common import (
     print_lines,
 )
 from driver.cli.streams import Raw
-from driver.errors import ConfigError
 from driver.paths import absolute
 from driver.private_files import private
 from driver.views import markdown
 from driver.views.report import render
 from driver.views.runs import find_folder, read_run
+from engines.request import ConfigError
 
 
 class Format(StrEnum):

@@ -28,12 +28,11 @@ from driver.cli.request_flags import (
     request_fields_of,
     with_request_flags,
 )
-from driver.errors import ConfigError
 from driver.record.result import TurnResult
 from driver.turn.run import TurnHooks, run_journalled_turn
 from driver.userfiles import build, read_text
 from driver.views import text
-from engines.request import TurnRequest
+from engines.request import ConfigError, TurnRequest
 
 
 @with_request_flags()

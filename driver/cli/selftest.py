@@ -18,7 +18,7 @@ from driver.cli.common import (
     print_lines,
     wait_for,
 )
-from driver.setup import memory
+from driver.programs import answer_cache
 from driver.views import text
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ def selftest(engine: EngineName = None, as_json: AsJson = False, verbose: Verbos
     """Try the contract on the installed CLIs, against a scripted model. It needs no account."""
     from driver.ops.selftest import run
 
-    memory.forget_all()
+    answer_cache.forget_all()
     reports = {}
     for name in [engine] if engine else list(config.table()):
         note(f"trying {name}", "dim")

@@ -28,14 +28,14 @@ from driver.cli.common import (
     wait_for,
 )
 from driver.cli.workspace_flags import take_workspace, with_workspace_flags
-from driver.errors import ConfigError
 from driver.views import text
 from driver.views.overview import command_for
 from driver.views.text import STYLES, Screen
+from engines.request import ConfigError
 
 if TYPE_CHECKING:
+    from driver.pipeline.model import Pipeline
     from driver.pipeline.run import PipelineResult
-    from driver.pipeline.written import Pipeline
     from driver.stages.model import StageResult
 
 REHEARSED = "This was a rehearsal on a scripted model, in a copy. Nothing of yours was changed."

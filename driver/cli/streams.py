@@ -10,7 +10,7 @@ from driver.cli.common import (
     FAILED,
     complain,
 )
-from driver.errors import ConfigError
+from engines.request import ConfigError
 
 if TYPE_CHECKING:
     from driver.views.masking import MaskedPlayback

@@ -19,7 +19,7 @@ from driver.cli.workspace_flags import take_workspace, with_workspace_flags, wor
 from driver.stages.model import Stage
 
 if TYPE_CHECKING:
-    from driver.pipeline.written import Pipeline
+    from driver.pipeline.model import Pipeline
 
 _LABEL_CHARS = 30
 
@@ -61,7 +61,7 @@ def task(
     from driver.cli.stages import run_and_print
     from driver.config import is_confined
     from driver.pipeline.load import of_stages
-    from driver.pipeline.standing import defaults_that_go_on
+    from driver.pipeline.outlook import defaults_that_go_on
     from driver.userfiles import build
 
     workspace = take_workspace(flags)

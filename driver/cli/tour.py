@@ -14,10 +14,10 @@ from driver.cli.progress import Progress
 from driver.errors import BelowFloor, EngineNotFound
 from driver.paths import absolute
 from driver.pipeline.run import run_pipeline
+from driver.programs.environment import without_credentials
+from driver.programs.locate import locate, pinned
 from driver.record.replay import Playback
 from driver.sandbox.machine import working_sandbox
-from driver.setup.environment import without_credentials
-from driver.setup.locate import locate, pinned
 from driver.store.folder import RunFolder
 from driver.testing import (
     HttpError,

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from driver.cli.common import Command, add_flags
-from driver.errors import ConfigError
+from engines.request import ConfigError
 
 if TYPE_CHECKING:
     from driver.workspace.model import Workspace

@@ -4,15 +4,15 @@ import re
 import time
 from typing import NamedTuple
 
-from driver.errors import ConfigError
 from driver.process import table
-from driver.stages.journal import RunHistory
+from driver.runs.history import RunHistory
 from driver.stages.parts import PART_LABEL
 from driver.stages.policy import AWAITING_APPROVAL
 from driver.store import journal
 from driver.store.folder import RunFolder
 from driver.store.rows import NotNeededRow, ReplyRow
 from driver.userfiles import nearest
+from engines.request import ConfigError
 
 
 class Waiting(NamedTuple):

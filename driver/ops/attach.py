@@ -6,15 +6,15 @@ from pathlib import Path
 from msgspec import Struct
 
 from driver.config import adapter_of, row_of
-from driver.errors import ConfigError
 from driver.process.steps import after_steps
+from driver.programs.environment import cli_home, without_credentials
+from driver.programs.locate import locate
 from driver.record.meta import Header, Meta, read_meta
 from driver.record.replay import replay
-from driver.setup.environment import cli_home, without_credentials
-from driver.setup.locate import locate
 from driver.store import journal, lock, rows
 from driver.store.folder import RunFolder
 from driver.store.sink import is_running
+from engines.request import ConfigError
 
 
 class Attachment(Struct, kw_only=True):

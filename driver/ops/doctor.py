@@ -8,11 +8,11 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from driver.accounts.signin import stored_sign_in
 from driver.config import adapter_of, row_of
+from driver.programs.environment import for_the_cli, matching
+from driver.programs.locate import Copy, meets, refusal, search
 from driver.sandbox.machine import means_for, means_for_a_turn
-from driver.setup.environment import for_the_cli, matching
-from driver.setup.locate import Copy, meets, refusal, search
-from driver.setup.signin import stored_sign_in
 from driver.store.places import default_run_dir
 from driver.turn.plan import Plan, make_plan
 from driver.turn.run import ready_on_disk, run_turn

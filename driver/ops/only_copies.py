@@ -11,10 +11,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from driver.git_layout import root_of
 from driver.record.changes import Span
 from driver.record.meta import read_meta
-from driver.setup.repository import root_of
-from driver.stages.journal import RunHistory, StageJournal
+from driver.runs.history import RunHistory, StageJournal
 from driver.store.folder import RunFolder
 from driver.store.rows import EndRow, StartRow, TurnRow, WorkRow
 from driver.workspace.unsaved import overwritten_and_unsaved

@@ -16,7 +16,7 @@ from msgspec import Struct
 from driver.errors import RunFolderBusy
 from driver.ops.only_copies import only_copy_in
 from driver.process.leftovers import remove
-from driver.stages.journal import RunHistory
+from driver.runs.history import RunHistory
 from driver.store import journal, lock
 from driver.store.folder import RunFolder
 from driver.store.places import is_a_default_run_dir

@@ -4,12 +4,12 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from driver.accounts.cli_files import HomeFiles
 from driver.config import adapters
 from driver.process import table
 from driver.process.tree import Tree
 from driver.record.meta import Footer, Header, Meta, SideFacts, read_meta
 from driver.record.replay import Playback, replay
-from driver.setup.sidefiles import HomeFiles
 from driver.store import journal
 from driver.store.folder import RunFolder, sha256_of
 from driver.store.rows import TurnRow

@@ -5,7 +5,6 @@ import time
 from collections.abc import Iterator
 from signal import SIGCONT, SIGKILL, SIGTERM
 
-from driver.errors import ConfigError
 from driver.ops.recovery import tree_of
 from driver.process import table
 from driver.process.tree import Tree, stop_all
@@ -13,6 +12,7 @@ from driver.record.meta import read_meta
 from driver.store import journal, lock
 from driver.store.folder import RunFolder
 from driver.store.sink import is_running
+from engines.request import ConfigError
 
 _DRIVER_S = 12.0  # a driver needs up to ten seconds to stop its turns
 _KILLED_S = 2.0

@@ -9,8 +9,8 @@ from pydantic import Field
 from driver import config
 from driver.paths import absolute
 from driver.pipeline.mistakes import line_for
+from driver.pipeline.model import IN_CODE, Pipeline
 from driver.pipeline.templates import with_only_items
-from driver.pipeline.written import IN_CODE, Pipeline
 from driver.stages.model import Budget, Stage
 from driver.userfiles import build, nearest, read_toml
 from engines.fields import Json

@@ -10,13 +10,13 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from driver.errors import ConfigError
+from driver.pipeline.model import Pipeline
 from driver.pipeline.references import readings_of
 from driver.pipeline.templates import names_in, value_name
-from driver.pipeline.written import Pipeline
 from driver.stages.model import Stage
 from driver.stages.parts import every_rung_of, writes
 from engines.fields import Json, mapping
+from engines.request import ConfigError
 
 _OPERATORS = {"&&", "||", "|", ">", ">>", "<", "2>&1", "&"}
 _ONLY_FOR_TURNS = ("attempts", "repairs", "system_prompt", "effort", "mcp_servers", "resume")

@@ -11,35 +11,34 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from driver.errors import ConfigError
+from driver.checks.files import FileWatch
 from driver.events import Listener, OnEvent, Outcome, StageEnded
 from driver.ops.recovery import recover
 from driver.paths import absolute
-from driver.pipeline.fan_out.best_of import BestOf
-from driver.pipeline.fan_out.for_each import ForEach
-from driver.pipeline.fan_out.group import Group
 from driver.pipeline.load import load, of_stages
 from driver.pipeline.mistakes import warnings_about
-from driver.pipeline.resumed import require_files_of_sessions
-from driver.pipeline.standing import dropped_stages, earlier_for_the_next
+from driver.pipeline.model import Pipeline
+from driver.pipeline.outlook import dropped_stages, earlier_for_the_next
+from driver.pipeline.sessions import require_files_of_sessions
 from driver.pipeline.validate import validate_as_written, validate_here
 from driver.pipeline.workspace import follow_a_move_with_parts, open_workspace, validate_workspace
-from driver.pipeline.written import Pipeline
 from driver.process.blocking import finish_despite_cancellation
 from driver.process.sigterm import sigterm_deferred
 from driver.record.base import Record, remember_class
 from driver.record.changes import Changes
 from driver.record.result import Usage
-from driver.stages.checks.files import FileWatch
-from driver.stages.command import CommandStage
+from driver.runs.history import RunHistory, start_fresh
+from driver.runs.ledger import NOTHING, Ledger
 from driver.stages.context import RunContext, Throttle
-from driver.stages.journal import RunHistory, start_fresh
-from driver.stages.ledger import NOTHING, Ledger
+from driver.stages.kinds.best_of import BestOf
+from driver.stages.kinds.command import CommandStage
+from driver.stages.kinds.for_each import ForEach
+from driver.stages.kinds.group import Group
 from driver.stages.model import Budget, Stage, StageResult
 from driver.stages.prepared import Earlier, PreparedStage, prepare_stage
 from driver.stages.procedure import Procedure
 from driver.stages.runner import StageRunner
-from driver.stages.work.in_checkout import InCheckout
+from driver.stages.workplaces.in_checkout import InCheckout
 from driver.store.folder import RunFolder
 from driver.store.index import note_run
 from driver.store.lock import hold
@@ -48,6 +47,7 @@ from driver.store.rows import NotNeededRow, TurnRow
 from driver.workspace.model import Workspace
 from driver.workspace.site import Site
 from engines.inputs import PathLike
+from engines.request import ConfigError
 
 log = logging.getLogger("driver")
 

@@ -3,11 +3,11 @@
 import os
 from pathlib import Path
 
+from driver.checks.judge import judge_stage, reading_stage
 from driver.config import EngineRow, adapter_of, is_confined, row_of
 from driver.paths import existing_folder
+from driver.programs.trusted import distrust_folders_of
 from driver.sandbox.machine import means_for
-from driver.setup.programs import distrust_folders_of
-from driver.stages.checks.judge import judge_stage, reading_stage
 from driver.stages.model import Check, Stage, rungs_of
 from driver.stages.parts import every_rung_of
 from driver.stages.prompts import choice_schema

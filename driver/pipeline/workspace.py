@@ -9,15 +9,14 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from driver.errors import ConfigError
-from driver.pipeline.written import Pipeline
-from driver.setup.environment import user_home
-from driver.stages.journal import RunHistory
+from driver.pipeline.model import Pipeline
+from driver.programs.environment import user_home
+from driver.runs.history import RunHistory
 from driver.stages.model import Stage, rungs_of
 from driver.stages.parts import writes
-from driver.stages.work.base import Work
-from driver.stages.work.in_place import InPlace
-from driver.stages.work.on_branch import OnBranch
+from driver.stages.workplaces.base import Work
+from driver.stages.workplaces.in_place import InPlace
+from driver.stages.workplaces.on_branch import OnBranch
 from driver.store.delivery import read_delivery
 from driver.store.folder import RunFolder
 from driver.workspace import ways_back
@@ -35,6 +34,7 @@ from driver.workspace.model import Workspace
 from driver.workspace.repository import Repository
 from driver.workspace.site import Site, site_of, why_not_mounted
 from driver.workspace.tracker import tracked_folder
+from engines.request import ConfigError
 
 
 class Base(NamedTuple):

@@ -12,10 +12,10 @@ import platformdirs
 from msgspec.structs import replace
 
 from driver import config
-from driver.errors import ConfigError
+from driver.git_layout import root_of
 from driver.paths import absolute
 from driver.pipeline.checkout_paths import with_paths_moved
-from driver.pipeline.written import Pipeline
+from driver.pipeline.model import Pipeline
 from driver.process import table
 from driver.process.blocking import block_on
 from driver.process.leftovers import Leftovers
@@ -23,13 +23,13 @@ from driver.process.supervisor import guarded
 from driver.rehearsal.copy import FolderCopy
 from driver.rehearsal.script import read_script
 from driver.sandbox.machine import working_sandbox
-from driver.setup.repository import root_of
 from driver.stages.model import Check, Stage
 from driver.stages.parts import every_rung_of
 from driver.testing import ScriptedModel
 from driver.workspace.copy import COPY_PREFIX
 from driver.workspace.git import users_git
 from engines.fields import Json
+from engines.request import ConfigError
 
 # Each could reach past the copy, or needs what only the user's own home has.
 _LEFT_OUT: Json = {"mcp_servers": {}, "allowed_tools": [], "settings": [], "extra_args": []}

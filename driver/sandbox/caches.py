@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from driver.setup.environment import user_home
+from driver.programs.environment import user_home
 
 
 class _Cache(NamedTuple):

@@ -62,7 +62,7 @@ def _paths(sandbox: Sandbox, output: str) -> Iterator[str]:
         folder = next(filter(os.path.isdir, (path, *path.parents)))
         is_protected = lies_in(sandbox.on_disk(path), grant.protected)
         if os.access(folder, os.W_OK) and not is_protected and folder != Path("/"):
-            yield f"keeps {folder} read-only (--add-dir {shlex.quote(str(folder))})"
+            yield f"keeps {folder} read-only (--add-dirs {shlex.quote(str(folder))})"
 
 
 def _paths_in(error: str, output: str, cwd: Path) -> Iterator[Path]:

@@ -6,12 +6,11 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from driver import config
+from driver import config, git_layout
 from driver.paths import absolute, existing_folder
+from driver.programs.environment import matching, temporary_folders
 from driver.sandbox.scratch import Scratch
 from driver.secrets import is_secret
-from driver.setup import repository
-from driver.setup.environment import matching, temporary_folders
 from engines.grant import Grant, Hidden
 from engines.request import ConfigError, TurnRequest
 
@@ -57,7 +56,7 @@ def grant_of(
     if request.access == "run":
         writable += caches
         for folder in places.folders:
-            git = repository.git_paths(folder)
+            git = git_layout.git_paths(folder)
             writable += git.writable
             protected += git.read_only
     if scratch.temp:

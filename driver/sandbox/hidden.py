@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from driver import config
-from driver.setup.environment import cli_home, user_home
+from driver.programs.environment import cli_home, user_home
 from engines.grant import Hidden, lies_in
 from engines.request import ConfigError
 

@@ -15,9 +15,9 @@ from driver.paths import absolute
 from driver.process import sandbox, table
 from driver.process.capture import Captured
 from driver.process.steps import SCRIPT, Step, after_steps
-from driver.setup.asking import Question, ask
-from driver.setup.environment import for_the_cli
-from driver.setup.programs import find_program
+from driver.programs.environment import for_the_cli
+from driver.programs.questions import Question, ask
+from driver.programs.trusted import find_program
 from engines.contract import Engine
 from engines.grant import Grant
 from engines.request import ConfigError, TurnRequest

@@ -8,9 +8,9 @@ from pathlib import Path
 from msgspec import Struct
 
 from driver.process.view import View
+from driver.programs.environment import user_home
 from driver.sandbox import toolchains
 from driver.sandbox.layout import Layout, Way
-from driver.setup.environment import user_home
 from engines.grant import lies_in
 
 _TMP = Path(os.path.realpath("/tmp"))

@@ -11,8 +11,8 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+from driver.git_layout import project_folders, root_of
 from driver.sandbox.toolchains import installations_behind
-from driver.setup.repository import project_folders, root_of
 from driver.workspace.ignored import ALWAYS_IGNORED, BUILD_FOLDERS
 from driver.workspace.ways_back import EDITABLE_INSTALLS
 from engines.grant import lies_in

@@ -17,6 +17,7 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
+from driver import git_layout
 from driver.private_files import make_private_folder
 from driver.process import table
 from driver.process.blocking import finish_despite_cancellation
@@ -24,6 +25,8 @@ from driver.process.leftovers import Leftovers, remove
 from driver.process.steps import SCRIPT, Step, after_steps
 from driver.process.supervisor import guarded
 from driver.process.view import View
+from driver.programs import trusted
+from driver.programs.environment import user_home
 from driver.sandbox.caches import Caches, caches_for, make_caches
 from driver.sandbox.grant import Places, grant_of
 from driver.sandbox.hidden import (
@@ -43,8 +46,6 @@ from driver.sandbox.scratch import mount_points_of, new_scratch
 from driver.sandbox.toolchains import settings_files, variables_for_tools, without_passwords
 from driver.sandbox.users_files import UsersFiles
 from driver.sandbox.users_git import PrivateGit
-from driver.setup import programs, repository
-from driver.setup.environment import user_home
 from driver.store.folder import RunFolder
 from engines.grant import Hidden, lies_in
 from engines.request import ConfigError, TurnRequest
@@ -216,7 +217,7 @@ class Sandbox:
             return []
         found = {}
         for folder in self._users_own:
-            git_dirs, root = repository.git_dirs_of(folder), repository.project_folders(folder)[0]
+            git_dirs, root = git_layout.git_dirs_of(folder), git_layout.project_folders(folder)[0]
             if git_dirs and not lies_in(git_dirs[0], self._places.protect):
                 found[git_dirs[0]] = PrivateGit(str(root), str(git_dirs[0]), str(git_dirs[-1]))
         return list(found.values())
@@ -279,7 +280,7 @@ class Sandbox:
 
     def _packages(self) -> list[Path]:
         """In one package of a workspace, npm installs into the folder at the workspace's root."""
-        above = repository.project_folders(self._places.cwd)[:-1]
+        above = git_layout.project_folders(self._places.cwd)[:-1]
         packages = [folder / "node_modules" for folder in above]
         there = [path for path in packages if path.is_dir() and not path.is_symlink()]
         return there if self._request.access == "run" else []
@@ -293,14 +294,14 @@ class Sandbox:
             # A `.git` file says where the hooks are, and without `run` nothing is committed.
             is_shut = os.path.isfile if self._request.access == "run" else os.path.exists
             shut += [entry] if is_shut(entry) and not entry.is_symlink() else []
-            shut += repository.run_by_git(folder) if is_the_users else []
-            shut += repository.git_dirs_of(folder) if is_the_users and not copied else []
+            shut += git_layout.run_by_git(folder) if is_the_users else []
+            shut += git_layout.git_dirs_of(folder) if is_the_users and not copied else []
         return [*self._places.protect, *shut]
 
     def _needs(self, neighbours: Sequence[Path]) -> Needs:
         places, occupant, view = self._places, self._occupant, self.view
-        git_dirs = [each for folder in places.folders for each in repository.git_dirs_of(folder)]
-        roots = [repository.project_folders(folder)[0] for folder in places.folders]
+        git_dirs = [each for folder in places.folders for each in git_layout.git_dirs_of(folder)]
+        roots = [git_layout.project_folders(folder)[0] for folder in places.folders]
         readable = [*places.folders, *roots, *git_dirs, self._folder.root]
         readable = view.all_seen(readable) if view else readable
         readable += [Path(view.folder)] if view else []
@@ -378,8 +379,8 @@ class Sandbox:
 
 def _for_outside(env: Mapping[str, str]) -> dict[str, str]:
     """Without what would have a program load the project's code as it starts."""
-    trusted = programs.trusted_environment(env)
-    return {name: value for name, value in trusted.items() if name != "NODE_OPTIONS"}
+    kept = trusted.trusted_environment(env)
+    return {name: value for name, value in kept.items() if name != "NODE_OPTIONS"}
 
 
 def _has_no_password(file: Path) -> bool:

@@ -10,8 +10,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from driver.setup.environment import user_home
-from driver.setup.repository import project_folders
+from driver.git_layout import project_folders
+from driver.programs.environment import user_home
 
 _PROGRAMS_AND_CACHES = {
     "home": """

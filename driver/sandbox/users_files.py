@@ -24,12 +24,12 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
+from driver.git_layout import root_of
 from driver.private_files import make_private_folder, write_private
 from driver.process.leftovers import remove
 from driver.process.steps import Step
 from driver.process.view import Mount, why_no_mounts
 from driver.sandbox.users_git import PrivateGit
-from driver.setup.repository import root_of
 from driver.store.folder import RunFolder
 from driver.workspace import ignored, limits
 from driver.workspace.git import GitError, users_git

@@ -10,14 +10,14 @@ from pathlib import Path
 
 from driver.config import is_confined
 from driver.process.view import CONTAINER_SOCKETS
+from driver.programs.environment import withheld
+from driver.runs.state import StageState
 from driver.sandbox.causes import words_for_a_host
-from driver.setup.environment import withheld
 from driver.stages.context import RunContext
 from driver.stages.model import Check
 from driver.stages.policy import shut_out_in
 from driver.stages.prepared import PreparedStage
-from driver.stages.state import StageState
-from driver.stages.work.base import some_of
+from driver.stages.workplaces.base import some_of
 from driver.workspace.ignored import is_manifest
 
 _HOSTS_NAMED = 5

@@ -6,20 +6,20 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct, field
 
+from driver.checks.files import FileWatch
 from driver.config import is_confined
 from driver.events import Listener
 from driver.process.view import View
+from driver.runs.history import RunHistory, StageJournal
+from driver.runs.ledger import Allowance, Ledger
+from driver.runs.state import Try
 from driver.sandbox.layout import keep_own_folder
 from driver.sandbox.neighbours import neighbours_of
 from driver.sandbox.sandbox import Setting
-from driver.stages.checks.files import FileWatch
-from driver.stages.journal import RunHistory, StageJournal
-from driver.stages.ledger import Allowance, Ledger
+from driver.stages.budget_shares import Sharing
 from driver.stages.model import StageResult
 from driver.stages.prepared import PreparedStage
-from driver.stages.sharing import Sharing
-from driver.stages.state import Try
-from driver.stages.work.base import Work
+from driver.stages.workplaces.base import Work
 from driver.store.folder import RunFolder, safe_name
 from driver.store.rows import TurnRow
 from driver.workspace.checkout import Checkout

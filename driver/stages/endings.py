@@ -5,18 +5,18 @@ from typing import NamedTuple
 
 import msgspec
 
+from driver.checks import files
 from driver.record.replay import replay
 from driver.record.result import Stream, TurnResult
-from driver.stages.answers import Answer, store_answer, stored_answer
-from driver.stages.checks import files
+from driver.runs.answers import Answer, store_answer, stored_answer
+from driver.runs.history import RunHistory, StageJournal
+from driver.runs.state import StageState, passed_after
+from driver.stages.commit_message import commit_message
 from driver.stages.context import RunContext
-from driver.stages.journal import RunHistory, StageJournal
 from driver.stages.model import PartResult, StageResult
 from driver.stages.policy import End
 from driver.stages.prepared import PreparedStage
 from driver.stages.rerun import Keep, surroundings_of
-from driver.stages.state import StageState, passed_after
-from driver.stages.work.message import commit_message
 from driver.store.folder import RunFolder
 from driver.store.rows import EndRow, UsageFields, WorkRow
 

@@ -4,10 +4,10 @@ Stages, commands, parts, candidates, merges, approvals and reruns all end here. 
 names the tree that the check started from, and the work as it is now is compared with those trees.
 """
 
+from driver.runs.state import StageState
 from driver.stages.policy import CHECK_ERROR, End
 from driver.stages.prepared import PreparedStage
-from driver.stages.state import StageState
-from driver.stages.work.base import Work, some_of
+from driver.stages.workplaces.base import Work, some_of
 
 
 def has_every_pass(stage: PreparedStage, state: StageState) -> bool:

@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from driver import secrets
-from driver.stages.checks.functions import describe_function
+from driver.checks.function import describe_function
 from driver.stages.model import Check, Stage, rungs_of
 from driver.stages.parts import candidates_of
 from driver.store.folder import RunFolder

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from driver.checks import files
+from driver.checks.overlay import Overlays
 from driver.secrets import Secrets
 from driver.stages import identity
-from driver.stages.checks import files
-from driver.stages.checks.overlay import Overlays
-from driver.stages.keys import KeysByEngine, keys_by_engine
 from driver.stages.model import Check, Stage
 from driver.stages.parts import as_the_whole, every_rung_of, labels_of_parts
+from driver.stages.paying_keys import KeysByEngine, keys_by_engine
 from driver.store.folder import RunFolder
 from driver.store.rows import APPROVAL, Identity
 from driver.workspace.secret_files import ProjectSecrets, secrets_around, secrets_for_a_checkout

@@ -7,9 +7,9 @@ row with its answer, and from there the runner checks, approves and commits as f
 from collections.abc import Awaitable, Callable
 from typing import Protocol
 
-from driver.stages.answers import Answer, store_answer
-from driver.stages.journal import StageJournal
-from driver.stages.ledger import Allowance
+from driver.runs.answers import Answer, store_answer
+from driver.runs.history import StageJournal
+from driver.runs.ledger import Allowance
 from driver.stages.policy import End
 from driver.store.folder import RunFolder
 from driver.store.rows import WorkRow

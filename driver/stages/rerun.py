@@ -23,18 +23,18 @@ from enum import Enum, auto
 
 from msgspec import Struct
 
+from driver.checks import files
+from driver.checks.approval import shown_now
 from driver.config import is_confined
+from driver.runs.answers import Answer, stored_answer
+from driver.runs.history import StageJournal
+from driver.runs.state import StageState
 from driver.stages import legacy
-from driver.stages.answers import Answer, stored_answer
-from driver.stages.approval import shown_now
-from driver.stages.checks import files
 from driver.stages.identity import EARLIER_STAGE, changed_fields, digest
-from driver.stages.journal import StageJournal
 from driver.stages.model import JUDGE_SUFFIX
 from driver.stages.policy import CHECK_FAILED, SANDBOX
 from driver.stages.prepared import PreparedStage
-from driver.stages.state import StageState
-from driver.stages.work.base import Standing, Work
+from driver.stages.workplaces.base import Standing, Work
 from driver.store.folder import RunFolder
 from driver.store.rows import APPROVAL, EndRow, Place
 

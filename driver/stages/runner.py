@@ -14,33 +14,32 @@ from contextlib import asynccontextmanager
 
 from msgspec.structs import replace
 
+from driver.checks.runner import CheckRunner
 from driver.config import adapter_of, row_of
-from driver.errors import ConfigError
 from driver.events import Decided, StageEnded
 from driver.process.blocking import finish_despite_cancellation
 from driver.process.view import View
 from driver.record.result import TurnResult
+from driver.runs.ledger import Allowance, allowance
+from driver.runs.state import Step, Try
 from driver.sandbox.sandbox import Setting
 from driver.stages import advice, endings, gate, policy
-from driver.stages.checks.runner import CheckRunner
 from driver.stages.context import HeldBack, RunContext
-from driver.stages.keys import env_for
-from driver.stages.ledger import Allowance, allowance
 from driver.stages.model import JUDGE_SUFFIX, Stage, StageResult, budget_of
-from driver.stages.opening import open_stage, start_round
+from driver.stages.paying_keys import env_for
 from driver.stages.policy import End, Response
 from driver.stages.prepared import Earlier, PreparedStage, prepare_stage
 from driver.stages.procedure import Procedure
 from driver.stages.prompts import message_for
 from driver.stages.rerun import Keep, StartAgain, plan_by_looking
-from driver.stages.set_up import set_up_first
-from driver.stages.state import Step, Try
-from driver.stages.work.in_place import InPlace
+from driver.stages.rounds import open_stage, start_round
+from driver.stages.setup_commands import set_up_first
+from driver.stages.workplaces.in_place import InPlace
 from driver.store.rows import DecisionRow, SkipRow, WaitRow
 from driver.turn.recorded import sha256_of_text
 from driver.turn.run import run_journalled_turn
 from engines.events import FailKind
-from engines.request import TurnRequest
+from engines.request import ConfigError, TurnRequest
 
 BUDGET = FailKind.LIMIT_REACHED.value
 BREAKER = "breaker_open"

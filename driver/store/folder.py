@@ -7,8 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from driver.errors import ConfigError
 from driver.private_files import write_private
+from engines.request import ConfigError
 
 _DISPATCH = ".dispatch.txt"
 _PLAIN = re.compile(r"[a-z0-9][a-z0-9_.-]{0,79}")

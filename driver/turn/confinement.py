@@ -6,16 +6,16 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from driver import secrets
+from driver import git_layout, secrets
+from driver.accounts.billing import Payer
+from driver.accounts.cli_files import FilesInView
 from driver.paths import absolute
 from driver.process.view import View
+from driver.programs import environment
+from driver.programs.locate import Copy
 from driver.sandbox.grant import keys_in
 from driver.sandbox.needs import paths_among
 from driver.sandbox.sandbox import Occupant, Sandbox
-from driver.setup import environment, repository
-from driver.setup.billing import Payer
-from driver.setup.locate import Copy
-from driver.setup.sidefiles import FilesInView
 from engines.contract import OWN_PROGRAMS, Command, Engine, Launch
 from engines.grant import Grant
 from engines.request import TurnRequest
@@ -54,7 +54,7 @@ def grant_for_the_turn(
         return grant
     protected = list(grant.protected)
     if "project" in request.settings:  # which the CLI reads again when they change
-        folders = repository.project_folders(absolute(request.cwd or "."))
+        folders = git_layout.project_folders(absolute(request.cwd or "."))
         protected += [(f / name).parent for f in folders for name in account.project_settings_files]
     return replace(
         grant,

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
 
-from driver.setup.environment import bypass_proxy, inherited
+from driver.programs.environment import bypass_proxy, inherited
 from engines.request import TOOLS_SERVER, ConfigError, TurnRequest
 
 if TYPE_CHECKING:

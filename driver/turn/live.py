@@ -5,7 +5,9 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from typing import NamedTuple
 
+from driver.accounts.cli_files import HomeFiles
 from driver.events import Listener, OnEvent
+from driver.git_layout import root_of
 from driver.process.blocking import finish_despite_cancellation
 from driver.process.leftovers import Leftovers
 from driver.process.supervisor import Exit, supervise
@@ -18,8 +20,6 @@ from driver.record.recorder import Recorder, unreadable
 from driver.record.result import TurnResult
 from driver.record.verdict import broken_terms
 from driver.secrets import mask_found
-from driver.setup.repository import root_of
-from driver.setup.sidefiles import HomeFiles
 from driver.store import journal, sessions
 from driver.store.rows import TurnRow
 from driver.store.sink import Sink

@@ -16,23 +16,22 @@ from msgspec import Struct
 from msgspec.structs import replace
 from packaging.version import Version
 
-from driver import config, secrets
+from driver import config, git_layout, secrets
+from driver.accounts.billing import Payer, choose_payer
+from driver.accounts.cli_files import HomeFiles
 from driver.paths import absolute, existing_folder
 from driver.process import sandbox as os_sandbox
 from driver.process import table
 from driver.process.supervisor import Program
 from driver.process.view import View
 from driver.process.watchdog import Watchdog
+from driver.programs import environment, trusted
+from driver.programs.locate import Copy, locate
 from driver.record.meta import Header
 from driver.record.output import check_schema
 from driver.sandbox.grant import Places, places_of
 from driver.sandbox.machine import Means, means_for_a_turn
 from driver.sandbox.sandbox import Sandbox, Setting
-from driver.setup import environment, programs, repository
-from driver.setup.billing import Payer, choose_payer
-from driver.setup.images import read_images
-from driver.setup.locate import Copy, locate
-from driver.setup.sidefiles import HomeFiles
 from driver.store.folder import RunFolder
 from driver.store.places import default_run_dir
 from driver.store.sessions import remembered
@@ -43,6 +42,7 @@ from driver.turn.confinement import (
     turn_as_occupant,
 )
 from driver.turn.embedding import tool_server_for
+from driver.turn.images import read_images
 from driver.turn.recorded import price_of, secret_values, sha256_of_text, without_secrets
 from engines.account import STAND_IN_VARIABLE
 from engines.contract import OPTIONS, Command, Engine, Launch
@@ -110,7 +110,7 @@ async def make_plan(request: TurnRequest, setting: Setting | None = None) -> Pla
 
 async def choose_cli_and_payer(request: TurnRequest) -> tuple[Copy, Payer]:
     """The copy of the CLI that would run this request, and who would pay. Raises ConfigError."""
-    programs.distrust_folders_of(request)
+    trusted.distrust_folders_of(request)
     row = config.row_of(request.engine)
     engine = config.adapter_of(row)
     plain = environment.without_credentials(engine.account, request.env)
@@ -167,7 +167,7 @@ class _Planner:
                 "sandbox, give --no-confine or write confine = false"
             )
         env = environment_of_the_cli(command, launch, sandbox)
-        cli = programs.words_to_start(self._copy.path)
+        cli = trusted.words_to_start(self._copy.path)
         argv = [*cli, *command.args]
         program = Program(
             argv, env, self._cwd, command.stdin, launch.session_log, view=sandbox.view
@@ -239,7 +239,7 @@ class _Planner:
             add_dirs=places.add_dirs,
             protect=[*places.protect, *apart],
             temporary=[temp] if temp else environment.temporary_folders(self._env),
-            project_folders=repository.project_folders(cwd),
+            project_folders=git_layout.project_folders(cwd),
             grant=sandbox.grant,
             sandbox=partial(os_sandbox.wrapper, means.program) if means.program else None,
             way_out=sandbox.way_out(),

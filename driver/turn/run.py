@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from driver.errors import ConfigError
 from driver.events import OnEvent
 from driver.private_files import write_private
 from driver.process.blocking import block_on
@@ -25,7 +24,7 @@ from driver.store.sink import claim
 from driver.turn.embedding import with_its_tools_served
 from driver.turn.live import EndedTurn, LiveTurn
 from driver.turn.plan import Plan, make_plan
-from engines.request import TurnRequest
+from engines.request import ConfigError, TurnRequest
 
 log = logging.getLogger("driver")
 

@@ -3,12 +3,12 @@
 import os
 from pathlib import Path
 
-from driver.errors import ConfigError
 from driver.record.changes import Changes, ChangesFields
 from driver.record.meta import read_meta
 from driver.userfiles import nearest
 from driver.views import text
 from driver.views.runs import Attempt, Run, find_folder, read_run
+from engines.request import ConfigError
 
 Named = list[tuple[str, Changes]]
 

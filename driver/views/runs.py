@@ -11,10 +11,10 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from driver.git_layout import project_folders
 from driver.paths import absolute
 from driver.record.changes import Changes, ChangesFields
 from driver.record.meta import Header, rows_of
-from driver.setup.repository import project_folders
 from driver.store import journal, lock, rows
 from driver.store.delivery import latest_delivery
 from driver.store.folder import RunFolder, safe_name

@@ -10,7 +10,6 @@ from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
-from driver.errors import ConfigError
 from driver.store.folder import RunFolder
 from driver.store.rows import Checkpoint
 from driver.workspace import lfs
@@ -20,6 +19,7 @@ from driver.workspace.repository import Repository
 from driver.workspace.submodules import require_submodules
 from driver.workspace.tracker import tracked_folder
 from driver.workspace.trees import Trees
+from engines.request import ConfigError
 
 _PLAIN_NAME = re.compile(r"\w[\w-]*(/[\w-]+)*", re.ASCII)
 # The files in a worktree's git folder that name the branches to which git will come back.

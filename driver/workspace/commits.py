@@ -10,10 +10,10 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from driver.errors import ConfigError
 from driver.workspace.git import Git, GitError, users_git
 from driver.workspace.model import Workspace
 from driver.workspace.trees import Trees
+from engines.request import ConfigError
 
 SIGNING_S = 30.0
 _SKIPS_CI = re.compile(

@@ -20,7 +20,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from driver.process.child import UNSEEN, Child
-from driver.setup import programs
+from driver.programs import trusted
 
 TIMEOUT_S = 300.0
 OLDEST = (2, 30)
@@ -85,7 +85,7 @@ class Git(Struct, frozen=True):
                 [program, *options, *args],
                 needs_code=True,
                 cwd=self.cwd,
-                env=programs.trusted_environment(self.env),
+                env=trusted.trusted_environment(self.env),
                 stdin=subprocess.PIPE if isinstance(stdin, bytes) else stdin,
                 stdout=stdout or subprocess.PIPE,
                 stderr=subprocess.PIPE,
@@ -137,7 +137,7 @@ class Git(Struct, frozen=True):
 
 def users_git(folder: Path) -> Git:
     """Git as the user has set it up, for the repository that holds this folder."""
-    programs.distrust_project(folder)
+    trusted.distrust_project(folder)
     env = {
         name: value
         for name, value in os.environ.items()
@@ -148,7 +148,7 @@ def users_git(folder: Path) -> Git:
 
 def private_git(git_dir: Path, work_tree: Path) -> Git:
     """Git with a folder that the driver made, and no config but that folder's."""
-    programs.distrust_project(work_tree)
+    trusted.distrust_project(work_tree)
     env = {name: os.environ[name] for name in ("PATH", "TZ") if name in os.environ}
     env |= {"GIT_DIR": str(git_dir), "GIT_WORK_TREE": str(work_tree)}
     return Git(work_tree, env | _ALWAYS | _NO_CONFIG)
@@ -164,9 +164,9 @@ def require_version(oldest: tuple[int, int], purpose: str) -> str:
 
 
 def _program() -> str:
-    found = programs.find_program("git")
+    found = trusted.find_program("git")
     if found is None:
-        raise GitError(f"git was not found on PATH{programs.passed_over('git')}")
+        raise GitError(f"git was not found on PATH{trusted.passed_over('git')}")
     return found
 
 

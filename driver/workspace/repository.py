@@ -7,8 +7,8 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from driver.setup.programs import find_program
-from driver.setup.repository import root_of
+from driver.git_layout import root_of
+from driver.programs.trusted import find_program
 from driver.workspace.git import GitError, split, users_git
 from driver.workspace.ignored import ALWAYS_IGNORED
 

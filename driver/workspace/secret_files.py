@@ -12,13 +12,13 @@ from itertools import islice
 from pathlib import Path
 from weakref import WeakValueDictionary
 
-from driver.errors import ConfigError
+from driver.git_layout import project_folders, root_of
 from driver.secrets.in_files import is_env_file, secrets_in_file
-from driver.setup.repository import project_folders, root_of
 from driver.userfiles import decode
 from driver.workspace import ignored
 from driver.workspace.git import GitError, split, users_git
 from driver.workspace.site import Site
+from engines.request import ConfigError
 
 _MOST_BYTES = 256 * 1024
 _MOST_FOLDERS = 3000

@@ -6,11 +6,11 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from driver.errors import ConfigError
 from driver.process.view import why_no_mounts
 from driver.workspace.git import split, users_git
 from driver.workspace.model import Workspace
 from driver.workspace.repository import Repository
+from engines.request import ConfigError
 
 _NEVER_SEARCHED = {".git", "_driver", "_checkouts", "node_modules", "site-packages"}
 

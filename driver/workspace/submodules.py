@@ -10,9 +10,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from driver.errors import ConfigError
 from driver.workspace.git import GitError, split, users_git
 from driver.workspace.repository import Repository, find_repository
+from engines.request import ConfigError
 
 
 class Submodule(NamedTuple):

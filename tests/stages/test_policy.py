@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from driver import FailKind
+from driver.runs.state import Try
 from driver.stages.policy import RESPONSES, End, Rules, next_step
-from driver.stages.state import Try
 
 
 def climb(*outcomes, rungs=1, attempts=2, repairs=2, max_wait_s=1000, patient=False):

@@ -18,7 +18,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_sta
 
 from driver import Budget, run_pipeline
 from driver.pipeline import run as pipeline_run
-from driver.stages.journal import RunHistory
+from driver.runs.history import RunHistory
 from driver.store import journal
 from driver.store.folder import RunFolder
 from tests.helpers import lines_of, write_pipeline

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from driver import ConfigError
-from driver.setup import programs
+from driver.programs import trusted
 from driver.testing import Say, ScriptedModel
 from tests.helpers import cli, git, needs, sh, write_fake
 
@@ -98,7 +98,7 @@ def test_a_lone_turn_takes_neither_cli_nor_node_from_it(codex, work, mark, monke
     monkeypatch.delenv("TURN_DRIVER_CODEX_PATH")
     monkeypatch.setenv("PATH", f"{work}/node_modules/.bin:{codex.path.parent}:{os.defpath}")
     monkeypatch.chdir("/")
-    monkeypatch.setattr("driver.setup.programs._untrusted", set())  # which has this repository
+    monkeypatch.setattr("driver.programs.trusted._untrusted", set())  # which has this repository
     with ScriptedModel([Say("Done.")]) as model:
         result = codex.turn(model, access="read", confine=confine)
     assert (result.text, mark.exists()) == ("Done.", False)
@@ -119,16 +119,16 @@ def test_install_uses_neither_the_projects_npm_nor_its_node(repo, home, mark, mo
 
 def test_where_the_agent_may_write_the_home_its_programs_come_last(request_for, home):
     env = {"PATH": f"{home}/.local/bin:/usr/bin"}
-    programs.distrust_folders_of(request_for("", cwd=home, access="read"))
-    assert programs.trusted_path(env) == env["PATH"]
-    programs.distrust_folders_of(request_for("", cwd=home, access="edit"))
-    assert programs.trusted_path(env) == f"/usr/bin:{home}/.local/bin"
+    trusted.distrust_folders_of(request_for("", cwd=home, access="read"))
+    assert trusted.trusted_path(env) == env["PATH"]
+    trusted.distrust_folders_of(request_for("", cwd=home, access="edit"))
+    assert trusted.trusted_path(env) == f"/usr/bin:{home}/.local/bin"
 
 
 def test_no_library_comes_from_the_project_and_path_is_never_empty(repo):
-    programs.distrust_project(repo / "src")
+    trusted.distrust_project(repo / "src")
     given = {"PATH": f"{repo}/bin::.", "LD_LIBRARY_PATH": f"{repo}/lib", "NODE_PATH": "/opt/lib"}
-    assert programs.trusted_environment(given) == {"PATH": os.devnull, "NODE_PATH": "/opt/lib"}
+    assert trusted.trusted_environment(given) == {"PATH": os.devnull, "NODE_PATH": "/opt/lib"}
 
 
 @pytest.mark.skipif(GIT_VERSION < (2, 54), reason="needs git 2.54, for hooks in the config")

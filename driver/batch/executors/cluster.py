@@ -11,7 +11,7 @@ from driver.batch.jobs import Job
 from driver.batch.preflight import validate_samples
 from driver.batch.results import JobResult
 from driver.errors import RunFolderBusy
-from driver.pipeline.written import Pipeline
+from driver.pipeline.model import Pipeline
 from driver.process.blocking import finish_despite_cancellation
 from driver.secrets import is_secret, is_secret_name
 from driver.store.lock import holder

@@ -8,12 +8,13 @@ from functools import partial
 from msgspec import Struct
 
 from driver.config import adapter_of, row_of
-from driver.errors import ConfigError, EngineNotFound
+from driver.errors import EngineNotFound
 from driver.ops.selftest import scenarios, surroundings
 from driver.ops.selftest.attempts import keeps_to_its_grant
 from driver.ops.selftest.trial import Miss, Trial
-from driver.setup.environment import without_credentials
-from driver.setup.locate import locate
+from driver.programs.environment import without_credentials
+from driver.programs.locate import locate
+from engines.request import ConfigError
 
 Scenario = Callable[[Trial], Awaitable[None]]
 

@@ -1,0 +1,94 @@
+"""Refusing to resume a session in a place that lacks the files which it wrote.
+
+The agent remembers its edits and does not make them again. If they are in one checkout and it is
+resumed in another, it does only the rest of the work, and that half could pass.
+"""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from driver.record.changes import Span
+from driver.runs.history import RunHistory, StageJournal
+from driver.stages.identity import changed_fields, task_of
+from driver.stages.model import Stage, rungs_of
+from driver.stages.workplaces.base import some_of
+from driver.workspace.branch import base_commit
+from driver.workspace.changes import describe, joined
+from driver.workspace.git import GitError
+from driver.workspace.model import Workspace
+from driver.workspace.snapshot import take_snapshot
+from driver.workspace.tracker import tracked_folder
+from driver.workspace.trees import Trees, open_trees, shown
+from engines.request import ConfigError
+
+
+class _Session(NamedTuple):
+    """The last stage or lone turn that worked in a session, and what it changed."""
+
+    journal: StageJournal
+    spans: list[Span]
+
+
+def require_files_of_sessions(
+    stages: list[Stage], workspace: Workspace, history: RunHistory
+) -> None:
+    """Raises ConfigError. Call it once the turns that were cut off have their rows. It blocks."""
+    labels = [stage.label for stage in stages]
+    for stage in stages:
+        session = _session_to_join(stage, history)
+        if session is None:
+            continue
+        owner = session.journal
+        if owner.label in labels and not (owner.label == stage.label and workspace.resets):
+            continue  # the pipeline hands its own files on
+        if workspace.branch or owner.state.checkpoint:
+            with suppress(GitError):  # the session worked in another repository
+                _require_files(stage, session, workspace, history)
+
+
+def _session_to_join(stage: Stage, history: RunHistory) -> _Session | None:
+    """None unless the stage may write, and is new to a session that changed files in this run."""
+    rungs = rungs_of(stage)
+    if not stage.resume or all(rung.access == "read" for rung in rungs):
+        return None
+    begun = history.journal(stage.label).state.identity
+    if begun and "resume" not in changed_fields(begun.task, task_of(rungs, "")):
+        return None
+    turns = [turn for turn in history.turns() if turn.session_ref == stage.resume]
+    turns = [turn for turn in turns if turn.span and turn.span.before != turn.span.after]
+    if not turns:
+        return None
+    label = max(turns, key=lambda turn: turn.started_at or 0).label
+    spans = [turn.span for turn in turns if turn.label == label and turn.span]
+    return _Session(history.journal(label), spans)
+
+
+def _require_files(
+    stage: Stage, session: _Session, workspace: Workspace, history: RunHistory
+) -> None:
+    folder = history.folder
+    repository = tracked_folder(stage.cwd or Path(), folder, also_outside_git=False)
+    if repository is None:
+        return
+    with open_trees(repository, folder) as trees:
+        work = joined(trees, session.spans)
+        changed = {edit.path for edit in trees.edits(work.before, work.after)}
+        differing = {edit.path for edit in trees.edits(work.before, _first_tree(trees, workspace))}
+        missing = changed - differing
+        # Of work that passed, a person may have taken only what they wanted.
+        if not missing or (session.journal.state.accepted and missing != changed):
+            return
+        patch = folder.run_dir / describe(trees, work).patch
+    raise ConfigError(
+        f"resume: session {stage.resume} would go on without what it did to "
+        f"{some_of(sorted(map(shown, missing)))}. To continue {session.journal.label}, run its own "
+        f"command again. Or bring its work in first, with `git apply {patch}`"
+        + (" and a commit, or with a `base` that has it" if workspace.branch else "")
+    )
+
+
+def _first_tree(trees: Trees, workspace: Workspace) -> str:
+    if workspace.branch:
+        return trees.tree_of(base_commit(trees.repository, workspace))
+    return take_snapshot(trees).tree

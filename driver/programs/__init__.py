@@ -1,0 +1,1 @@
+"""The programs that the driver starts: finding, checking and installing them."""

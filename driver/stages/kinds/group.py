@@ -1,0 +1,218 @@
+"""What `for_each` and `best_of` share: giving each part a place to work, and applying the result.
+
+A part is an ordinary stage with a journal of its own, so it is repaired, resumed and kept like any
+other. The whole has nothing to remember: after a crash it runs its parts again, which costs nothing
+for those that had passed.
+"""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from driver.checks.files import FileWatch
+from driver.pipeline.references import NO_ITEM
+from driver.process.blocking import finish_despite_cancellation
+from driver.record.changes import Span
+from driver.runs.answers import Answer
+from driver.runs.history import StageJournal
+from driver.runs.state import StageState
+from driver.stages.budget_shares import Sharing
+from driver.stages.context import RunContext
+from driver.stages.identity import digest
+from driver.stages.model import Stage, StageResult
+from driver.stages.parts import writes
+from driver.stages.policy import End
+from driver.stages.prepared import Earlier, PreparedStage, prepare_stage
+from driver.stages.procedure import Procedure, record_work
+from driver.stages.runner import StageRunner
+from driver.stages.workplaces.base import Arrival, Present
+from driver.stages.workplaces.in_part import InPart, MergeOf, Origin
+from driver.stages.workplaces.in_place import InPlace
+from driver.store.rows import BeginRow, WorkRow
+from driver.workspace.merge import Merged, merge
+from driver.workspace.site import Site, site_of
+from driver.workspace.trees import Trees, open_trees
+
+MERGE_CONFLICT = "merge_conflict"
+_GRAVEST_FIRST = ("parked", "blocked", "not_run", "failed")
+
+# Gives the stage as it was written, with its paths in that site and that item filled in.
+BuildStage = Callable[[Site | None, object], Stage]
+
+
+class Part:
+    """One part, ready to run."""
+
+    def __init__(
+        self, stage: PreparedStage, context: RunContext, whole: Stage, procedure: Procedure | None
+    ) -> None:
+        self.label = stage.stage.label
+        self.runner = StageRunner(stage, context, whole, procedure)
+        self._journal, self._work = context.history.journal(self.label), context.work
+
+    @property
+    def state(self) -> StageState:
+        """As its journal has it now."""
+        return self._journal.state
+
+    @property
+    def name(self) -> str | None:
+        """Changes whenever it gives a new answer."""
+        passed = self.state.accepted
+        return passed.stream or passed.work if passed else None
+
+    async def run(self) -> StageResult:
+        """Runs it, or keeps its pass. A checkout that has passed is freed."""
+        await finish_despite_cancellation(self._work.follow_a_move)
+        await finish_despite_cancellation(self._work.save_cut_off_work, [self._journal])
+        result = await self.runner.run()
+        if result.outcome == "passed":
+            await self.free()
+        return result
+
+    async def free(self) -> None:
+        """Removes its checkout, if it has one."""
+        if isinstance(self._work, InPart):
+            await finish_despite_cancellation(self._work.free)
+
+    async def change(self) -> Span:
+        """What a part that writes has changed."""
+        assert isinstance(self._work, InPart)
+        return await asyncio.to_thread(self._work.change_of, self.state)
+
+
+class Group:
+    """The parts of one stage, in one run."""
+
+    def __init__(
+        self, written: Stage, whole: PreparedStage, context: RunContext, build: BuildStage
+    ) -> None:
+        self.written, self.whole, self.context = written, whole, context
+        self.writes = writes(written)
+        self.sharing = Sharing()
+        self.build = build
+        self._present: Present | None = None
+
+    @property
+    def tree(self) -> str:
+        """The one that the parts start from."""
+        assert self._present
+        return self._present.tree
+
+    async def look(self, journal: StageJournal) -> None:
+        """Call it first. A merge that a crash cut short is made again from the same tree."""
+        if self.writes:
+            state = journal.state
+            look = self.context.work.present_state
+            present = await finish_despite_cancellation(look, self.whole, state)
+            onto = state.begun.onto if state.begun else None
+            self._present = present._replace(tree=onto or present.tree)
+
+    def trees(self) -> AbstractContextManager[Trees]:
+        """For merging."""
+        assert self._present
+        return open_trees(self._present.repository, self.context.folder)
+
+    def part(
+        self,
+        label: str,
+        shape: Callable[[Stage], Stage],
+        *,
+        item: object = NO_ITEM,
+        start: str | None = None,
+        builds_on: object = None,
+        merge: MergeOf | None = None,
+        procedure: Procedure | None = None,
+        expected: Sequence[Path] = (),
+        in_place: bool = False,
+    ) -> Part:
+        """Raises ConfigError. It blocks.
+
+        Args:
+            label: The part's own.
+            shape: Makes the part from the stage as it was written.
+            item: What `${item}` stands for.
+            start: Its first tree, if that is not the whole's. With another one it is redone.
+            builds_on: Anything else with whose change it is redone.
+            merge: What gave it that tree.
+            procedure: What it does before any turn.
+            expected: Folders of other parts' expected files, which git ignores and it needs.
+            in_place: It only reads, so it needs no checkout.
+        """
+        context = self.context
+        own = replace(context, dropped=[], set_ups=[], sharing=self.sharing)
+        is_guest = in_place or not self.writes
+        if is_guest:
+            own.work = InPlace(context.folder, "", [], reset=False)
+        else:
+            own.site = self.site_of(label)
+            own.work = InPart(context.folder, own.site, self._origin(start), merge)
+            own.checkout = own.work.checkout
+            own.checkout.supplies.expected[:0] = reversed(expected)
+        earlier = Earlier(digest([self.whole.earlier.answer, start, builds_on]))
+        stage = shape(self.build(own.site, item))
+        args = (stage, earlier, context.folder, context.pipeline, own.site)
+        prepared = prepare_stage(*args, is_guest=is_guest)
+        prepared.identity = replace(prepared.identity, is_part=True)
+        prepared.keys = self.whole.keys
+        own.file_watch = FileWatch()  # it is the whole that may take other stages' files away
+        return Part(prepared, own, self.written, procedure)
+
+    def site_of(self, label: str) -> Site:
+        """Where the part with this label works, if it writes."""
+        assert self._present
+        context = self.context
+        path = context.folder.part_checkout(context.pipeline, label)
+        if context.site:
+            return context.site._replace(checkout=path)
+        workspace = context.workspace.model_copy(update={"branch": "part", "reset": None})
+        return site_of(workspace, self._present.repository, path)
+
+    async def onto_the_present(self, journal: StageJournal, change: Span) -> Merged:
+        """Merges it with the whole's files as they are now, which a person may have edited."""
+        await self.look(journal)
+
+        def merged() -> Merged:
+            with self.trees() as trees:
+                return merge(trees, self.tree, change, self.written.label)
+
+        return await asyncio.to_thread(merged)
+
+    async def deliver(
+        self, journal: StageJournal, arrival: Arrival | None, row: WorkRow, answer: Answer
+    ) -> End | None:
+        """Makes the change in the whole's own files, and journals its work."""
+        work, folder = self.context.work, self.context.folder
+        if arrival:
+            begun = BeginRow(label=journal.label, onto=arrival.change.before, chosen=row.chosen)
+            await journal.write(begun)
+            problem = await finish_despite_cancellation(
+                work.apply, self.whole, journal.state, arrival
+            )
+            if problem:
+                return End("blocked", MERGE_CONFLICT, f"{problem}. The parts are kept for a rerun")
+        row.ok, row.span = True, arrival.change if arrival else None
+        await finish_despite_cancellation(record_work, journal, folder, row, answer)
+        return None
+
+    def _origin(self, start: str | None) -> Origin:
+        assert self._present
+        checkout = self.context.checkout
+        is_the_users_own = start is None and not self.whole.earlier.answer
+        supplies = checkout.supplies if checkout else None
+        return Origin(start or self.tree, self._present.head, supplies, is_the_users_own)
+
+
+def end_of(results: Sequence[StageResult]) -> End | None:
+    """How the whole ends because of its parts. None if they all passed."""
+    failed = [result for result in results if result.outcome != "passed"]
+    if not failed:
+        return None
+    first = min(failed, key=lambda result: _GRAVEST_FIRST.index(result.outcome))
+    others = [result.label for result in failed if result is not first]
+    also = f" (and {len(others)} more did not pass)" if others else ""
+    why = f"{first.label}{also}: {first.detail}"
+    return End(first.outcome, first.cause, why, first.resets_at, tuple(first.advice))

@@ -1,0 +1,119 @@
+"""Checking what parts have made as the one tree that is to arrive.
+
+A part's checks passed on that part's own tree. Once it is merged with other parts, or with edits
+that a person made meanwhile, it is another tree. So one more part starts from the merged tree, and
+runs their commands and functions again, with the stage's `merged_check` and its approval.
+"""
+
+import asyncio
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+from driver.process.blocking import finish_despite_cancellation
+from driver.record.changes import Span
+from driver.runs.answers import Answer
+from driver.runs.history import StageJournal
+from driver.stages import parts
+from driver.stages.kinds.group import MERGE_CONFLICT, Group, Part, end_of
+from driver.stages.model import Check, Stage
+from driver.stages.policy import End
+from driver.stages.procedure import AskAllowance, record_work
+from driver.stages.prompts import merged_message
+from driver.stages.workplaces.base import Arrival, some_of
+from driver.stages.workplaces.in_part import MergeOf
+from driver.store.folder import RunFolder
+from driver.store.rows import WorkRow
+from driver.workspace.merge import Merged
+
+
+class Contribution(NamedTuple):
+    """A part that has passed, and whose work is in the merged tree."""
+
+    label: str
+    item: object
+    tree: str  # on which its checks passed
+
+
+class CheckedMerge(NamedTuple):
+    """The merged work, ready to be delivered."""
+
+    arrival: Arrival
+    checker: Part | None  # None if nothing had to be checked
+    note: str | None  # of the person who approved it
+
+
+async def check_merged(
+    group: Group,
+    journal: StageJournal,
+    change: Span,
+    contributions: Sequence[Contribution],
+    answer: Answer,
+    *,
+    approve: bool,
+) -> CheckedMerge | End:
+    """Brings the change up to the whole's present files, and has the result checked."""
+    merged = await group.onto_the_present(journal, change)
+    if merged.conflicts:
+        why = "these files changed in your folder while the parts ran: "
+        why += f"{some_of(list(merged.conflicts))}. {_cure(group)}"
+        return End("blocked", MERGE_CONFLICT, why)
+    label, folder = f"{group.written.label}.{parts.MERGE}", group.context.folder
+    # A repair or a person may yet change the tree, and a part's own pass would then say nothing.
+    may_change = approve or bool(group.written.merged_check)
+    others = [each for each in contributions if may_change or each.tree != merged.tree]
+    repeated = await asyncio.to_thread(_checks_of, group, label, others)
+    ignored = [folder.ignored_files(each.label) for each in contributions]
+    has_checks = bool(group.written.check or group.written.merged_check or group.written.approve)
+    whole_change = Span(group.tree, merged.tree)
+    if not (repeated or may_change):
+        return CheckedMerge(Arrival(whole_change, ignored, has_checks), None, None)
+
+    def shape(stage: Stage) -> Stage:
+        helper = parts.helper_of(stage, label, merged_message(stage.message))
+        # Its first turn is a repair already, though there is no session to resume.
+        effort = {"attempts": min(stage.repairs, 1), "repairs": max(stage.repairs - 1, 0)}
+        rungs = {"fallback": helper.fallback if stage.repairs else []}
+        checks = {"check": [*repeated, *stage.merged_check], "approve": approve}
+        return helper.model_copy(update=effort | rungs | checks)
+
+    given = _AlreadyDone(folder, answer, whole_change)
+    sides = MergeOf(group.tree, whole_change, Merged(merged.tree, {}, []))
+    make = partial(group.part, label, shape, start=merged.tree, builds_on=answer, procedure=given)
+    checker = await asyncio.to_thread(make, merge=sides, expected=ignored)
+    result = await checker.run()
+    end = end_of([result])
+    if end:
+        return end
+    arrival = Arrival(Span(group.tree, (await checker.change()).after), ignored, has_checks)
+    return CheckedMerge(arrival, checker, result.note)
+
+
+def _cure(group: Group) -> str:
+    if group.written.best_of:
+        return "Put them back, or run it with --fresh"
+    return "Run it again to merge with them"
+
+
+def _checks_of(group: Group, label: str, contributions: list[Contribution]) -> list[Check]:
+    """Each once. A judge was asked about one part's answer, and is not paid again."""
+    site, checks = group.site_of(label), []
+    for each in contributions:
+        for check in group.build(site, each.item).check:
+            if not check.judge and check not in checks:
+                checks.append(check)
+    return checks
+
+
+class _AlreadyDone:
+    """A `Procedure` for the part that checks the merge, which starts from the merged tree."""
+
+    turns_may_follow = True
+
+    def __init__(self, folder: RunFolder, answer: Answer, change: Span) -> None:
+        self._folder, self._answer, self._change = folder, answer, change
+
+    async def run(self, journal: StageJournal, allowance: AskAllowance) -> End | None:
+        row = WorkRow(label=journal.label, ok=True, span=self._change)
+        await finish_despite_cancellation(record_work, journal, self._folder, row, self._answer)
+        return None

@@ -1,0 +1,330 @@
+"""Work in the user's own folder.
+
+A person or another turn may work there too. So a stage's change is only what its own turns
+changed, and a reset undoes only that. Where a change may be a person's, a reset leaves it.
+"""
+
+import logging
+import os
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from driver.record.changes import ChangesFields, Span
+from driver.runs.history import StageJournal
+from driver.runs.state import StageState, Step, Stretch
+from driver.stages.prepared import PreparedStage
+from driver.stages.workplaces.base import (
+    Arrival,
+    Present,
+    RunWork,
+    Standing,
+    mend_in,
+    note_reset,
+    some_of,
+    starts_afresh,
+)
+from driver.store.delivery import read_delivery, write_delivery
+from driver.store.folder import RunFolder
+from driver.store.places import born_at
+from driver.store.rows import ResetRow, StartRow
+from driver.workspace.changes import committed_since, describe, joined, was_committed
+from driver.workspace.git import users_git
+from driver.workspace.merge import merge
+from driver.workspace.repository import Repository
+from driver.workspace.restore import not_as_in, obstacles, restore, set_with_ignored, without
+from driver.workspace.snapshot import Snapshot, take_snapshot
+from driver.workspace.tracker import alone_in, tracked_folder
+from driver.workspace.trees import Edit, Trees, open_trees, shown
+
+log = logging.getLogger("driver")
+
+
+class InPlace:
+    """A `Work`. `journals` are those of the pipeline's stages, in order."""
+
+    def __init__(
+        self, folder: RunFolder, name: str, journals: list[StageJournal], *, reset: bool
+    ) -> None:
+        self._folder, self._name, self._journals, self._reset = folder, name, journals, reset
+        self._repositories: dict[Path, Repository] = {}
+        self._ended: list[tuple[PreparedStage, StageState]] = []
+        self._trees_now: dict[Path, str] = {}  # by root, until something runs
+        self._edits: dict[tuple[str, str], list[Edit]] = {}
+        self._run_began_at = time.time()
+
+    def follow_a_move(self) -> None:
+        pass
+
+    def save_cut_off_work(self, journals: list[StageJournal]) -> None:
+        pass
+
+    def standing(self, stage: PreparedStage, state: StageState) -> Standing:
+        spans = _observed(state)
+        if not spans or all(span.before == span.after for span in spans):
+            return Standing.THERE
+        try:
+            with open_trees(self._repository(stage), self._folder) as trees:
+                return self._standing(trees, stage, state, joined(trees, spans))
+        except OSError as error:  # in a new clone, the expected files and the checks decide
+            log.debug("%s: its work cannot be looked for: %s", stage.stage.label, error)
+            return Standing.THERE
+
+    def begin_round(self, stage: PreparedStage, journal: StageJournal, row: StartRow) -> None:
+        if self._reset and journal in self._journals:
+            # The stages after it will be redone too, and what they did lies on top.
+            redone = self._journals[self._journals.index(journal) :]
+            self._undo(stage, redone)
+
+    def before_turn(self, stage: PreparedStage, journal: StageJournal, step: Step) -> None:
+        self._trees_now.clear()
+        if self._reset and starts_afresh(journal.state, step):
+            self._undo(stage, [journal])
+
+    def after_turn(self, journal: StageJournal) -> None:
+        pass
+
+    def before_checks(self, stage: PreparedStage, journal: StageJournal) -> None:
+        self._trees_now.clear()
+
+    def tree_to_check(self, stage: PreparedStage, state: StageState) -> str | None:
+        # The work of a stage that has passed has arrived, and others may have built on it since.
+        if state.accepted or all(span.before == span.after for span in _observed(state)):
+            return None
+        with open_trees(self._repository(stage), self._folder) as trees:
+            return self._tree_now(trees)
+
+    def begin_commands(self, stage: PreparedStage, state: StageState) -> None:
+        pass
+
+    def after_command(
+        self, stage: PreparedStage, state: StageState, tree: str, *, keep_mend: bool
+    ) -> Span | None:
+        """Only the stage's own files are put back. The rest of the folder is the user's."""
+        root = self._repository(stage).root
+        with open_trees(self._repository(stage), self._folder) as trees:
+            now, own = take_snapshot(trees), _paths_changed(trees, state)
+            self._trees_now[root] = now.tree
+            edits = trees.edits(tree, now.tree)
+            mend = mend_in(trees, tree, edits, own)
+            if not (mend and keep_mend):
+                back = {edit.path: edit.before for edit in edits if edit.path in own}
+                self._put_back(trees, now, trees.with_entries(now.tree, back))
+        return mend
+
+    def end_commands(self) -> None:
+        pass
+
+    def differences(self, stage: PreparedStage, state: StageState, trees: set[str]) -> list[str]:
+        with open_trees(self._repository(stage), self._folder) as opened:
+            now, own = take_snapshot(opened).tree, _paths_changed(opened, state)
+            edits = [edit for tree in trees for edit in opened.edits(tree, now)]
+        return sorted({shown(edit.path) for edit in edits if edit.path in own})
+
+    def changes(self, stage: PreparedStage, state: StageState) -> ChangesFields | None:
+        return self._describe(stage, _observed(state))
+
+    def cannot_keep(self, state: StageState, answer: str) -> str | None:
+        return None
+
+    def keep(self, stage: PreparedStage, state: StageState, message: str) -> str | None:
+        return None
+
+    def fingerprint(self, stage: PreparedStage, state: StageState) -> object:
+        repository = self._repository(stage)
+        if repository.git_dir is None and all(rung.access == "read" for rung in stage.rungs):
+            return None  # a folder of any size, of which the stage shows nothing
+        with open_trees(repository, self._folder) as trees:
+            now = self._without_records(trees)
+        return [now.tree, sorted(map(str, now.left_out.items()))]
+
+    def present_state(self, stage: PreparedStage, state: StageState) -> Present:
+        repository = self._repository(stage)
+        asked = ("rev-parse", "-q", "--verify", "HEAD")
+        head = users_git(repository.root).text(*asked, may_say_no=True)
+        with open_trees(repository, self._folder) as trees:
+            tree = self._without_records(trees).tree
+        return Present(repository, repository.root, tree, head or None)
+
+    def apply(self, stage: PreparedStage, state: StageState, arrival: Arrival) -> str | None:
+        self._trees_now.clear()
+        change, repository = arrival.change, self._repository(stage).with_lfs()
+        with open_trees(repository, self._folder) as trees:
+            now = self._without_records(trees)
+            merged = merge(trees, now.tree, change, stage.stage.label)
+            moved = list(merged.conflicts)
+            if arrival.was_checked and not moved:
+                moved = [shown(edit.path) for edit in trees.edits(change.after, merged.tree)]
+            if moved:
+                return f"these files changed in your folder while the parts ran: {some_of(moved)}"
+            blocked = list(map(shown, obstacles(trees, now, merged.tree)))
+            if blocked:
+                return f"files that no snapshot holds are in the way of: {some_of(blocked)}"
+            missing = list(map(str, set_with_ignored(trees, now, merged.tree, arrival.ignored)))
+            written = {edit.path for edit in trees.edits(now.tree, merged.tree)}
+            missing += map(shown, not_as_in(trees, merged.tree, written))
+        return f"these files did not arrive in your folder: {some_of(missing)}" if missing else None
+
+    def stage_ended(self, stage: PreparedStage, state: StageState) -> None:
+        if state.spans and any(rung.access != "read" for rung in stage.rungs):
+            self._ended.append((stage, state))
+
+    def is_delivered(self, state: StageState) -> bool:
+        return True
+
+    def finish(self, passed: bool) -> RunWork:
+        changes = None
+        spans = [span for _, state in self._ended for span in _observed(state)]
+        with suppress(OSError):
+            if spans and all(_observed(state) for _, state in self._ended):
+                roots = {self._repository(stage).root for stage, _ in self._ended}
+                changes = self._describe(self._ended[0][0], spans) if len(roots) == 1 else None
+            file = self._folder.delivery(self._name)
+            delivery = read_delivery(file)
+            delivery.changes, delivery.branch = changes, None
+            delivery.base = delivery.base_commit = None
+            write_delivery(file, delivery)
+        return RunWork(changes)
+
+    def _tree_now(self, trees: Trees) -> str:
+        root = trees.repository.root
+        if root not in self._trees_now:
+            self._trees_now[root] = take_snapshot(trees).tree
+        return self._trees_now[root]
+
+    def _put_back(self, trees: Trees, now: Snapshot, wanted: str) -> None:
+        """While another turn runs there, the change may be that turn's. The gate then names it."""
+        if wanted == now.tree:
+            return
+        with alone_in(trees.repository.root) as alone:
+            saved = restore(trees, now, wanted) if alone else None
+        self._trees_now.clear()
+        if saved:
+            patch = self._folder.run_dir / saved
+            log.warning("what changed in the work during a check was undone, and is in %s", patch)
+
+    def _without_records(self, trees: Trees) -> Snapshot:
+        """A batch's results may lie in the repository, and change with every run."""
+        now, root = take_snapshot(trees), trees.repository.root
+        records = [
+            path for path in self._folder.records_of_its_batch() if path.is_relative_to(root)
+        ]
+        names = tuple(os.fsencode(path.relative_to(root)) + b"/" for path in records)
+        inside = (
+            [path for path in trees.entries(now.tree) if (path + b"/").startswith(names)]
+            if names
+            else []
+        )
+        tree = trees.with_entries(now.tree, dict.fromkeys(inside))
+        left_out = {
+            path: stamp for path, stamp in now.left_out.items() if not path.startswith(names)
+        }
+        return Snapshot(tree, left_out, now.index)
+
+    def _describe(self, stage: PreparedStage, spans: list[Span]) -> ChangesFields | None:
+        if not spans:
+            return None
+        try:
+            with open_trees(self._repository(stage), self._folder) as trees:
+                return describe(trees, joined(trees, spans))
+        except OSError as error:
+            log.warning("%s: its changes could not be read: %s", stage.stage.label, error)
+            return None
+
+    def _standing(
+        self, trees: Trees, stage: PreparedStage, state: StageState, span: Span
+    ) -> Standing:
+        """Work is gone where a file is as it was before, unless a later stage put it so."""
+        root = trees.repository.root
+        own = {edit.path: edit.before for edit in trees.edits(span.before, span.after)}
+        not_as_before = {edit.path for edit in trees.edits(span.before, self._tree_now(trees))}
+        if own.keys() <= not_as_before:
+            return Standing.THERE
+        for name in state.released:
+            own.pop(os.fsencode(os.path.relpath(stage.cwd / name, root)), None)
+        later = self._edits_after(trees, stage.stage.label)
+        for edit in later:
+            if edit.path in own and edit.after == own[edit.path]:
+                del own[edit.path]
+        if own.keys() <= not_as_before:
+            return Standing.THERE
+        if state.start and was_committed(trees, span, later, state.start.at):
+            return Standing.THERE  # on a branch that is not checked out
+        return Standing.GONE if not_as_before.isdisjoint(own) else Standing.PARTLY_GONE
+
+    def _edits_after(self, trees: Trees, label: str) -> list[Edit]:
+        labels = [journal.label for journal in self._journals]
+        later = self._journals[labels.index(label) + 1 :] if label in labels else []
+        edits = []
+        for span in (span for journal in later for span in journal.state.spans if span):
+            key = span.before, span.after
+            if key not in self._edits:
+                with suppress(OSError):  # it worked in another repository
+                    self._edits[key] = trees.edits(*key)
+            edits += self._edits.get(key, [])
+        return edits
+
+    def _undo(self, stage: PreparedStage, journals: Sequence[StageJournal]) -> None:
+        here = [each for each in journals if any(each.state.spans) and self._worked_in(each, stage)]
+        if not here:
+            return
+        stretches = [stretch for journal in here for stretch in journal.state.stretches]
+        repository = self._repository(stage)
+        began = min(each.state.start.at if each.state.start else 0.0 for each in here)
+
+        def was_there_before(folder: Path) -> bool:
+            born = born_at(folder)
+            return born is None or born < began or folder == stage.cwd
+
+        with alone_in(repository.root) as alone, open_trees(repository, self._folder) as trees:
+            if not alone:
+                log.warning("%s is not reset: another turn is running there", repository.root)
+                return
+            now = take_snapshot(trees)
+            edits = [edit for each in stretches for edit in self._edits_to_undo(trees, each)]
+            saved = restore(trees, now, without(trees, now, edits), was_there_before)
+        self._trees_now.clear()
+        for journal in here:
+            if journal is journals[0]:
+                note_reset(stage, journal, saved)
+            else:
+                journal.write_now(ResetRow(label=journal.label, saved=saved))
+
+    def _edits_to_undo(self, trees: Trees, stretch: Stretch) -> list[Edit]:
+        """Its edits, less those that a person may have made, or has committed between two runs."""
+        if stretch.span is None:
+            return []
+        edits = trees.edits(stretch.span.before, stretch.span.after)
+        if stretch.is_late and edits:
+            words = "these are not reset, as you may have changed them after the driver died: %s"
+            log.warning(words, some_of([shown(edit.path) for edit in edits]))
+            return []
+        if stretch.ended_at < self._run_began_at:
+            committed = committed_since(trees.repository, stretch.ended_at)
+            return [edit for edit in edits if edit.path not in committed]
+        return edits
+
+    def _worked_in(self, journal: StageJournal, stage: PreparedStage) -> bool:
+        """Whether that stage's folder is, or lies in, the one that this stage tracks."""
+        if journal.state.identity is None:
+            return False
+        place, root = journal.state.identity.place, self._repository(stage).root
+        return place.cwd_id == stage.identity.place.cwd_id or Path(place.cwd).is_relative_to(root)
+
+    def _repository(self, stage: PreparedStage) -> Repository:
+        if stage.cwd not in self._repositories:
+            found = tracked_folder(stage.cwd, self._folder, also_outside_git=False)
+            self._repositories[stage.cwd] = found or Repository(root=stage.cwd)
+        return self._repositories[stage.cwd]
+
+
+def _paths_changed(trees: Trees, state: StageState) -> set[bytes]:
+    spans = _observed(state)
+    return {edit.path for span in spans for edit in trees.edits(span.before, span.after)}
+
+
+def _observed(state: StageState) -> list[Span]:
+    """The round's spans, or none if one of its turns was not tracked."""
+    spans = [span for span in state.spans if span]
+    return spans if len(spans) == len(state.spans) else []
