@@ -5,6 +5,8 @@ import json
 import shutil
 import subprocess
 import sys
+from collections import defaultdict
+from graphlib import TopologicalSorter
 
 import pytest
 
@@ -71,7 +73,20 @@ def test_imports_run_one_way():
         importer = f"driver.{file.relative_to(ROOT).parts[1].removesuffix('.py')}"
         part = ".".join(imported.split(".")[:2])
         if part.startswith("driver.") and importer not in (part, "driver.__init__"):
-            assert depth[importer] < depth[part], f"{file} imports {imported}"
+            is_of_a_pair = {importer, part} == {"driver.stages", "driver.checks"}
+            assert is_of_a_pair or depth[importer] < depth[part], f"{file} imports {imported}"
+
+
+def test_no_files_import_each_other_in_a_circle():
+    """An import inside a function, or for a type checker alone, counts too."""
+    graph = defaultdict(set)
+    for file, imported in [*imports_under("driver"), *imports_under("engines")]:
+        path = ROOT / imported.replace(".", "/")
+        candidates = (path.with_suffix(".py"), path.parent.with_suffix(".py"))
+        candidates += (path / "__init__.py", path.parent / "__init__.py")
+        graph[file].update([each for each in candidates if each.is_file()][:1])
+    assert len(graph[ROOT / "driver/stages/runner.py"]) > 10
+    TopologicalSorter(graph).prepare()
 
 
 def test_everything_public_has_a_docstring():

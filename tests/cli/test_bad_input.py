@@ -28,7 +28,7 @@ def test_closed_streams(work):
         "run Go --cwd",
         "run Go --run-dir",
         "run Go --protect",
-        "run Go --add-dir",
+        "run Go --add-dirs",
         "status",
         "show",
         "report -o",
