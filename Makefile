@@ -15,7 +15,7 @@ SDK_TYPES := .engines/claude-$(CLAUDE_FLOOR)/sdk.d.ts .engines/claude-$(CLAUDE_C
 demo: .venv/installed
 	$(BIN)/turn-driver demo --yes
 
-test-setup: .venv/dev $(ENGINES) $(SDK_TYPES) .engines/pnpm/installed
+test-setup: .venv/dev $(ENGINES) $(SDK_TYPES) .engines/pnpm/installed .engines/runners/installed
 
 test: test-setup
 	$(BIN)/pytest -q -rs -n 4 --dist worksteal $(ARGS)
@@ -34,7 +34,7 @@ docs: .venv/dev
 fixtures: .venv/dev $(ENGINES)
 	$(BIN)/python -m tests.record_fixtures
 
-soak: test-floor
+soak: test-setup test-floor
 	$(BIN)/pytest -q -rs -n 4 --dist worksteal -m "soak and not alone"
 	$(BIN)/pytest -q -s -m alone
 
@@ -78,6 +78,10 @@ check-lowest: .venv/dev
 
 .engines/pnpm/installed:
 	npm install --no-audit --no-fund --silent --prefix $(@D) pnpm@10.28.0
+	touch $@
+
+.engines/runners/installed:
+	npm install --no-audit --no-fund --silent --prefix $(@D) jest@30.5.2 vitest@4.1.12
 	touch $@
 
 .peers/done: Makefile

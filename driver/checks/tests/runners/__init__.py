@@ -1,0 +1,1 @@
+"""One file for each test runner. `base.Runner` says what such a file holds."""
