@@ -1,7 +1,7 @@
 """Run Claude Code and Codex unattended.
 
 Start with `run_turn` for one message, `run_stage` for a checked result, `run_pipeline` for several
-in order, and `run_batch` for many jobs. `replay` reads a stored stream.
+in order, and `run_batch` for many jobs. `open_run` reads a stored run, and `replay` a stream.
 """
 
 import sys
@@ -10,53 +10,20 @@ from importlib import import_module
 if sys.platform == "win32":
     raise ImportError("turn-driver needs POSIX processes; on Windows, run it under WSL")
 
-__all__ = [
-    "BatchResult",
-    "BelowFloor",
-    "Budget",
-    "Changes",
-    "Check",
-    "ConfigError",
-    "EngineNotFound",
-    "Event",
-    "FailKind",
-    "Failure",
-    "FileChange",
-    "JobResult",
-    "McpServer",
-    "Outcome",
-    "PartResult",
-    "PipelineResult",
-    "RunFolderBusy",
-    "Session",
-    "Stage",
-    "StageResult",
-    "Stream",
-    "TurnRequest",
-    "TurnResult",
-    "TurnStream",
-    "Usage",
-    "Workspace",
-    "replay",
-    "run_batch",
-    "run_pipeline",
-    "run_stage",
-    "run_turn",
-    "run_turn_sync",
-    "stream_turn",
-]
-
 # A name is imported when it is first used, so that the guardian and `--help` start quickly.
 _NAMES_BY_MODULE = {
-    "driver.batch.results": ("JobResult",),
-    "driver.batch.run": ("BatchResult", "run_batch"),
+    "driver.batch.results": ("BatchResult", "JobResult"),
+    "driver.batch.run": ("run_batch",),
     "driver.errors": ("BelowFloor", "EngineNotFound", "RunFolderBusy"),
     "driver.events": ("Event", "Outcome"),
-    "driver.pipeline.run": ("PipelineResult", "run_pipeline", "run_stage"),
+    "driver.pipeline.api": ("run_pipeline", "run_stage"),
     "driver.record.changes": ("Changes", "FileChange"),
     "driver.record.replay": ("replay",),
     "driver.record.result": ("Failure", "Session", "Stream", "TurnResult", "Usage"),
-    "driver.stages.model": ("Budget", "Check", "PartResult", "Stage", "StageResult"),
+    "driver.runs.ledger": ("Budget",),
+    "driver.runs.results": ("PartResult", "PipelineResult", "StageResult"),
+    "driver.stages.model": ("Check", "Stage"),
+    "driver.stored_run": ("StoredRun", "open_run"),
     "driver.turn.run": ("run_turn", "run_turn_sync"),
     "driver.turn.stream": ("TurnStream", "stream_turn"),
     "driver.workspace.model": ("Workspace",),
@@ -66,21 +33,43 @@ _NAMES_BY_MODULE = {
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from driver.batch.results import JobResult
-    from driver.batch.run import BatchResult, run_batch
-    from driver.errors import BelowFloor, EngineNotFound, RunFolderBusy
-    from driver.events import Event, Outcome
-    from driver.pipeline.run import PipelineResult, run_pipeline, run_stage
-    from driver.record.changes import Changes, FileChange
-    from driver.record.replay import replay
-    from driver.record.result import Failure, Session, Stream, TurnResult, Usage
-    from driver.stages.model import Budget, Check, PartResult, Stage, StageResult
-    from driver.turn.run import run_turn, run_turn_sync
-    from driver.turn.stream import TurnStream, stream_turn
-    from driver.workspace.model import Workspace
-    from engines.events import FailKind
-    from engines.request import ConfigError, McpServer, TurnRequest
+    from driver.batch.results import BatchResult as BatchResult, JobResult as JobResult
+    from driver.batch.run import run_batch as run_batch
+    from driver.errors import (
+        BelowFloor as BelowFloor,
+        EngineNotFound as EngineNotFound,
+        RunFolderBusy as RunFolderBusy,
+    )
+    from driver.events import Event as Event, Outcome as Outcome
+    from driver.pipeline.api import run_pipeline as run_pipeline, run_stage as run_stage
+    from driver.record.changes import Changes as Changes, FileChange as FileChange
+    from driver.record.replay import replay as replay
+    from driver.record.result import (
+        Failure as Failure,
+        Session as Session,
+        Stream as Stream,
+        TurnResult as TurnResult,
+        Usage as Usage,
+    )
+    from driver.runs.ledger import Budget as Budget
+    from driver.runs.results import (
+        PartResult as PartResult,
+        PipelineResult as PipelineResult,
+        StageResult as StageResult,
+    )
+    from driver.stages.model import Check as Check, Stage as Stage
+    from driver.stored_run import StoredRun as StoredRun, open_run as open_run
+    from driver.turn.run import run_turn as run_turn, run_turn_sync as run_turn_sync
+    from driver.turn.stream import TurnStream as TurnStream, stream_turn as stream_turn
+    from driver.workspace.model import Workspace as Workspace
+    from engines.events import FailKind as FailKind
+    from engines.request import (
+        ConfigError as ConfigError,
+        McpServer as McpServer,
+        TurnRequest as TurnRequest,
+    )
 else:  # hidden from type checkers, to which it would make every name look right
+    __all__ = sorted(name for names in _NAMES_BY_MODULE.values() for name in names)
 
     def __getattr__(name):
         for module, names in _NAMES_BY_MODULE.items():
@@ -88,6 +77,5 @@ else:  # hidden from type checkers, to which it would make every name look right
                 return getattr(import_module(module), name)
         raise AttributeError(f"module 'driver' has no attribute {name!r}")
 
-
-def __dir__() -> list[str]:
-    return __all__
+    def __dir__():
+        return __all__

@@ -13,8 +13,7 @@ from typing import Protocol
 from msgspec import Struct
 from msgspec.structs import replace
 
-from engines.account import Account as Account
-from engines.account import Provider
+from engines.account import Account as Account, Provider
 from engines.events import Event, FailKind, Spend, Tokens
 from engines.fields import Json
 from engines.grant import Grant

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import BaseModel, Field, field_validator, model_validator
@@ -21,6 +21,7 @@ from engines.inputs import (
     Words,
     default,
 )
+from engines.traits import Trait as T
 
 Access = Literal["read", "edit", "run"]
 Billing = Literal["subscription", "api-key", "cloud"]
@@ -52,11 +53,11 @@ class McpServer(Input):
     """The program to start."""
     args: list[Argument] = []
     """The program's arguments."""
-    env: Environment = Field(default={}, repr=False)
+    env: Annotated[Environment, T.SECRET] = Field(default={}, repr=False)
     """Variables for the program alone. They appear in no command line."""
     url: Name | None = None
     """The endpoint, in place of a program."""
-    headers: dict[Argument, Argument] = Field(default={}, repr=False)
+    headers: Annotated[dict[Argument, Argument], T.SECRET] = Field(default={}, repr=False)
     """Headers for the endpoint. They appear in no command line."""
     optional: bool = False
     """Whether the turn goes on if the server does not start."""
@@ -79,89 +80,114 @@ class TurnRequest(Input):
     A value of the wrong type, or an unknown key, raises pydantic's `ValidationError`.
     """
 
-    engine: str
+    engine: Annotated[str, T.FOR_JUDGES, T.PICKS_THE_CLI, T.PICKS_THE_PAYER]
     """`claude`, `codex`, or an engine from your config."""
-    message: Words
+    message: Annotated[Words, T.TAKES_ANSWERS, T.TAKES_THE_ITEM, T.NO_DEFAULT_FOR_COMMANDS]
     """What the agent is asked. It is sent literally, so `@file` and `/command` are text."""
-    cwd: Coerced[Path | None, PathLike | None] = default(None)
+    cwd: Annotated[Coerced[Path | None, PathLike | None], T.NOT_ASKED, T.FIXED, T.FOR_JUDGES] = (
+        default(None)
+    )
     """Where the engine works. By default it is the current folder."""
-    run_dir: Coerced[Path | None, PathLike | None] = default(None)
+    run_dir: Annotated[Coerced[Path | None, PathLike | None], T.NOT_ASKED, T.FIXED] = default(None)
     """Where `_driver/` goes. By default it is a folder for this `cwd` in your state directory,
     which every command finds unasked."""
-    label: Words = Field(default="turn", min_length=1)
+    label: Annotated[Words, T.NOT_ASKED, T.FIXED] = Field(default="turn", min_length=1)
     """Names the attempt's files. It can be any text."""
-    attempt: int | None = Field(default=None, ge=1, le=10**9)
+    attempt: Annotated[int | None, T.NOT_ASKED, T.FIXED] = Field(default=None, ge=1, le=10**9)
     """The attempt's number. By default it is the next free one."""
-    repair: int = Field(default=0, ge=0, le=10**9)
+    repair: Annotated[int, T.NOT_ASKED, T.FIXED] = Field(default=0, ge=0, le=10**9)
     """The number of a repair within that attempt."""
-    model: Name | None = None
+    model: Annotated[Name | None, T.FOR_JUDGES, T.PICKS_THE_CLI] = None
     """A tier (`judgment`, `sweep` or `cheap`) or a vendor's id. By default the CLI chooses."""
-    effort: Literal["low", "medium", "high", "max"] | None = None
+    effort: Annotated[
+        Literal["low", "medium", "high", "max"] | None, T.PICKS_THE_CLI, T.ONLY_FOR_TURNS
+    ] = None
     """`low`, `medium`, `high` or `max`. By default the CLI chooses."""
-    resume: Name | None = None
+    resume: Annotated[Name | None, T.OF_ONE_VENDOR, T.TAKES_ANSWERS, T.ONLY_FOR_TURNS] = None
     """An earlier `session_ref` to continue. Its model and effort are looked up in the run
     folder."""
-    system_prompt: Argument | None = None
+    system_prompt: Annotated[
+        Argument | None,
+        T.TAKES_ANSWERS,
+        T.TAKES_THE_ITEM,
+        T.NO_DEFAULT_FOR_COMMANDS,
+        T.ONLY_FOR_TURNS,
+    ] = None
     """Added instructions. Codex gets them before the message, and on a resume only if they are
     new."""
-    output_schema: dict[str, Any] | SkipJsonSchema[type[BaseModel]] | None = None
+    output_schema: Annotated[
+        dict[str, Any] | SkipJsonSchema[type[BaseModel]] | None, T.NO_DEFAULT_FOR_COMMANDS
+    ] = None
     """A JSON Schema for the answer. The driver itself enforces it: a fenced answer is unwrapped,
     and nothing is coerced. With a pydantic class, the result's `instance` is one of it."""
-    images: Coerced[list[Path], Sequence[PathLike]] = default([])
+    images: Annotated[Coerced[list[Path], Sequence[PathLike]], T.PATHS] = default([])
     """Image files to attach to the message, relative to `cwd`. They can be PNG, JPEG, GIF or WebP,
     up to 20 of them and of up to 20 MiB each."""
     tools: SkipJsonSchema[list[Callable[..., Any]]] = []
     """Python functions for the agent to call, sync or async. Each one's schema comes from its type
     hints, and its description from its docstring."""
-    access: Access = "edit"
+    access: Annotated[Access, T.GRANT, T.PICKS_THE_CLI, T.NO_DEFAULT_FOR_COMMANDS] = "edit"
     """What the agent may do: `read`, `edit` or `run`."""
-    add_dirs: Coerced[list[Path], Sequence[PathLike]] = default([])
+    add_dirs: Annotated[Coerced[list[Path], Sequence[PathLike]], T.PATHS, T.GRANT, T.FOR_JUDGES] = (
+        default([])
+    )
     """More folders that it may write, relative to `cwd`."""
-    protect: Coerced[list[Path], Sequence[PathLike]] = default([])
+    protect: Annotated[Coerced[list[Path], Sequence[PathLike]], T.PATHS, T.GRANT] = default([])
     """Paths that stay read-only, relative to `cwd`. `_driver/` always does."""
-    confine: bool | None = None
+    confine: Annotated[bool | None, T.GRANT, T.FOR_JUDGES, T.PICKS_THE_CLI] = None
     """Whether commands and checks run in an OS sandbox that holds the grant. By default they do,
     and the boundary is then `enforced` or the turn is refused. `true` also confines MCP servers."""
-    hosts: list[Name] | None = None
+    hosts: Annotated[list[Name] | None, T.NOT_ASKED, T.PICKS_THE_CLI] = None
     """The only hosts that commands and checks can reach, such as `example.com`, `*.example.com`,
     `localhost:5432` or `*`. By default `run` has the machine's network, and other access none."""
-    show: Coerced[list[Path], Sequence[PathLike]] = default([])
+    show: Annotated[Coerced[list[Path], Sequence[PathLike]], T.NOT_ASKED, T.PATHS, T.FOR_JUDGES] = (
+        default([])
+    )
     """More of your home that the sandbox can read, relative to `cwd`. Without it there are only the
     project, what that names, and your toolchains."""
-    hide: Coerced[list[Path] | None, Sequence[PathLike] | None] = default(None)
+    hide: Annotated[
+        Coerced[list[Path] | None, Sequence[PathLike] | None], T.PATHS, T.GRANT, T.FOR_JUDGES
+    ] = default(None)
     """More paths that the sandbox cannot read, relative to `cwd`. An empty list hides nothing, and
     so shows all of your home."""
-    mcp_servers: Coerced[dict[str, McpServer], Mapping[str, McpServer | Mapping[str, Any]]] = (
-        default({})
-    )
+    mcp_servers: Annotated[
+        Coerced[dict[str, McpServer], Mapping[str, McpServer | Mapping[str, Any]]],
+        T.SECRET,
+        T.NOT_REHEARSED,
+        T.ONLY_FOR_TURNS,
+    ] = default({})
     """The MCP servers to offer, by name."""
-    allowed_tools: list[Name] = []
+    allowed_tools: Annotated[list[Name], T.NOT_REHEARSED] = []
     """More built-in tools to offer, and the MCP tools to keep. If it names no MCP tool, all are
     allowed."""
-    settings: list[Literal["user", "project"]] = []
+    settings: Annotated[list[Literal["user", "project"]], T.PICKS_THE_PAYER, T.NOT_REHEARSED] = []
     """Which of the CLI's own settings load: `user`, `project` or both."""
     project_docs: bool = True
     """Whether the model gets the repository's instructions, such as CLAUDE.md or AGENTS.md."""
-    billing: Literal["auto"] | Billing = "auto"
+    billing: Annotated[
+        Literal["auto"] | Billing, T.FOR_JUDGES, T.PICKS_THE_CLI, T.PICKS_THE_PAYER
+    ] = "auto"
     """Who pays: `auto`, `subscription`, `api-key` or `cloud`."""
-    base_url: Name | None = None
+    base_url: Annotated[Name | None, T.FOR_JUDGES, T.PICKS_THE_CLI, T.PICKS_THE_PAYER] = None
     """A gateway or a scripted model to send requests to. It turns the CLI's telemetry off."""
-    timeout_s: Positive = 3600
+    timeout_s: Annotated[Positive, T.NOT_ASKED] = 3600
     """The turn's deadline, in seconds."""
-    stall_s: Positive | None = None
+    stall_s: Annotated[Positive | None, T.NOT_ASKED] = None
     """The longest wait for progress, in seconds. The default depends on the engine."""
-    tool_timeout_s: Positive = 1800
+    tool_timeout_s: Annotated[Positive, T.NOT_ASKED] = 1800
     """The longest wait for progress while a tool call is open, in seconds."""
-    max_cost_usd: Positive | None = None
+    max_cost_usd: Annotated[Positive | None, T.NOT_ASKED, T.FIXED] = None
     """A cap in dollars, on Claude Code only. It is checked after each reply."""
     allow_model_swap: bool = False
     """Whether the CLI may change models, also for policy."""
-    track_changes: bool | None = None
+    track_changes: Annotated[bool | None, T.NOT_ASKED] = None
     """Whether to record what changes in the files. By default it is on in a git repository, unless
     `access` is `read`. `true` also works outside git."""
-    env: Environment = Field(default={}, repr=False)
+    env: Annotated[Environment, T.SECRET, T.GRANT, T.FOR_JUDGES, T.PICKS_THE_PAYER] = Field(
+        default={}, repr=False
+    )
     """Variables to add to the allow-listed environment."""
-    extra_args: list[Argument] = []
+    extra_args: Annotated[list[Argument], T.OF_ONE_VENDOR, T.NOT_REHEARSED] = []
     """Arguments to add to the CLI's command line."""
 
     @model_validator(mode="after")

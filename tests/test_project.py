@@ -14,7 +14,7 @@ import driver
 import driver.testing
 from driver import replay
 from driver.pipeline.load import load
-from driver.stages.legacy import inputs_hash
+from driver.pipeline.upgrade import inputs_hash
 from tests.conftest import OUTER_ENVIRONMENT
 from tests.helpers import FIXTURES, ROOT, cli, rows
 
@@ -22,6 +22,7 @@ from tests.helpers import FIXTURES, ROOT, cli, rows
 LAYERS = [
     "driver.__main__",
     "driver.cli",
+    "driver.stored_run",
     "driver.batch driver.views driver.rehearsal",
     "driver.pipeline",
     "driver.ops",

@@ -7,17 +7,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from driver.batch.jobs import Job
-from driver.batch.results import JobResult
+from driver.batch.results import BATCH, JobResult, job_result
 from driver.batch.throttle import SharedThrottle, ThrottleFile
 from driver.errors import RunFolderBusy
-from driver.events import OnEvent, Outcome
+from driver.events import OnEvent
 from driver.pipeline.model import Pipeline
 from driver.pipeline.run import prepare, run_prepared
-from driver.runs.history import RunHistory
-from driver.runs.ledger import UNKNOWN_TURN, Spent
-from driver.secrets import Secrets, own_secrets
-from driver.stages.model import Budget
-from driver.store import journal
+from driver.runs.ledger import Budget
 from driver.store.folder import RunFolder
 from engines.request import ConfigError
 
@@ -53,7 +49,7 @@ class Batch(Struct, frozen=True):
         values = {**self.pipeline.values, **job.values, "cwd": str(cwd)}
         records = [*self.pipeline.records, *self.folder.batch_records()]
         return replace(
-            self.pipeline, cwd=cwd, defaults=defaults, values=values, records=records, name="batch"
+            self.pipeline, cwd=cwd, defaults=defaults, values=values, records=records, name=BATCH
         )
 
 
@@ -72,12 +68,13 @@ async def run_job(
         if shared and isinstance(error, RunFolderBusy):
             raise
         why = str(error)
-        return await asyncio.to_thread(job_result, batch, job, "blocked", "cannot_start", why)
-    row = await asyncio.to_thread(job_result, batch, job, result.outcome)
+        return await asyncio.to_thread(
+            job_result, batch.folder, job.id, "blocked", "cannot_start", why
+        )
+    row = await asyncio.to_thread(job_result, batch.folder, job.id, result.outcome)
     row.changes, row.branch = result.changes, result.branch
     row.base, row.base_commit = result.base, result.base_commit
-    if result.detail:
-        row.cause, row.detail = "branch", result.detail
+    row.cause, row.detail = result.cause, result.detail
     answered = [stage for stage in result.stages if stage.text or stage.output is not None]
     if answered:
         row.text, row.output = answered[-1].text, answered[-1].output
@@ -86,30 +83,3 @@ async def run_job(
         row.stage, row.resets_at = last.label, last.resets_at
         row.cause, row.detail, row.advice = last.cause, last.detail, last.advice
     return row
-
-
-def spent_in(folder: RunFolder) -> Spent:
-    """What a job has cost. A cut-off attempt that has no row yet is a turn of unknown cost."""
-    history = RunHistory(folder, report=False)
-    spent = history.spent()
-    for _ in journal.streams_without_row(folder, history.turns()):
-        spent += UNKNOWN_TURN
-    return spent
-
-
-def job_result(
-    batch: Batch, job: Job, outcome: Outcome, cause: str | None = None, detail: str | None = None
-) -> JobResult:
-    """A job's row, with what it has cost so far. It blocks."""
-    folder = batch.folder.job(job.id)
-    spent = spent_in(folder)
-    return JobResult(
-        id=job.id,
-        outcome=outcome,
-        cause=cause,
-        detail=detail and Secrets(own_secrets()).mask(detail),
-        turns=spent.turns,
-        usage=spent.usage,
-        cost_usd=spent.cost_usd,
-        run_dir=batch.folder.relative(folder.run_dir),
-    )

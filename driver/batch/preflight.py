@@ -13,28 +13,20 @@ from driver.batch.job import Batch
 from driver.batch.jobs import Job
 from driver.batch.results import JobResult
 from driver.checks.files import present
+from driver.checks.registry import check_digest
 from driver.pipeline.mistakes import warnings_about
 from driver.pipeline.outlook import standing
+from driver.pipeline.upgrade import hash_of_a_job
 from driver.pipeline.validate import validate_as_written, validate_here
 from driver.pipeline.workspace import validate_workspace
-from driver.stages import identity, legacy
+from driver.stages.identity import Digester
+from driver.stages.kinds.registry import kind_of
 from driver.stages.model import Stage
 from driver.workspace.model import Workspace
 from driver.workspace.repository import Repository
 from engines.request import ConfigError
+from engines.traits import Trait, fields_with
 
-_DECIDES_THE_CLI = (
-    "engine",
-    "model",
-    "effort",
-    "billing",
-    "base_url",
-    "access",
-    "fallback",
-    "confine",
-    "hosts",
-    "best_of",
-)
 _MOST_WARNINGS = 20
 
 log = logging.getLogger("driver")
@@ -125,13 +117,10 @@ def still_stands(batch: Batch, job: Job, row: JobResult, inputs: str) -> bool:
         return standing(pipeline, folder) == row.outcome
     # Its records were cleared away, so the row and the expected files are all that can be seen.
     stages = _stages_of(batch, job)
-    legacy_inputs = ""
-    for stage in stages:
-        legacy_inputs = legacy.inputs_hash(stage, legacy_inputs)
     files = [(stage.cwd or Path()) / file for stage in stages for file in stage.expect_files]
     is_in_place = row.outcome == "passed" and not row.branch
     has_its_files = not is_in_place or all(present([str(file)], Path()) for file in files)
-    return row.inputs_sha256 in (inputs, legacy_inputs) and has_its_files
+    return row.inputs_sha256 in (inputs, hash_of_a_job(stages)) and has_its_files
 
 
 def lanes(jobs: list[Job], folders: dict[str, set[Path]]) -> list[list[Job]]:
@@ -164,16 +153,21 @@ def _digest_of(stages: list[Stage], workspace: Workspace) -> str:
     if workspace.surroundings:
         parts.append(workspace.surroundings)
     for stage in stages:
-        parts += [identity.task_of_stage(stage, ""), stage.cwd, stage.expect_files]
+        parts += [kind_of(stage).task("", Digester()), stage.cwd, stage.expect_files]
         if stage.approve or stage.when is not True:
             parts.append([stage.approve, stage.when])
         if stage.expect_changes:
             parts.append("expect_changes")
         for check in stage.check:
             sources = [str(source) for source in check.overlay.values()]
-            parts.append(identity.check_digest(check, stage, sources))
+            parts.append(check_digest(check, stage, sources, Digester()))
     return hashlib.sha256(str(parts).encode()).hexdigest()
 
 
 def _way_of_calling(stages: list[Stage]) -> str:
-    return repr([[getattr(stage, name) for name in _DECIDES_THE_CLI] for stage in stages])
+    return repr(
+        [
+            [getattr(stage, name) for name in fields_with(Stage, Trait.PICKS_THE_CLI)]
+            for stage in stages
+        ]
+    )

@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Iterable
 from functools import partial
 from operator import attrgetter
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -18,11 +19,16 @@ from driver.record.base import Record
 from driver.record.changes import Changes
 from driver.record.meta import FORMAT
 from driver.record.result import Usage
+from driver.runs.history import RunHistory
+from driver.runs.ledger import NOTHING, UNKNOWN_TURN, Spent
+from driver.secrets import Secrets, own_secrets
 from driver.store import journal
 from driver.store.folder import RunFolder
 from engines.fields import Json, mapping
 from engines.request import ConfigError
 
+JOB_OUTCOMES = ("passed", "failed", "blocked", "parked", "not_run")
+BATCH = "batch"  # the id of a batch's run, and of each of its jobs'
 _COLUMNS = ("id", "outcome", "stage", "cause", "detail", "turns", "tokens", "cost_usd", "run_dir")
 # A sheet has these too, after the others, once some job has tracked its changes.
 _WORK_COLUMNS = ("branch", "files_changed", "lines_added", "lines_removed")
@@ -72,6 +78,69 @@ class JobResult(Record):
     """The job's run folder, relative to the batch's."""
     inputs_sha256: str | None = None
     """A digest of the job's stages, by which a rerun knows that they are the same."""
+
+
+class BatchResult(Record):
+    """How a batch ended."""
+
+    out: Path
+    """The batch's folder, which holds `results.jsonl` and `results.csv`."""
+    counts: dict[str, int]
+    """How many jobs had each outcome."""
+    jobs: list[JobResult]
+    """One result for each job, in the order of the jobs file."""
+    selected: list[str] | None = None
+    """The ids of the jobs that `only` picked, or `null` if it was not given."""
+    usage: Usage | None
+    """The tokens of all the jobs in the folder, over all runs."""
+    cost_usd: float | None
+    """Their cost, or `null` if any part is unknown."""
+
+
+def batch_result(
+    folder: RunFolder, jobs: list[JobResult], selected: list[str] | None
+) -> BatchResult:
+    """For the runner, and for `open_run`. It reads each job's journals, so it blocks."""
+    spent = sum(map(spent_in, folder.jobs()), NOTHING)
+    return BatchResult(
+        out=folder.run_dir,
+        counts={outcome: sum(job.outcome == outcome for job in jobs) for outcome in JOB_OUTCOMES},
+        jobs=jobs,
+        selected=selected,
+        usage=spent.usage,
+        cost_usd=spent.cost_usd,
+    )
+
+
+def spent_in(folder: RunFolder) -> Spent:
+    """What a job has cost. A cut-off attempt that has no row yet is a turn of unknown cost."""
+    history = RunHistory(folder)
+    spent = history.spent()
+    for _ in journal.streams_without_row(folder, history.turns()):
+        spent += UNKNOWN_TURN
+    return spent
+
+
+def job_result(
+    batch: RunFolder,
+    job_id: str,
+    outcome: Outcome,
+    cause: str | None = None,
+    detail: str | None = None,
+) -> JobResult:
+    """A job's row, with what it has cost so far. It blocks."""
+    folder = batch.job(job_id)
+    spent = spent_in(folder)
+    return JobResult(
+        id=job_id,
+        outcome=outcome,
+        cause=cause,
+        detail=detail and Secrets(own_secrets()).mask(detail),
+        turns=spent.turns,
+        usage=spent.usage,
+        cost_usd=spent.cost_usd,
+        run_dir=batch.relative(folder.run_dir),
+    )
 
 
 def read_results(folder: RunFolder) -> dict[str, JobResult]:

@@ -3,53 +3,45 @@
 import asyncio
 import json
 import os
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from driver.batch.executors.cluster import ClusterExecutor
 from driver.batch.executors.local import LocalExecutor
-from driver.batch.job import Batch, job_result, spent_in
+from driver.batch.job import Batch
 from driver.batch.jobs import Job, read_jobs
 from driver.batch.preflight import Preflight, lanes, preflight
-from driver.batch.results import JobResult, append_result, read_results, write_results
-from driver.batch.selection import JOB_OUTCOMES, Terms, is_kept, selected_among
+from driver.batch.results import (
+    BATCH,
+    BatchResult,
+    JobResult,
+    append_result,
+    batch_result,
+    job_result,
+    read_results,
+    write_results,
+)
+from driver.batch.selection import Terms, is_kept, selected_among
 from driver.events import JobEnded, JobStarted, Listener, OnEvent, OnJobEvent
 from driver.paths import absolute
 from driver.pipeline.load import load
 from driver.private_files import write_private
 from driver.process.blocking import finish_despite_cancellation
 from driver.process.sigterm import sigterm_deferred
-from driver.record.base import Record
-from driver.record.result import Usage
 from driver.runs.history import RunHistory, start_fresh
-from driver.runs.ledger import NOTHING
-from driver.stages.model import Budget
+from driver.runs.ledger import Budget
+from driver.runs.record import RunRecord
 from driver.store.index import note_run
-from driver.store.lock import hold
+from driver.store.lock import Claim, hold
+from driver.store.run_rows import RunBegan
 from driver.userfiles import build
 from driver.workspace.model import Workspace
 from engines.inputs import PathLike
 from engines.request import ConfigError
 
 Executor = LocalExecutor | ClusterExecutor
-
-
-class BatchResult(Record):
-    """How a batch ended."""
-
-    out: Path
-    """The batch's folder, which holds `results.jsonl` and `results.csv`."""
-    counts: dict[str, int]
-    """How many jobs had each outcome."""
-    jobs: list[JobResult]
-    """One result for each job, in the order of the jobs file."""
-    selected: list[str] | None = None
-    """The ids of the jobs that `only` picked, or `null` if it was not given."""
-    usage: Usage | None
-    """The tokens of all the jobs in the folder, over all runs."""
-    cost_usd: float | None
-    """Their cost, or `null` if any part is unknown."""
 
 
 async def run_batch(
@@ -119,7 +111,7 @@ async def run_jobs(
     executor = ClusterExecutor(batch, dask) if dask else LocalExecutor(batch, on_job_event)
     run.on_job_event = on_job_event
     with sigterm_deferred():
-        async with hold(batch.folder, [""]):
+        async with hold(batch.folder, Claim()):
             try:
                 slots = await executor.prepare(found.samples, parallel)
                 await run.run(executor, slots)
@@ -174,18 +166,10 @@ class _BatchRun:
 
     def result(self) -> BatchResult:
         rows = [self._rows[job.id] for job in self._jobs]
-        counts = dict.fromkeys(JOB_OUTCOMES, 0)
-        for row in rows:
-            counts[row.outcome] += 1
-        spent = sum(map(spent_in, self._batch.folder.jobs()), NOTHING)
-        return BatchResult(
-            out=self._batch.out,
-            counts=counts,
-            jobs=rows,
-            selected=[job.id for job in self._selected] if self._terms.only is not None else None,
-            usage=spent.usage,
-            cost_usd=spent.cost_usd,
-        )
+        return batch_result(self._batch.folder, rows, self._selected_ids())
+
+    def _selected_ids(self) -> list[str] | None:
+        return None if self._terms.only is None else [job.id for job in self._selected]
 
     def _open_folder(self) -> list[Job]:
         """Drops the rows that no longer stand, and gives the jobs that then have none."""
@@ -198,9 +182,12 @@ class _BatchRun:
         if terms.fresh:
             selected = [batch.folder.job(job.id) for job in self._selected]
             for folder in batch.folder.jobs() if terms.only is None else selected:
-                start_fresh(RunHistory(folder, report=False).journals())
+                start_fresh(RunHistory(folder).journals())
         batch.throttle.reset()
         write_private(batch.folder.job_list, json.dumps([job.id for job in self._jobs]).encode())
+        RunRecord.begin(
+            batch.folder, RunBegan(id=BATCH, at=time.time(), selected=self._selected_ids())
+        )
         note_run(batch.folder, self._found.cwds)
         write_results(batch.folder, self._rows.values())
         self._to_do = [job for job in self._selected if job.id not in self._rows]
@@ -228,10 +215,12 @@ class _BatchRun:
             return
         for job in self._to_do:
             if job.id not in self._rows:
-                self._rows[job.id] = job_result(self._batch, job, "not_run", "cancelled")
+                self._rows[job.id] = job_result(self._batch.folder, job.id, "not_run", "cancelled")
         for job in self._jobs:
             if job.id not in self._rows:
-                self._rows[job.id] = job_result(self._batch, job, "not_run", "not_selected")
+                self._rows[job.id] = job_result(
+                    self._batch.folder, job.id, "not_run", "not_selected"
+                )
         # Rows of jobs that are no longer listed stay, after the others.
         in_order = {job.id: self._rows[job.id] for job in self._jobs} | self._rows
         write_results(self._batch.folder, in_order.values())

@@ -8,12 +8,10 @@ from msgspec.structs import replace
 from driver.batch.job import Batch
 from driver.batch.jobs import Job
 from driver.batch.preflight import still_stands
-from driver.batch.results import JobResult, read_results
+from driver.batch.results import JOB_OUTCOMES, JobResult, read_results
 from driver.pipeline.outlook import Outlook, outlook_of
 from driver.userfiles import nearest
 from engines.request import ConfigError
-
-JOB_OUTCOMES = ("passed", "failed", "blocked", "parked", "not_run")
 
 
 class Terms(Struct, kw_only=True):

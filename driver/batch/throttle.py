@@ -20,26 +20,25 @@ from driver.private_files import private
 from driver.process.blocking import finish_despite_cancellation
 from driver.programs.environment import cli_home
 from driver.runs.history import RunHistory
-from driver.runs.ledger import NOTHING, Allowance, Spent, allowance, cost_of_turn
+from driver.runs.ledger import NOTHING, Allowance, Budget, Spent, allowance, cost_of_turn
+from driver.runs.results import StageResult
 from driver.runs.state import Try
 from driver.stages import policy
 from driver.stages.context import HeldBack, Throttle
 from driver.stages.identity import digest
-from driver.stages.model import Budget, StageResult
 from driver.store.folder import RunFolder
 from driver.store.forks import closed_in_forks
 from driver.store.rows import TurnRow
 from driver.turn.plan import choose_cli_and_payer
 from engines.events import FailKind
 from engines.request import ConfigError, TurnRequest
+from engines.traits import Trait, fields_with
 
 BREAKER_JOBS = 5
 # Higher, since such a job loses nothing: once its check is mended, its turn is checked for free.
 CHECK_BREAKER_JOBS = 10
 STAGGER_S = 0.25
 UNKNOWN_RESET_S = 10.0
-
-_DECIDES_WHO_PAYS = {"engine", "billing", "base_url", "env", "settings"}
 
 T = TypeVar("T")
 
@@ -122,7 +121,7 @@ class ThrottleFile:
 
     def _journalled(self) -> Spent:
         """A cut-off attempt is added later, when its job gives it a row."""
-        return sum((RunHistory(job, report=False).spent() for job in self._folder.jobs()), NOTHING)
+        return sum((RunHistory(job).spent() for job in self._folder.jobs()), NOTHING)
 
 
 class SharedThrottle(Throttle):
@@ -199,7 +198,9 @@ class SharedThrottle(Throttle):
         return await finish_despite_cancellation(self._file.change, action)
 
     async def _account_of(self, request: TurnRequest) -> str:
-        given = digest(request.model_dump(include=_DECIDES_WHO_PAYS))
+        given = digest(
+            request.model_dump(include=set(fields_with(TurnRequest, Trait.PICKS_THE_PAYER)))
+        )
         if given not in self._keys:
             try:
                 _, payer = await choose_cli_and_payer(request)

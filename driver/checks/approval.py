@@ -4,21 +4,26 @@ The stage journals what it *showed*: a digest of its answer, its tree and its ex
 reply names that digest, and counts only while the stage would still show the same.
 """
 
+import logging
 import shlex
 
 from driver.checks import files
+from driver.checks.base import BaseCheck, Submission
 from driver.checks.finding import Finding
-from driver.runs.history import StageJournal
+from driver.process.blocking import finish_despite_cancellation
+from driver.runs.outcomes import AWAITING_APPROVAL
 from driver.runs.state import StageState
 from driver.stages.identity import digest
-from driver.stages.policy import AWAITING_APPROVAL, End
+from driver.stages.policy import End
 from driver.stages.prepared import PreparedStage
-from driver.stages.workplaces.base import Work
+from driver.stages.workplaces.base import Workplace
 from driver.store.folder import RunFolder
 from driver.store.rows import APPROVAL, AskRow
 
+log = logging.getLogger("driver")
 
-def shown_now(stage: PreparedStage, state: StageState, work: Work) -> str:
+
+def shown_now(stage: PreparedStage, state: StageState, workplace: Workplace) -> str:
     """The digest of what a person would be approving. It blocks."""
     last = state.tries[-1]
     answer = last.turn.stream_sha256 or last.turn.stream.file if last.turn else None
@@ -26,16 +31,26 @@ def shown_now(stage: PreparedStage, state: StageState, work: Work) -> str:
     # A checkout's fingerprint has its expected files in it.
     contents = {} if stage.in_checkout else {name: seen.sha256 for name, seen in expected.items()}
     produced = last.work.answer_sha256 if last.work else None
-    return digest([answer, produced, work.fingerprint(stage, state), contents])
+    return digest([answer, produced, workplace.fingerprint(stage, state), contents])
 
 
-def ask_or_answer(
-    stage: PreparedStage, journal: StageJournal, work: Work, folder: RunFolder
-) -> Finding | End:
-    """The person's verdict on the work as it is, or else the End that waits for one. It blocks."""
-    state = journal.state
-    work.end_commands()  # the person is shown the work itself, and not the checks' own checkout
-    shown = shown_now(stage, state, work)
+class Approval(BaseCheck):
+    """The person's verdict on the work as it is, or else the End that waits for one."""
+
+    digest = APPROVAL
+
+    async def run(self, work: Submission, seconds_left: float) -> Finding | End:
+        if work.context.is_rehearsal:
+            log.warning("%s: a rehearsal gives its own approval", work.journal.label)
+            return Finding(APPROVAL, "pass")
+        return await finish_despite_cancellation(_ask_or_answer, work)
+
+
+def _ask_or_answer(work: Submission) -> Finding | End:
+    stage, journal, workplace = work.stage, work.journal, work.context.workplace
+    state, folder = journal.state, work.context.folder
+    workplace.end_commands()  # the person is shown the work itself, and not the checks' checkout
+    shown = shown_now(stage, state, workplace)
     reply = state.reply
     if reply and reply.shown == shown:
         return Finding(APPROVAL, "pass" if reply.approved else "fail", reply.note)

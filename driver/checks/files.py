@@ -1,7 +1,7 @@
 """A stage's expected files: were they written, and are they still there on a rerun?
 
 After a pass, a file that is gone, or is back as it was before the stage, means that the work is
-gone. That is not so if a later stage did it, so each stage's turns are watched for that.
+gone. That is not so if a later stage did it, which `stages/file_watch.py` notices.
 
 A name with `*` or `?` is a pattern, which one written file satisfies.
 """
@@ -11,13 +11,10 @@ import os
 import stat
 from pathlib import Path
 
-from msgspec import Struct
-
 from driver.checks.finding import Finding
-from driver.runs.history import StageJournal
 from driver.runs.state import StageState
 from driver.store.folder import sha256_of
-from driver.store.rows import FileState, ReleaseRow, StartRow
+from driver.store.rows import FileState, StartRow
 
 NAME = "expect_files"
 _CLOCK_SLACK_S = 0.02  # file times come from a coarser clock than ours
@@ -32,7 +29,7 @@ def states_of(names: list[str], cwd: Path) -> dict[str, FileState]:
     """Those of the files that exist. It reads them whole, so it blocks."""
     states = {}
     for name in names:
-        seen = _time_and_size(cwd / name)
+        seen = time_and_size(cwd / name)
         if seen:
             states[name] = FileState(*seen, sha256_of(cwd / name))
     return states
@@ -41,7 +38,7 @@ def states_of(names: list[str], cwd: Path) -> dict[str, FileState]:
 def present(names: list[str], cwd: Path) -> list[str]:
     """The files that these names and patterns find now."""
     found = [match for name in names for match in _matches(name, cwd)]
-    return [name for name in dict.fromkeys(found) if _time_and_size(cwd / name)]
+    return [name for name in dict.fromkeys(found) if time_and_size(cwd / name)]
 
 
 def baseline(
@@ -59,7 +56,7 @@ def written(name: str, cwd: Path, state: StageState) -> list[str]:
     before = state.start.files if state.start else {}
     found = []
     for match in _matches(name, cwd):
-        seen = _time_and_size(cwd / match)
+        seen = time_and_size(cwd / match)
         is_new = name in before and match not in before
         if seen and (is_new or not _is_from_before(match, cwd, seen, state)):
             found.append(match)
@@ -83,7 +80,7 @@ def check_written(names: list[str], cwd: Path, state: StageState) -> Finding:
 
 def why_gone(name: str, cwd: Path, state: StageState) -> str | None:
     """Why a file that the stage passed with no longer shows its work. None if it still does."""
-    seen = _time_and_size(cwd / name)
+    seen = time_and_size(cwd / name)
     if seen is None:
         return f"{name} is gone"
     passed = state.accepted.files.get(name) if state.accepted else None
@@ -93,46 +90,6 @@ def why_gone(name: str, cwd: Path, state: StageState) -> str | None:
     if seen != (passed.mtime_ns, passed.size) and sha256_of(cwd / name) == before:
         return f"{name} is back as it was before the stage"
     return None
-
-
-class _Watched(Struct):
-    journal: StageJournal
-    cwd: Path
-    name: str
-    path: str
-    seen: tuple[int, int] | None
-
-
-class FileWatch:
-    """Notices when a stage takes away a file that another stage passed with. Its methods block."""
-
-    def __init__(self) -> None:
-        self._files: dict[str, list[_Watched]] = {}  # by the owner's label
-
-    def watch(self, journal: StageJournal, cwd: Path) -> None:
-        """From now on. A file that is already gone was not taken by a stage."""
-        state = journal.state
-        names = state.accepted.files.keys() - state.released if state.accepted else ()
-        self._files[journal.label] = [
-            _Watched(journal, cwd, name, str(cwd / name), _time_and_size(cwd / name))
-            for name in sorted(names)
-            if why_gone(name, cwd, state) is None
-        ]
-
-    def forget(self, label: str) -> None:
-        """Stops watching one stage's files."""
-        self._files.pop(label, None)
-
-    def look_after(self, label: str) -> None:
-        """Call it when this stage has run a turn or its checks."""
-        self.forget(label)
-        for files in self._files.values():
-            for file in [file for file in files if _time_and_size(file.path) != file.seen]:
-                file.seen = _time_and_size(file.path)
-                if why_gone(file.name, file.cwd, file.journal.state):
-                    owner = file.journal
-                    owner.write_now(ReleaseRow(label=owner.label, files=[file.name], by=label))
-                    files.remove(file)
 
 
 def _matches(name: str, cwd: Path) -> list[str]:
@@ -145,17 +102,17 @@ def _matches(name: str, cwd: Path) -> list[str]:
 
 def _is_from_before(name: str, cwd: Path, seen: tuple[int, int], state: StageState) -> bool:
     start = state.start or StartRow(label="")
-    key = name if name in start.files else str(cwd / name)  # as release 0.1.0 wrote it
-    if key not in start.files:  # it was added to the stage later
+    if name not in start.files:  # it was added to the stage later
         return seen[0] < (start.at - _CLOCK_SLACK_S) * 1e9
-    if seen == start.files[key]:
+    if seen == start.files[name]:
         return True
     # A copy of the folder has new times, which do not show that anything was written.
     copied = start.identity and state.identity and start.identity.place != state.identity.place
     return bool(copied) and name in start.contents and sha256_of(cwd / name) == start.contents[name]
 
 
-def _time_and_size(file: Path | str) -> tuple[int, int] | None:
+def time_and_size(file: Path | str) -> tuple[int, int] | None:
+    """None unless it is a regular file."""
     try:
         found = os.stat(file)
     except OSError:

@@ -9,17 +9,36 @@ from pathlib import PurePath
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+from driver.checks.base import CheckKind, Submission
 from driver.checks.finding import Finding
 from driver.process.blocking import in_a_daemon_thread
 from driver.record.lines import valid_unicode
 from driver.record.result import TurnResult
+from engines.fields import Json
 
 _DEEPEST = 12
 _MOST_VALUES = 100_000
 
 
-async def run_function(call: Callable[..., Any], result: TurnResult, timeout_s: float) -> Finding:
+class FunctionCheck(CheckKind):
     """True passes. False, a string that says why, or an AssertionError fails."""
+
+    key = "call"
+
+    def identity(self) -> Json:
+        """The function's code, and the values that are bound to it.
+
+        It follows arguments, closures, objects, and the globals of the function's own module. It
+        does not follow other modules, or files that the function reads.
+        """
+        return {"call": _Describer().describe(self.check.call, _DEEPEST)}
+
+    async def run(self, work: Submission, seconds_left: float) -> Finding:
+        assert self.check.call
+        return await _run(self.check.call, work.result, min(self.check.timeout_s, seconds_left))
+
+
+async def _run(call: Callable[..., Any], result: TurnResult, timeout_s: float) -> Finding:
     name = str(getattr(getattr(call, "func", call), "__name__", "function"))
     deadline = asyncio.timeout(timeout_s)
     try:
@@ -41,15 +60,6 @@ async def run_function(call: Callable[..., Any], result: TurnResult, timeout_s: 
     if isinstance(answer, str) and answer:
         return Finding(name, "fail", valid_unicode(answer))
     return Finding(name, "error", f"{name} must return True, False or a reason, not {answer!r}")
-
-
-def describe_function(call: Callable[..., Any]) -> object:
-    """A JSON value that changes with the function's code, and with the values bound to it.
-
-    It follows arguments, closures, objects, and the globals of the function's own module. It does
-    not follow other modules, or files that the function reads.
-    """
-    return _Describer().describe(call, _DEEPEST)
 
 
 class _Describer:

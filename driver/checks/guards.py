@@ -2,24 +2,27 @@
 
 They look at the work before any check runs, and the first that objects fails it as a check would.
 They have no digest among the stage's checks, so they are no part of what a stage is, and a pass
-from an earlier run is not looked at again. Everything here blocks.
+from an earlier run is not looked at again.
 """
 
 from driver.checks import leaks, protected
+from driver.checks.base import BaseCheck, Submission
 from driver.checks.finding import Finding
-from driver.record.result import TurnResult
-from driver.runs.state import StageState
-from driver.stages.context import RunContext
-from driver.stages.prepared import PreparedStage
-
-GUARDS = "guards"  # stands for a check's digest in the row of one that objects
+from driver.process.blocking import finish_despite_cancellation
 
 
-def first_objection(
-    stage: PreparedStage, state: StageState, context: RunContext, turn: TurnResult
-) -> Finding | None:
-    """None if the work may go on to its checks."""
-    if state.accepted or stage.parts:  # each part, and their merge, has been guarded by itself
-        return None
-    objection = protected.check(stage, state, context, turn)
-    return objection or leaks.check(stage, state, context.folder)
+class Guards(BaseCheck):
+    """They get a row only if one of them objects."""
+
+    digest = "guards"
+
+    async def run(self, work: Submission, seconds_left: float) -> Finding | None:
+        stage, state, context = work.stage, work.journal.state, work.context
+        if state.accepted or stage.parts:  # each part, and their merge, has been guarded by itself
+            return None
+
+        def first_objection() -> Finding | None:
+            objection = protected.check(stage, state, context, work.result)
+            return objection or leaks.check(stage, state, context.folder)
+
+        return await finish_despite_cancellation(first_objection)

@@ -1,49 +1,55 @@
 """Checks that ask a model. A judge is a stage of its own, so it too waits and is paid for once."""
 
+from driver.checks.base import CheckKind, Submission
 from driver.checks.finding import Finding
+from driver.process.blocking import finish_despite_cancellation
 from driver.record.changes import Changes
-from driver.stages.model import JUDGE_SUFFIX, Check, Stage, StageResult, inherit, request_fields
+from driver.runs.labels import JUDGE_SUFFIX
+from driver.runs.results import StageResult
+from driver.stages.model import Stage, inherit
 from driver.stages.policy import End
 from driver.stages.prompts import JUDGE_SCHEMA, judge_message
 from driver.userfiles import build
 from engines.events import FailKind
 from engines.fields import Json
 from engines.request import TurnRequest
-
-NAME = "judge"
-_KEPT_FROM_THE_RUNG = (
-    "engine",
-    "model",
-    "cwd",
-    "add_dirs",
-    "billing",
-    "base_url",
-    "env",
-    "confine",
-    "hide",
-    "show",
-)
+from engines.traits import Trait, fields_with
 
 
-def judge_stage(
-    stage: Stage, rung: TurnRequest, check: Check, answer: str, changes: Changes | None = None
-) -> Stage:
-    """The stage that judges `answer`, which `rung` gave. Raises ConfigError."""
-    asked = {
-        "label": stage.label + JUDGE_SUFFIX,
-        "message": judge_message(check.judge or "", rung.message, answer, changes),
-        "output_schema": JUDGE_SCHEMA,
-        "timeout_s": check.timeout_s,
-    }
-    return reading_stage(
-        stage, rung, asked | check.model_dump(include={"engine", "model"}, exclude_none=True)
-    )
+class JudgeCheck(CheckKind):
+    """A turn that only reads answers `pass` or `fail`, with a reason."""
+
+    key = "judge"
+    runs_code = False
+
+    def turns(self, stage: Stage, rung: TurnRequest) -> list[TurnRequest]:
+        return [self.stage_for(stage, rung, "", None)]
+
+    def stage_for(
+        self, stage: Stage, rung: TurnRequest, answer: str, changes: Changes | None
+    ) -> Stage:
+        """The stage that judges `answer`, which `rung` gave. Raises ConfigError."""
+        asked = self.check.model_dump(include={"engine", "model", "timeout_s"}, exclude_none=True)
+        asked["label"] = stage.label + JUDGE_SUFFIX
+        asked["message"] = judge_message(self.check.judge or "", rung.message, answer, changes)
+        asked["output_schema"] = JUDGE_SCHEMA
+        return reading_stage(stage, rung, asked)
+
+    async def run(self, work: Submission, seconds_left: float) -> Finding | End:
+        def make() -> Stage:
+            return self.stage_for(work.stage.stage, work.rung, work.result.text, work.changes())
+
+        judge = await finish_despite_cancellation(make)
+        judged = await work.run_judge(judge, f"{work.result.stream.file.name} {self.digest}")
+        if judged.outcome == "passed":
+            return Finding(self.key, judged.output["verdict"], judged.output["reason"])
+        why = f"the judge gave no verdict: {judged.cause}: {judged.detail}"
+        return end_while_judging(judged) or Finding(self.key, "error", why)
 
 
 def reading_stage(stage: Stage, rung: TurnRequest, asked: Json) -> Stage:
     """One that gives a verdict on the rung's work, with these fields. Raises ConfigError."""
-    of_the_rung = request_fields(rung)
-    kept = {name: of_the_rung[name] for name in _KEPT_FROM_THE_RUNG}
+    kept = {name: getattr(rung, name) for name in fields_with(TurnRequest, Trait.FOR_JUDGES)}
     fields = {
         **inherit(kept, asked),
         "access": "read",
@@ -57,10 +63,8 @@ def reading_stage(stage: Stage, rung: TurnRequest, asked: Json) -> Stage:
     return build(Stage, fields, f"the judge of stage {stage.label!r}")
 
 
-def finding_of(judged: StageResult) -> Finding | End:
+def end_while_judging(judged: StageResult) -> End | None:
     """A judge that is parked, or out of budget, ends the stage that it judges in the same way."""
-    if judged.outcome == "passed":
-        return Finding(NAME, judged.output["verdict"], judged.output["reason"])
     if judged.outcome in ("parked", "not_run") or judged.cause == FailKind.LIMIT_REACHED:
         return End(judged.outcome, judged.cause, judged.detail, judged.resets_at)
-    return Finding(NAME, "error", f"the judge gave no verdict: {judged.cause}: {judged.detail}")
+    return None

@@ -98,44 +98,45 @@ class Overlays:
     def __init__(self, stage: Stage, folder: RunFolder) -> None:
         self._stage, self._folder = stage, folder
         self._cwd = stage.cwd or Path()
-        self._trusted: dict[Path, TrustedFiles] = {}
+        self.trusted: dict[Path, TrustedFiles] = {}
         for check in stage.check:
             for target, source in check.overlay.items():
-                self._trusted.setdefault(source, self._kept_by(stage.label, target, source))
+                self.trusted.setdefault(source, self._kept_by(stage.label, target, source))
 
     def __bool__(self) -> bool:
-        return bool(self._trusted)
+        return bool(self.trusted)
 
     def update(self, former_labels: list[str]) -> None:
         """Call it before the stage runs. A stage that was renamed keeps its former copies."""
-        for number, check in enumerate(self._stage.check):
-            for index, (target, source) in enumerate(check.overlay.items()):
-                trusted = self._trusted[source]
-                if not trusted.exists():
-                    self._find_earlier_copy(target, source, f"{number}-{index}", former_labels)
-        for trusted in self._trusted.values():
+        for check in self._stage.check:
+            for target, source in check.overlay.items():
+                former = (self._kept_by(label, target, source) for label in former_labels)
+                earlier = next((each for each in former if each.exists()), None)
+                if earlier and not self.trusted[source].exists():
+                    self.trusted[source].take_over(earlier)
+        for trusted in self.trusted.values():
             trusted.update()
 
     def are_current(self) -> bool:
         """Whether `update` would change nothing."""
-        return all(trusted.is_current() for trusted in self._trusted.values())
+        return all(trusted.is_current() for trusted in self.trusted.values())
 
     def copies(self, overlay: dict[str, Path]) -> dict[str, Path]:
         """The trusted copy for each target of one check."""
-        return {target: self._trusted[source].copy for target, source in overlay.items()}
+        return {target: self.trusted[source].copy for target, source in overlay.items()}
 
     def digests(self, overlay: dict[str, Path]) -> list[str]:
         """The digest of each of those."""
-        return [self._trusted[source].digest() for source in overlay.values()]
+        return [self.trusted[source].digest() for source in overlay.values()]
 
     def before_turn(self) -> None:
         """See `TrustedFiles`."""
-        for trusted in self._trusted.values():
+        for trusted in self.trusted.values():
             trusted.before_turn()
 
     def after_turn(self) -> None:
         """See `TrustedFiles`."""
-        for trusted in self._trusted.values():
+        for trusted in self.trusted.values():
             trusted.after_turn()
 
     def _kept_by(self, label: str, target: str, source: Path) -> TrustedFiles:
@@ -143,19 +144,6 @@ class Overlays:
         inside = source.is_relative_to(self._cwd)
         key = digest(str(source.relative_to(self._cwd)) if inside else [target, source.name])
         return TrustedFiles(source, self._folder.stage_files(label) / "overlays" / key)
-
-    def _find_earlier_copy(self, target: str, source: Path, slot: str, labels: list[str]) -> None:
-        trusted = self._trusted[source]
-        of_first_release = self._folder.stage_files(self._stage.label) / "overlays" / slot
-        if of_first_release.exists() and source.is_relative_to(self._cwd):
-            trusted.take_from(of_first_release)
-            remove(of_first_release)  # its name says nothing of its source
-            return
-        for label in labels:
-            former = self._kept_by(label, target, source)
-            if former.exists():
-                trusted.take_over(former)
-                return
 
 
 def lay_over(copy: Path, overlays: dict[str, Path]) -> None:

@@ -32,7 +32,7 @@ def check(
     # The turn may have put a link in a protected path's place.
     paths = [absolute(path, stage.cwd) for path in written]
     paths += [Path(os.path.normpath(stage.cwd / path)) for path in written]
-    changes, root = context.work.changes(stage, state), _root_of(stage, context)
+    changes, root = context.workplace.changes(stage, state), _root_of(stage, context)
     files = changes.files if changes else []
     changed = [file.path for file in files if lies_in(root / file.path, paths)]
     if changed:

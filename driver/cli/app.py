@@ -4,9 +4,8 @@ import atexit
 import gc
 import sys
 
-from driver.cli.catalogue import overview
+from driver.cli.catalogue import VERSION, overview
 
-VERSION = "0.2.0"
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
@@ -28,12 +27,3 @@ def _run_a_command() -> None:
 
     atexit.register(gc.freeze)
     dispatch()
-
-
-def __getattr__(name: str) -> object:
-    """`app` is the Typer application, for a program that adds it to its own."""
-    if name != "app":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from driver.cli.dispatch import app
-
-    return app

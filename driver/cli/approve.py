@@ -1,17 +1,13 @@
 """`turn-driver approve` and `reject`: answering a stage that waits for a person."""
 
-import os
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Option
 
 from driver.cli.common import RunDir, note, print_lines
+from driver.stored_run import reply_to, waiting_in
 from driver.views import text
-from engines.request import ConfigError
-
-if TYPE_CHECKING:
-    from driver.ops.approvals import Waiting
+from driver.views.targets import FoundStage, find_target
 
 Target = Annotated[
     str | None,
@@ -30,13 +26,11 @@ def approve(
     only_list: Annotated[bool, Option("--list", help="Only list what waits.")] = False,
 ) -> None:
     """Approve a waiting stage. The same `stages` or `batch` command then goes on."""
+    found = find_target(target, run_dir)
     if only_list:
-        waiting, name = _find(target, run_dir)
-        print_lines(
-            text.one_line(each.name) for each in waiting if name is None or name in each.names
-        )
+        print_lines(text.one_line(stage.written_name) for stage in waiting_in(found))
     else:
-        _answer(target, run_dir, approved=True, words=words, every=every)
+        _tell_of(reply_to(found, approved=True, note=words, every=every), "approved")
 
 
 def reject(
@@ -46,32 +40,10 @@ def reject(
     every: Every = False,
 ) -> None:
     """Send a waiting stage back for a repair, which the same command as before then makes."""
-    if not words.strip():
-        raise ConfigError("--note is empty; say what the agent must change")
-    _answer(target, run_dir, approved=False, words=words, every=every)
+    found = find_target(target, run_dir)
+    _tell_of(reply_to(found, approved=False, note=words, every=every), "rejected")
 
 
-def _find(target: str | None, run_dir: Path | None) -> "tuple[list[Waiting], str | None]":
-    """What waits in the folder, and the target unless it named that folder."""
-    from driver.ops.approvals import waiting_in
-    from driver.views.runs import find_folder
-
-    if target and run_dir is None and os.path.isdir(target):
-        try:
-            return waiting_in(find_folder(Path(target))), None
-        except ConfigError:  # a stage or a job that is named like a folder
-            pass
-    return waiting_in(find_folder(run_dir)), None if target == "." else target
-
-
-def _answer(
-    target: str | None, run_dir: Path | None, *, approved: bool, words: str, every: bool
-) -> None:
-    from driver.ops.approvals import chosen_among, reply
-    from driver.record.lines import valid_unicode
-
-    waiting, name = _find(target, run_dir)
-    for each in chosen_among(waiting, name, every=every):
-        reply(each, approved=approved, note=valid_unicode(words).replace("\0", ""))
-        print_lines([text.one_line(f"{each.name}: {'approved' if approved else 'rejected'}")])
+def _tell_of(stages: list[FoundStage], reply: str) -> None:
+    print_lines(text.one_line(f"{stage.written_name}: {reply}") for stage in stages)
     note("Run the same command as before to go on.", "dim")

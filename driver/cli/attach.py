@@ -9,11 +9,12 @@ from typing import Annotated
 from typer import Argument, Option
 
 from driver.cli.common import RunDir, note, print_lines, wait_for
-from driver.cli.streams import find_attempts
 from driver.ops.attach import attachment_for
+from driver.runs.labels import CHOICE
 from driver.store.folder import RunFolder
 from driver.store.sessions import forget
 from driver.views import text
+from driver.views.targets import find_target
 from engines.request import ConfigError
 
 
@@ -44,10 +45,10 @@ def _stream_of(target: str, run_dir: Path | None) -> Path:
     """The latest attempt that did the work, where a judge's came after it."""
     if os.path.isfile(target):
         return Path(target).resolve()
-    attempts = find_attempts(target, run_dir)[1]
-    own = [each for each in attempts if not each.label.endswith((".judge", ".choice"))] or attempts
+    attempts = find_target(target, run_dir).attempts
+    own = [each for each in attempts if each.label == each.judged != f"{each.stage}.{CHOICE}"]
     with_a_session = [
-        each for each in own if each.session_ref or each.state in ("running", "cut off")
+        each for each in own or attempts if each.session_ref or each.state in ("running", "cut off")
     ]
     if not with_a_session:
         raise ConfigError(f"{target} has no session to open")

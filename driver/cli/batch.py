@@ -3,11 +3,19 @@
 import shlex
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
+import msgspec
 import typer
+from msgspec.structs import replace
 from typer import Argument, Option
 
+from driver.batch.job import Batch
+from driver.batch.jobs import Job, read_jobs
+from driver.batch.preflight import preflight, validate_samples
+from driver.batch.run import make_batch, run_jobs
+from driver.batch.selection import Terms, outlooks_of, selected_among
+from driver.cli.batch_progress import BatchProgress
 from driver.cli.common import (
     EXIT_CODES,
     AsEvents,
@@ -27,18 +35,14 @@ from driver.cli.common import (
     spending_line,
     wait_for,
 )
+from driver.cli.event_lines import EventLines
+from driver.cli.plans import base_in, in_words
 from driver.cli.stages import REHEARSED, refuse_both
 from driver.cli.workspace_flags import take_workspace, with_workspace_flags
+from driver.pipeline.workspace import Base
+from driver.runs.outcomes import gravest
 from driver.views import text
 from engines.request import ConfigError
-
-if TYPE_CHECKING:
-    from driver.batch.job import Batch
-    from driver.batch.jobs import Job
-    from driver.batch.selection import Terms
-
-
-_GRAVEST_FIRST = ("parked", "blocked", "not_run", "failed", "passed")
 
 
 @with_workspace_flags
@@ -65,12 +69,6 @@ def batch(
     **flags: Any,
 ) -> None:
     """Run a pipeline for each job in a file. Run it again to continue."""
-    from msgspec.structs import replace
-
-    from driver.batch.run import make_batch, run_jobs
-    from driver.batch.selection import Terms
-    from driver.cli.batch_progress import BatchProgress
-    from driver.cli.event_lines import EventLines
 
     budget = {"max_cost_usd": max_cost_usd, "max_tokens": max_tokens}
     planned = make_batch(file, out, budget, pairs(values, "--set"), None, take_workspace(flags))
@@ -78,8 +76,6 @@ def batch(
     refuse_both(dry_run, as_events)
     with ExitStack() as stack:
         if rehearse:
-            from driver.batch.jobs import read_jobs
-            from driver.batch.selection import selected_among
             from driver.rehearsal.scratch import rehearsal
 
             if dask:
@@ -121,19 +117,12 @@ def batch(
         note(f"next: {shlex.join(['turn-driver', 'status', str(result.out)])}")
     counted = None if result.selected is None else set(result.selected)
     outcomes = {job.outcome for job in result.jobs if counted is None or job.id in counted}
-    raise typer.Exit(EXIT_CODES[min(outcomes, key=_GRAVEST_FIRST.index, default="passed")])
+    raise typer.Exit(EXIT_CODES[gravest(outcomes)])
 
 
 def _print_jobs(
-    planned: "Batch", jobs_file: Path, terms: "Terms", as_json: bool, *, runs_here: bool
+    planned: Batch, jobs_file: Path, terms: Terms, as_json: bool, *, runs_here: bool
 ) -> None:
-    import msgspec
-
-    from driver.batch.jobs import read_jobs
-    from driver.batch.preflight import preflight, validate_samples
-    from driver.batch.selection import outlooks_of, selected_among
-    from driver.cli.plans import base_in, in_words
-    from driver.pipeline.workspace import Base
 
     jobs = read_jobs(jobs_file)
     selected = selected_among(planned, jobs, terms)
@@ -162,7 +151,7 @@ def _print_jobs(
     print_lines(map(text.clean, [*lines, text.counted(len(jobs), "job")]))
 
 
-def _shown(job: "Job") -> dict[str, str]:
+def _shown(job: Job) -> dict[str, str]:
     """Its columns as they were read, with the id first."""
     columns = job.values | {"cwd": job.cwd} if job.cwd else job.values
     return {"id": job.id} | dict(sorted(columns.items()))

@@ -2,6 +2,8 @@
 
 from collections import namedtuple
 
+VERSION = "0.2.0"
+
 # `module` is given where it is not the command's own name.
 About = namedtuple("About", ["group", "summary", "example", "module"], defaults=[None])
 

@@ -20,8 +20,8 @@ from engines.request import ConfigError
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
-    from driver.batch.run import BatchResult
-    from driver.pipeline.run import PipelineResult
+    from driver.batch.results import BatchResult
+    from driver.runs.results import PipelineResult
 
 T = TypeVar("T")
 Command = TypeVar("Command", bound=Callable[..., None])

@@ -3,17 +3,18 @@
 import os
 import shutil
 import sys
-from contextlib import suppress
-from typing import TYPE_CHECKING, Annotated
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Annotated
 
 from typer import Argument, Option
 
 from driver.cli.common import RunDir, note, print_lines
+from driver.record.changes import Changes
 from driver.views import text
+from driver.views.changes import changes_of, changes_of_a_stream, stat_lines
+from driver.views.targets import find_target
 from driver.views.text import Screen
-
-if TYPE_CHECKING:
-    from driver.record.changes import Changes
 
 _LINE_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
@@ -26,21 +27,22 @@ def diff(
     stat: Annotated[bool, Option("--stat", help="Only the files and their counts.")] = False,
 ) -> None:
     """Print what changed in the files, as a patch."""
-    from driver.views.patches import find_changes, stat_lines
+    with ExitStack() as stack:
+        if os.path.isfile(target) and target.endswith(".jsonl"):
+            found = changes_of_a_stream(Path(target))
+        else:
+            found = stack.enter_context(changes_of(find_target(target, run_dir)))
+        for name, changes in found:
+            print_lines([f"# {text.one_line(name)}"] if found[1:] else [])  # `git apply` skips it
+            if stat:
+                print_lines(stat_lines(changes))
+                continue
+            _print_patch(changes)
+            if changes.truncated or not changes.files:
+                note(f"{name}: {text.changed(changes)}", "yellow")
 
-    found = find_changes(target, run_dir)
-    for name, changes in found:
-        heading = [f"# {text.one_line(name)}"] if len(found) > 1 else []
-        if stat:
-            print_lines([*heading, *stat_lines(changes)])
-            continue
-        print_lines(heading)  # `git apply` skips such a line
-        _print_patch(changes)
-        if changes.truncated or not changes.files:
-            note(f"{name}: {text.changed(changes)}", "yellow")
 
-
-def _print_patch(changes: "Changes") -> None:
+def _print_patch(changes: Changes) -> None:
     """Byte for byte, unless it goes to a terminal, which a file's contents could steer."""
     with changes.patch.open("rb") as patch:
         if not sys.stdout.isatty():

@@ -9,28 +9,11 @@ from typing import Any
 
 import typer
 
-from driver.cli.app import VERSION
-from driver.cli.catalogue import COMMANDS, overview
+from driver.cli.catalogue import COMMANDS, VERSION, overview
 from driver.cli.commands import LazyGroup
 from driver.cli.common import INTERRUPTED, REFUSED, Verbose, complain, log_to_stderr, print_json
 from driver.userfiles import nearest
 from engines.request import ConfigError
-
-# The options of `run` and `task` that take no value.
-_SWITCHES = {
-    *("--fresh", "--dry-run", "--expect-changes", "--no-expect-changes"),
-    *(
-        "--json",
-        "--events",
-        "--verbose",
-        "--project-docs",
-        "--no-project-docs",
-        "--confine",
-        "--no-confine",
-    ),
-    *("--signoff", "--no-signoff", "--sign", "--no-sign", "--mount", "--no-mount"),
-    *("--allow-model-swap", "--no-allow-model-swap", "--track-changes", "--no-track-changes"),
-}
 
 
 class _Group(LazyGroup):
@@ -115,12 +98,14 @@ def _prepare_streams() -> None:
 def _refuse_a_message_read_as_a_flag(args: list[str]) -> None:
     if args[:1] not in (["run"], ["task"]):
         return
-    for before, arg in pairwise(args):
-        if arg == "--":
-            return
-        takes_a_value = before.startswith("--") and "=" not in before and before not in _SWITCHES
-        if re.match(r"---|-[^=]*\s", arg) and not takes_a_value:
+    for before, arg in pairwise(takewhile(lambda arg: arg != "--", args)):
+        if re.match(r"---|-[^=]*\s", arg) and not _takes_a_value(args[0], before):
             raise ConfigError(
                 "a message that starts with a dash reads as an option. Put it last, after two "
                 f"dashes (turn-driver {args[0]} [OPTIONS] -- MESSAGE), or pipe it in"
             )
+
+
+def _takes_a_value(command: str, option: str) -> bool:
+    params = LazyGroup().commands[command].params
+    return any(option in param.opts and not getattr(param, "is_flag", True) for param in params)

@@ -6,13 +6,9 @@ from typing import Annotated
 
 from typer import Option
 
-from driver.cli.common import (
-    RunDir,
-    Target,
-    print_json,
-    print_lines,
-)
+from driver.cli.common import RunDir, Target, print_json, print_lines
 from driver.cli.streams import Raw, latest_stream, open_playback, refuse_unrecognised
+from driver.views.export import event_rows, trajectory
 
 
 class Format(StrEnum):
@@ -29,7 +25,6 @@ def export(
     raw: Raw = False,
 ) -> None:
     """Print a stream in a format for other tools."""
-    from driver.views.export import event_rows, trajectory
 
     playback = open_playback(latest_stream(target, run_dir), follow=False, raw=raw)
     if format is Format.ATIF:

@@ -1,21 +1,22 @@
 """What `--dry-run` prints: each stage as it would run, and what is kept of earlier runs."""
 
 import shlex
+from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
 
+from driver.checks.registry import kind_of_check
 from driver.cli.common import print_json, print_lines, wait_for
+from driver.pipeline.definition import secrets_in_stages
 from driver.pipeline.model import Pipeline
 from driver.pipeline.outlook import Outlook, outlook_of
 from driver.pipeline.run import prepare
 from driver.pipeline.workspace import Base, planned_base
-from driver.stages.identity import secrets_of
-from driver.stages.model import Check, Stage, rungs_of
-from driver.stages.parts import candidates_of, every_rung_of
+from driver.stages.kinds.registry import kind_of
+from driver.stages.model import Stage, rungs_of
 from driver.store.folder import RunFolder
 from driver.views import text
-from driver.workspace.secret_files import secrets_around
 
 
 class _PlannedStage(msgspec.Struct, kw_only=True):
@@ -40,7 +41,10 @@ def print_plan(pipeline: Pipeline, run_dir: Path | None, *, fresh: bool, as_json
     plan = wait_for(prepare(pipeline, run_dir))
     branch = pipeline.workspace().branch
     outlooks = outlook_of(pipeline, plan.folder, fresh=fresh)
-    planned = list(map(_planned, plan.stages, outlooks))
+    mask = secrets_in_stages(plan.stages, pipeline).mask
+    planned = [
+        _planned(stage, each, mask) for stage, each in zip(plan.stages, outlooks, strict=True)
+    ]
     base = base_in(pipeline, plan.folder, outlooks)
     if as_json:
         name, commit = base or (None, None)
@@ -51,7 +55,9 @@ def print_plan(pipeline: Pipeline, run_dir: Path | None, *, fresh: bool, as_json
     lines = [line for stage in planned for line in _plan_lines(stage)]
     if base:
         lines.append(f"in a private checkout, for the branch {branch}, from {text.base(*base)}")
-    lines += [f"set up with: {shlex.join(words)}" for words in pipeline.workspace().setup]
+    lines += [
+        f"set up with: {shlex.join(map(mask, words))}" for words in pipeline.workspace().setup
+    ]
     print_lines(map(text.clean, [*lines, f"run folder: {plan.folder.run_dir}"]))
 
 
@@ -66,24 +72,20 @@ def in_words(will_be: str, why: str | None) -> str:
     return f"will be {will_be}: {why}" if why else f"will be {will_be}"
 
 
-def _planned(stage: Stage, outlook: Outlook) -> _PlannedStage:
-    given = secrets_of(every_rung_of(stage), [*stage.check, *stage.merged_check])
-    mask = given.with_more(secrets_around(stage.cwd or Path()).values).mask
-
-    def named(check: Check) -> str:
-        return (
-            shlex.join(map(mask, check.command)) if check.command else mask(f"judge: {check.judge}")
-        )
-
+def _planned(stage: Stage, outlook: Outlook, mask: Callable[[str], str]) -> _PlannedStage:
+    kind = kind_of(stage)
     checks = [f"{file} is written" for file in stage.expect_files]
     if stage.expect_changes:
         checks.append("some file is changed")
     if stage.output_schema is not None:
         checks.append("the answer meets its schema")
-    checks += map(named, stage.check)
-    checks += [f"once merged, {named(check)}" for check in stage.merged_check]
-    checks = checks or ["it exits with 0" if stage.command else "the answer is not empty"]
-    rungs = [] if stage.command else rungs_of(stage)
+    checks += [kind_of_check(check).in_words(mask) for check in stage.check]
+    checks += [
+        f"once merged, {kind_of_check(check).in_words(mask)}" for check in stage.merged_check
+    ]
+    checks = checks or ["the answer is not empty" if kind.asks_a_model else "it exits with 0"]
+    rungs = rungs_of(stage) if kind.asks_a_model else []
+    parts = kind.parts_in_words()
     return _PlannedStage(
         label=stage.label,
         message=mask(stage.message),
@@ -93,20 +95,11 @@ def _planned(stage: Stage, outlook: Outlook) -> _PlannedStage:
         repairs=stage.repairs,
         rungs=[f"{rung.engine} ({rung.model or 'its default model'})" for rung in rungs],
         checks=[*checks, "a person approves"] if stage.approve else checks,
-        command=shlex.join(map(mask, stage.command)) if stage.command else None,
-        parts=(_parts_of(stage) and mask(_parts_of(stage))) or None,
+        command=None if kind.asks_a_model else kind.in_words(mask),
+        parts=parts and text.fit(mask(parts), 200),
         will_be=outlook.will_be,
         why=outlook.why,
     )
-
-
-def _parts_of(stage: Stage) -> str:
-    if stage.best_of:
-        engines = ", ".join(candidate.engine for candidate in candidates_of(stage))
-        return f"the {'best' if stage.choose else 'first to pass'} of {engines}"
-    if stage.for_each is None:
-        return ""
-    return f"one for each of {text.fit(', '.join(map(str, stage.for_each)), 200)}"
 
 
 def _plan_lines(stage: _PlannedStage) -> list[str]:

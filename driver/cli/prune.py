@@ -12,7 +12,7 @@ from driver.ops.prune import carry_out, verdicts_on
 from driver.store.index import known_runs
 from driver.views import text
 from driver.views.listing import size_of
-from driver.views.runs import find_folder
+from driver.views.targets import find_folder
 from engines.request import ConfigError
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}

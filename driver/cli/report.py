@@ -16,7 +16,8 @@ from driver.paths import absolute
 from driver.private_files import private
 from driver.views import markdown
 from driver.views.report import render
-from driver.views.runs import find_folder, read_run
+from driver.views.runs import read_run
+from driver.views.targets import find_folder
 from engines.request import ConfigError
 
 

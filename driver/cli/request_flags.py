@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any, get_args, get_origin
 
 from typer import Argument, Option
 
@@ -14,27 +14,23 @@ from driver.cli.common import Command, add_flags, pairs
 from driver.userfiles import MAX_FILE_BYTES, decode, read_text
 from engines.fields import Json, mapping
 from engines.request import ConfigError, TurnRequest
+from engines.traits import Trait, fields_with
 
 Message = Annotated[
     str, Argument(metavar="[MESSAGE]", help="The message, or - to read it from stdin.")
 ]
 
-_REPEATABLE = "Repeatable."
-_JSON_OR_FILE = "Give JSON, or its file."
+_HOW = {
+    **dict.fromkeys(("output_schema", "mcp_servers"), "Give JSON, or its file."),
+    "hosts": "Repeatable; '' is none.",
+    "env": "NAME=VALUE, or NAME to pass it on.",
+}
 _GROUPS = {
     "The model": {"engine", "model", "effort", "resume", "allow_model_swap"},
     "What it is told": {"system_prompt", "output_schema", "images", "project_docs", "settings"},
     "What it may do": {
-        "cwd",
-        "access",
-        "confine",
-        "hosts",
-        "show",
-        "hide",
-        "add_dirs",
-        "protect",
-        "mcp_servers",
-        "allowed_tools",
+        *("cwd", "access", "confine", "hosts", "show", "hide", "add_dirs", "protect"),
+        *("mcp_servers", "allowed_tools"),
     },
     "The CLI and who pays": {"billing", "base_url", "env", "extra_args"},
     "The record": {"run_dir", "label", "attempt", "repair", "track_changes"},
@@ -70,63 +66,37 @@ def _literals_in(annotation: object) -> list[str]:
     ]
 
 
-def _request_flags(
-    engine: Annotated[str, field_flag("engine")] = "claude",
-    cwd: Annotated[Path | None, field_flag("cwd")] = None,
-    run_dir: Annotated[Path | None, field_flag("run_dir")] = None,
-    label: Annotated[str | None, field_flag("label")] = None,
-    attempt: Annotated[int | None, field_flag("attempt")] = None,
-    repair: Annotated[int | None, field_flag("repair")] = None,
-    model: Annotated[str | None, field_flag("model")] = None,
-    effort: Annotated[str | None, field_flag("effort")] = None,
-    resume: Annotated[str | None, field_flag("resume")] = None,
-    system_prompt: Annotated[str | None, field_flag("system_prompt")] = None,
-    output_schema: Annotated[str | None, field_flag("output_schema", how=_JSON_OR_FILE)] = None,
-    images: Annotated[
-        list[Path] | None, field_flag("images", "--images", "--image", how=_REPEATABLE)
-    ] = None,
-    access: Annotated[str | None, field_flag("access")] = None,
-    add_dirs: Annotated[
-        list[Path] | None, field_flag("add_dirs", "--add-dirs", "--add-dir", how=_REPEATABLE)
-    ] = None,
-    protect: Annotated[list[Path] | None, field_flag("protect", how=_REPEATABLE)] = None,
-    confine: Annotated[bool | None, field_flag("confine")] = None,
-    hosts: Annotated[list[str] | None, field_flag("hosts", how="Repeatable; '' is none.")] = None,
-    show: Annotated[list[Path] | None, field_flag("show", how=_REPEATABLE)] = None,
-    hide: Annotated[list[Path] | None, field_flag("hide", how=_REPEATABLE)] = None,
-    mcp_servers: Annotated[str | None, field_flag("mcp_servers", how=_JSON_OR_FILE)] = None,
-    allowed_tools: Annotated[list[str] | None, field_flag("allowed_tools", how=_REPEATABLE)] = None,
-    settings: Annotated[list[str] | None, field_flag("settings", how=_REPEATABLE)] = None,
-    project_docs: Annotated[bool, field_flag("project_docs")] = True,
-    billing: Annotated[str | None, field_flag("billing")] = None,
-    base_url: Annotated[str | None, field_flag("base_url")] = None,
-    timeout_s: Annotated[float | None, field_flag("timeout_s")] = None,
-    stall_s: Annotated[float | None, field_flag("stall_s")] = None,
-    tool_timeout_s: Annotated[float | None, field_flag("tool_timeout_s")] = None,
-    max_cost_usd: Annotated[float | None, field_flag("max_cost_usd")] = None,
-    allow_model_swap: Annotated[bool, field_flag("allow_model_swap")] = False,
-    track_changes: Annotated[bool | None, field_flag("track_changes")] = None,
-    env: Annotated[
-        list[str] | None, field_flag("env", how="NAME=VALUE, or NAME to pass it on.")
-    ] = None,
-    extra_args: Annotated[list[str] | None, field_flag("extra_args", how=_REPEATABLE)] = None,
-) -> None:
-    """Only its signature is used. Each flag has its field's name."""
+def _types_in(annotation: object) -> set[object]:
+    inner = [kind for each in get_args(annotation) for kind in _types_in(each)]
+    return {get_origin(annotation) or annotation, *inner}
+
+
+def _flag_for(name: str) -> inspect.Parameter:
+    """A flag that is not given is None, so that the field's own default holds."""
+    annotation = TurnRequest.model_fields[name].annotation
+    kinds = _types_in(annotation)
+    given: Any = next((kind for kind in (bool, int, float, Path) if kind in kinds), str)
+    if list in kinds or name == "env":
+        given = list[Path] if name in fields_with(TurnRequest, Trait.PATHS) else list[str]
+    how = _HOW.get(name, "Repeatable." if list in kinds else "")
+    names = ("--images", "--image") if name == "images" else ()
+    flag = Annotated[given | None, field_flag(name, *names, how=how)]
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=flag)
 
 
 def with_request_flags(*left_out: str) -> Callable[[Command], Command]:
     """Gives a command those flags too. It gets them as keyword arguments."""
-
-    shared = inspect.signature(_request_flags).parameters.values()
-    added = [each for each in shared if each.name not in left_out]
-    return lambda command: add_flags(command, added)
+    names = [
+        name for name in TurnRequest.model_fields if name not in ("message", "tools", *left_out)
+    ]
+    return lambda command: add_flags(command, list(map(_flag_for, names)))
 
 
 def given_flags(flags: Json) -> list[str]:
-    """Those that differ from their defaults, as a person writes them."""
-    shared = inspect.signature(_request_flags).parameters
-    names = [name for name, value in flags.items() if value not in (shared[name].default, [])]
-    return [f"--{name.replace('_', '-')}" for name in names]
+    """Those that were given, as a person writes them."""
+    return [
+        f"--{name.replace('_', '-')}" for name, value in flags.items() if value not in (None, [])
+    ]
 
 
 def request_fields_of(message: str, flags: Json) -> Json:

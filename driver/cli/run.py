@@ -32,6 +32,7 @@ from driver.record.result import TurnResult
 from driver.turn.run import TurnHooks, run_journalled_turn
 from driver.userfiles import build, read_text
 from driver.views import text
+from driver.views.entries import ending_lines
 from engines.request import ConfigError, TurnRequest
 
 
@@ -90,7 +91,6 @@ def _request_in(file: str, also_given: list[str]) -> TurnRequest:
 
 
 def _summarise(result: TurnResult) -> None:
-    from driver.views.entries import ending_lines
 
     *facts, outcome = ending_lines(result)
     session = result.session

@@ -16,19 +16,16 @@ from driver.cli.common import (
 )
 from driver.cli.streams import (
     Raw,
-    find_attempts,
     is_a_file,
     latest_stream,
-    nothing_matches,
     open_playback,
     refuse_unrecognised,
 )
-from driver.store.folder import RunFolder
 from driver.views import text
 from driver.views.masking import secrets_of_stage
-from driver.views.runs import Ending, Run
 from driver.views.status import ending
 from driver.views.story import check_lines, checks_of, stage_lines
+from driver.views.targets import find_target
 from driver.views.text import Screen
 from driver.views.transcript import transcript
 
@@ -70,12 +67,8 @@ def _story(
     full: bool,
     raw: bool,
 ) -> Iterator[str]:
-    run, attempts, is_whole = find_attempts(target, run_dir)
-    stages = list(_stages_named(run, target, is_whole))
-    ended = [job for job in run.jobs if job.name == target]
-    if not (attempts or stages or ended):
-        raise nothing_matches(target, run)
-    for attempt in attempts:
+    found = find_target(target, run_dir)
+    for attempt in found.attempts:
         yield screen.line(f"── {attempt.name} ──", "bold")
         checks = checks_of(attempt)
         if os.path.exists(attempt.stream):
@@ -86,20 +79,8 @@ def _story(
         else:
             yield screen.line("its stream is gone", "yellow")
         yield from check_lines(checks, screen, errors=errors, full=full)
-    for folder, stage, name in stages:
-        known = [] if raw else secrets_of_stage(folder, stage.name)
-        yield from stage_lines(folder, stage, name, screen, known, errors=errors, full=full)
-    for job in ended:
+    for stage in found.stages:
+        known = [] if raw else secrets_of_stage(stage.folder, stage.ending.name)
+        yield from stage_lines(stage, screen, known, errors=errors, full=full)
+    for job in found.jobs if found.name else ():
         yield screen.paint(text.one_line(f"job {ending(job)}"), text.STYLES.get(job.outcome))
-
-
-def _stages_named(run: Run, target: str, is_whole: bool) -> Iterator[tuple[RunFolder, Ending, str]]:
-    """Each with its folder and its full name. A part goes with its stage."""
-    folder = RunFolder(Path(run.run_dir))
-    for job, stages in [(None, run.stages), *run.stages_of_jobs.items()]:
-        for stage in stages:
-            whole = stage.name.rpartition(".")[0] if stage.is_part else stage.name
-            names = (job, stage.name, whole, f"{job}/{stage.name}", f"{job}/{whole}")
-            if is_whole or target in names:
-                name = f"{job}/{stage.name}" if job else stage.name
-                yield folder.job(job) if job else folder, stage, name

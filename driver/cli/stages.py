@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 from typer import Option
@@ -27,16 +27,20 @@ from driver.cli.common import (
     spending_line,
     wait_for,
 )
+from driver.cli.plans import print_plan
+from driver.cli.progress import watcher_for
 from driver.cli.workspace_flags import take_workspace, with_workspace_flags
+from driver.pipeline.load import load
+from driver.pipeline.model import Pipeline
+from driver.pipeline.run import prepare, run_prepared
+from driver.runs.results import PipelineResult, StageResult
 from driver.views import text
+from driver.views.changes import stat_lines
 from driver.views.overview import command_for
+from driver.views.runs import Ending
+from driver.views.status import ending, work_line
 from driver.views.text import STYLES, Screen
 from engines.request import ConfigError
-
-if TYPE_CHECKING:
-    from driver.pipeline.model import Pipeline
-    from driver.pipeline.run import PipelineResult
-    from driver.stages.model import StageResult
 
 REHEARSED = "This was a rehearsal on a scripted model, in a copy. Nothing of yours was changed."
 
@@ -55,7 +59,6 @@ def stages(
     **flags: Any,
 ) -> None:
     """Run a pipeline's stages in order. Run it again to continue."""
-    from driver.pipeline.load import load
 
     pipeline = load(file).given(pairs(values, "--set"), None, take_workspace(flags))
     run_and_print(
@@ -70,7 +73,7 @@ def stages(
 
 
 def run_and_print(
-    pipeline: "Pipeline",
+    pipeline: Pipeline,
     run_dir: Path | None,
     *,
     fresh: bool,
@@ -81,9 +84,6 @@ def run_and_print(
     is_task: bool = False,
 ) -> None:
     """Ends the command, with the pipeline's exit code."""
-    from driver.cli.plans import print_plan
-    from driver.cli.progress import watcher_for
-    from driver.pipeline.run import prepare, run_prepared
 
     with ExitStack() as stack:
         if script:
@@ -120,9 +120,7 @@ def refuse_both(dry_run: bool, as_events: bool) -> None:
         raise ConfigError("a dry run has no events; give --json for its plan")
 
 
-def _result_lines(result: "PipelineResult", is_task: bool) -> Iterator[str]:
-    from driver.views.patches import stat_lines
-    from driver.views.status import work_line
+def _result_lines(result: PipelineResult, is_task: bool) -> Iterator[str]:
 
     screen = Screen(sys.stdout)
     for stage in result.stages:
@@ -139,9 +137,7 @@ def _result_lines(result: "PipelineResult", is_task: bool) -> Iterator[str]:
     yield spending_line(result)
 
 
-def _stage_lines(stage: "StageResult", screen: Screen) -> Iterator[str]:
-    from driver.views.runs import Ending
-    from driver.views.status import ending
+def _stage_lines(stage: StageResult, screen: Screen) -> Iterator[str]:
 
     end = Ending.of(stage.label, stage)
     what_to_type: list[str] = []

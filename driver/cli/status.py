@@ -4,28 +4,25 @@ import shlex
 import shutil
 import sys
 import time
+from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import msgspec
 import typer
 from typer import Option
 
-from driver.cli.common import (
-    FAILED,
-    AsJson,
-    Folder,
-    note,
-    print_json,
-    print_lines,
-)
+from driver.cli.common import FAILED, AsJson, Folder, note, print_json, print_lines
 from driver.paths import absolute
+from driver.store.folder import RunFolder
+from driver.store.index import last_to_work_in
+from driver.views.attempts import totals_of
+from driver.views.overview import failure_groups, rows_of
+from driver.views.runs import Run, read_run
+from driver.views.status import status_lines
+from driver.views.targets import find_folder
 from driver.views.text import Screen, clean
-
-if TYPE_CHECKING:
-    from driver.store.folder import RunFolder
-    from driver.views.runs import Run
-
+from driver.views.verify import changed_files
 
 _WATCH_S = 1.0
 _CLEAR_SCREEN = "\x1b[H\x1b[2J"
@@ -40,8 +37,6 @@ def status(
     as_json: AsJson = False,
 ) -> None:
     """List a run's attempts, its totals and its failures."""
-    from driver.views.runs import find_folder, read_run
-    from driver.views.status import status_lines
 
     folder, screen = find_folder(directory), Screen(sys.stdout)
     run = read_run(folder)
@@ -49,8 +44,6 @@ def status(
         run = _watch(folder, run, None if as_json else screen, failed)
     changed = None
     if verify:
-        from driver.views.verify import changed_files
-
         changed = list(changed_files(folder))
     if as_json:
         print_json(_status_json(run, failed, changed))
@@ -62,8 +55,7 @@ def status(
     raise typer.Exit(FAILED if changed else 0)
 
 
-def _mention_a_later_run(folder: "RunFolder", directory: Path | None) -> None:
-    from driver.store.index import last_to_work_in
+def _mention_a_later_run(folder: RunFolder, directory: Path | None) -> None:
 
     later = last_to_work_in(absolute(directory or Path()))
     if later and later.run_dir != folder.run_dir:
@@ -72,10 +64,8 @@ def _mention_a_later_run(folder: "RunFolder", directory: Path | None) -> None:
         )
 
 
-def _watch(folder: "RunFolder", run: "Run", screen: Screen | None, failed_only: bool) -> "Run":
+def _watch(folder: RunFolder, run: Run, screen: Screen | None, failed_only: bool) -> Run:
     """Returns the run once it has ended. A terminal is redrawn; a log gets only what changed."""
-    from driver.views.runs import read_run
-    from driver.views.status import status_lines
 
     shown = None
     while run.active:
@@ -83,7 +73,7 @@ def _watch(folder: "RunFolder", run: "Run", screen: Screen | None, failed_only: 
         if screen and screen.is_terminal:
             lines = list(status_lines(run, screen, failed_only=failed_only))
             room = shutil.get_terminal_size().lines - 2
-            print_lines([_CLEAR_SCREEN, *(lines[:room] if run.listed else lines[-room:])])
+            print_lines([_CLEAR_SCREEN, *(lines[:room] if run.jobs else lines[-room:])])
         elif screen and states != shown:
             print_lines([*status_lines(run, screen, failed_only=failed_only), ""])
         shown = states
@@ -94,14 +84,19 @@ def _watch(folder: "RunFolder", run: "Run", screen: Screen | None, failed_only: 
     return run
 
 
-def _status_json(run: "Run", failed_only: bool, changed: list[str] | None) -> object:
-    from driver.views.overview import failure_groups, rows_of
-    from driver.views.runs import totals_of
+def _status_json(run: Run, failed_only: bool, changed: list[str] | None) -> object:
 
-    groups = run.failures()
+    failed = [attempt for attempt in run.attempts if attempt.state in ("failed", "cut off")]
+    causes = Counter(attempt.cause or "cut_off" for attempt in failed)
+    last = run.runs[-1] if run.runs else None
     fields = msgspec.structs.asdict(run) | {
+        "state": run.state,
+        **{name: last and getattr(last, name) for name in ("changes", "branch", "base")},
         "totals": totals_of(run.attempts),
-        "failures": {cause: [a.name for a in group] for cause, group in groups.items()},
+        "failures": {
+            cause: [a.name for a in failed if (a.cause or "cut_off") == cause]
+            for cause, _ in causes.most_common()
+        },
         "failure_groups": [
             {"cause": group.cause, "why": group.why, "attempts": [a.name for a in group.attempts]}
             for group in failure_groups(run.attempts)
@@ -112,7 +107,7 @@ def _status_json(run: "Run", failed_only: bool, changed: list[str] | None) -> ob
         ],
         "changed": changed,
     }
-    del fields["stages_of_jobs"], fields["listed"], fields["live_jobs"]
+    del fields["stages_of_jobs"]
     if failed_only:
-        fields["attempts"] = [attempt for group in groups.values() for attempt in group]
+        fields["attempts"] = failed
     return msgspec.to_builtins(fields)

@@ -2,18 +2,14 @@
 
 import typer
 
-from driver.cli.common import (
-    FAILED,
-    Folder,
-    print_lines,
-)
+from driver.cli.common import FAILED, Folder, print_lines
+from driver.ops.stop import stop_run
 from driver.views import text
+from driver.views.targets import find_folder
 
 
 def stop(directory: Folder = None) -> None:
     """End a run's driver and its turns."""
-    from driver.ops.stop import stop_run
-    from driver.views.runs import find_folder
 
     said = list(stop_run(find_folder(directory, follow_the_index=False)))
     print_lines(map(text.clean, said or ["nothing was running"]))

@@ -2,24 +2,20 @@
 
 import hashlib
 import re
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Option
 
-from driver.cli.common import (
-    AsEvents,
-    AsJson,
-    DryRun,
-    Fresh,
-    Rehearse,
-    Verbose,
-)
+from driver.cli.common import AsEvents, AsJson, DryRun, Fresh, Rehearse, Verbose
 from driver.cli.request_flags import Message, field_flag, request_fields_of, with_request_flags
+from driver.cli.stages import run_and_print
 from driver.cli.workspace_flags import take_workspace, with_workspace_flags, words_of
+from driver.config import is_confined
+from driver.pipeline.load import of_stages
+from driver.pipeline.model import Pipeline
+from driver.pipeline.outlook import defaults_that_go_on
 from driver.stages.model import Stage
-
-if TYPE_CHECKING:
-    from driver.pipeline.model import Pipeline
+from driver.userfiles import build
 
 _LABEL_CHARS = 30
 
@@ -58,11 +54,6 @@ def task(
     **flags: Any,
 ) -> None:
     """Get one checked change, with repairs and fallbacks. Run it again to continue."""
-    from driver.cli.stages import run_and_print
-    from driver.config import is_confined
-    from driver.pipeline.load import of_stages
-    from driver.pipeline.outlook import defaults_that_go_on
-    from driver.userfiles import build
 
     workspace = take_workspace(flags)
     fields = request_fields_of(message, flags)
@@ -80,7 +71,7 @@ def task(
     }
     fields |= {name: value for name, value in effort.items() if value is not None}
 
-    def pipeline_with(defaults: dict[str, Any]) -> "Pipeline":
+    def pipeline_with(defaults: dict[str, Any]) -> Pipeline:
         stage = build(Stage, defaults | fields, "task")
         return of_stages([stage], literal=True).given(None, None, workspace)
 

@@ -13,7 +13,7 @@ from driver.cli.common import print_lines, wait_for
 from driver.cli.progress import Progress
 from driver.errors import BelowFloor, EngineNotFound
 from driver.paths import absolute
-from driver.pipeline.run import run_pipeline
+from driver.pipeline.api import run_pipeline
 from driver.programs.environment import without_credentials
 from driver.programs.locate import locate, pinned
 from driver.record.replay import Playback

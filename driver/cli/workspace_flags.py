@@ -4,15 +4,14 @@ import inspect
 import re
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Option
 
 from driver.cli.common import Command, add_flags
+from driver.userfiles import build
+from driver.workspace.model import Workspace
 from engines.request import ConfigError
-
-if TYPE_CHECKING:
-    from driver.workspace.model import Workspace
 
 _SHELL_SIGNS = set("();<>|&")
 
@@ -49,10 +48,8 @@ def with_workspace_flags(command: Command) -> Command:
     return add_flags(command, list(inspect.signature(_workspace_flags).parameters.values()))
 
 
-def take_workspace(flags: dict[str, Any]) -> "Workspace":
+def take_workspace(flags: dict[str, Any]) -> Workspace:
     """Removes them from `flags`. Returns what they lay over the pipeline's own `[workspace]`."""
-    from driver.userfiles import build
-    from driver.workspace.model import Workspace
 
     values = {name: flags.pop(name) for name in inspect.signature(_workspace_flags).parameters}
     given = {name: value for name, value in values.items() if value not in (None, [])}

@@ -66,7 +66,7 @@ def _refuse_a_running_session(folder: RunFolder, ref: str) -> None:
             raise ConfigError(
                 f"session {ref} is running; follow it with `turn-driver show -f`, or stop it"
             )
-    if lock.holder(folder):
+    if lock.claims(folder):
         raise ConfigError(
             f"the run in {folder.run_dir} is still running, and may resume session {ref}"
         )

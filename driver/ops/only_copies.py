@@ -33,7 +33,7 @@ def only_copy_in(folder: RunFolder) -> str | None:
     """Says what would be lost with this run's records. None if nothing would."""
     if next(_files_below(folder.kept), None):
         return f"{folder.kept} holds files or commits that are saved nowhere else"
-    history = RunHistory(folder, report=False)
+    history = RunHistory(folder)
     for journal in history.journals():
         result = _result_that_never_arrived(journal, history)
         if result:
@@ -43,7 +43,7 @@ def only_copy_in(folder: RunFolder) -> str | None:
 
 def _result_that_never_arrived(journal: StageJournal, history: RunHistory) -> Path | None:
     """An ignored expected file of which the project has no equal copy."""
-    if journal.is_part and history.journal(journal.label.rpartition(".")[0]).state.accepted:
+    if journal.whole and history.journal(journal.whole).state.accepted:
         return None  # its stage has taken the files that it wanted
     kept = history.folder.ignored_files(journal.label)
     cwd = _cwd_of(journal)

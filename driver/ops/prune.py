@@ -8,7 +8,7 @@ import os
 import re
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from msgspec import Struct
@@ -25,7 +25,7 @@ from driver.workspace.checkout import HOLDS_NO_WORK
 from driver.workspace.unsaved import has_unsaved_work
 
 _OURS = re.compile(
-    r".*\.jsonl|.*\.dispatch\.txt|brakes\.json|jobs\.json|kept|sessions|stages|work|.*\.part"
+    r".*\.jsonl|.*\.dispatch\.txt|brakes\.json|jobs\.json|kept|recovery\.lock|runs|sessions|stages|work|.*\.part"
 )
 _OURS_IN_STREAMS = re.compile(r".+\.attempt\d+(\.repair\d+)?\.(jsonl|meta|stderr|patch)")
 
@@ -57,7 +57,7 @@ def verdicts_on(folder: RunFolder, older_than_s: float) -> list[Verdict]:
 def carry_out(run: RunFolder, verdicts: list[Verdict]) -> None:
     """Holds the run meanwhile. Raises RunFolderBusy if it has begun again, and OSError."""
     with ExitStack() as stack:
-        stack.enter_context(closing(lock.acquire(run, shared=False)))
+        stack.enter_context(lock.held(run, lock.Claim()))
         if _has_a_live_turn(run):
             raise RunFolderBusy(f"a turn has begun in {run.run_dir}")
         for verdict in verdicts:
@@ -77,9 +77,9 @@ def _has_a_live_turn(folder: RunFolder) -> bool:
 
 
 def _why_in_use(folder: RunFolder) -> str | None:
-    if lock.holder(folder) or _has_a_live_turn(folder):
+    if lock.claims(folder) or _has_a_live_turn(folder):
         return "it is running"
-    for stage in RunHistory(folder, report=False).journals():
+    for stage in RunHistory(folder).journals():
         end = stage.state.end
         if end and end.outcome == "parked":
             return "it waits for approval" if end.cause == "awaiting_approval" else "it is parked"
@@ -113,6 +113,7 @@ def _remove_what_is_empty(folder: RunFolder, *, is_ours: bool) -> None:
     with suppress(OSError):
         folder.streams.rmdir()
     folder.lock.unlink(missing_ok=True)
+    remove(folder.claims)
     for own in (folder.root, folder.checkouts):
         if not own.is_symlink() and [path.name for path in _in(own)] == [".gitignore"]:
             remove(own)

@@ -1,5 +1,10 @@
-"""Giving a row to each attempt whose driver died before it could write one."""
+"""Giving a row to each attempt whose driver died before it could write one.
 
+Several runs may share the folder, and each mends whatever it finds. They take turns under one lock,
+so that no attempt gets two rows. Everything here blocks.
+"""
+
+import os
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -10,27 +15,61 @@ from driver.process import table
 from driver.process.tree import Tree
 from driver.record.meta import Footer, Header, Meta, SideFacts, read_meta
 from driver.record.replay import Playback, replay
+from driver.runs.history import RunHistory, StageJournal
 from driver.store import journal
-from driver.store.folder import RunFolder, sha256_of
+from driver.store.folder import RunFolder, safe_name, sha256_of
+from driver.store.lock import exclusive
 from driver.store.rows import TurnRow
 from driver.store.sink import is_running
 from driver.workspace.tracker import Tracker
 from engines.contract import Facts
 
+_LONGEST_WAIT_S = 600.0
 
-def recover(folder: RunFolder, known: list[TurnRow]) -> list[TurnRow]:
-    """Returns the new rows. `known` are those that it has. It blocks; hold the folder first."""
-    rows = []
-    for stream in journal.streams_without_row(folder, known):
-        meta = read_meta(stream)
-        if meta.header is None or is_running(stream):
-            continue
-        tree = tree_of(stream, meta)
-        for pause in tree.stop() if tree else ():  # its guardian may not be done, or be dead too
-            time.sleep(pause)
-        if not _has_row(folder, stream, meta.header):  # it may have ended since the listing
-            rows.append(_record(folder, stream, meta, meta.header))
-    return rows
+
+def recover(history: RunHistory, own: list[StageJournal]) -> list[TurnRow]:
+    """Returns the rows that the `own` journals have gained. Raises OSError."""
+    folder, streams = history.folder, _maybe_cut_off(history.folder, own)
+    if not streams:
+        return []
+    labels = set()
+    with exclusive(folder.root / "recovery.lock", _LONGEST_WAIT_S):
+        for stream in streams:
+            meta = read_meta(stream)
+            if meta.header is None or is_running(stream):
+                continue
+            labels.add(meta.header.label)
+            if _has_row(folder, stream, meta.header):
+                continue
+            tree = tree_of(stream, meta)
+            for pause in (
+                tree.stop() if tree else ()
+            ):  # its guardian may not be done, or be dead too
+                time.sleep(pause)
+            _record(folder, stream, meta, meta.header)
+    return [turn for label in sorted(labels) for turn in history.catch_up(label)]
+
+
+def _maybe_cut_off(folder: RunFolder, own: list[StageJournal]) -> list[Path]:
+    """Other runs' journals are not opened. A row is written last, so their times tell enough."""
+    names = {safe_name(each.label) for each in own}
+    journalled = {turn.stream.file for each in own for turn in each.turns}
+    found = []
+    for stem in folder.stems():
+        stream = f"{folder.streams}/{stem}.jsonl"
+        if stem.name in names:
+            may_lack_a_row = folder.relative(Path(stream)) not in journalled
+        else:
+            may_lack_a_row = _written_at(stream) > _written_at(f"{folder.root}/{stem.name}.jsonl")
+        if may_lack_a_row:
+            found.append(Path(stream))
+    return found
+
+
+def _written_at(file: str) -> int:
+    with suppress(FileNotFoundError):
+        return os.stat(file).st_mtime_ns
+    return 0
 
 
 def tree_of(stream: Path, meta: Meta) -> Tree | None:

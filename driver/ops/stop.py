@@ -9,6 +9,9 @@ from driver.ops.recovery import tree_of
 from driver.process import table
 from driver.process.tree import Tree, stop_all
 from driver.record.meta import read_meta
+from driver.runs.history import RunHistory
+from driver.runs.outcomes import STOPPED
+from driver.runs.record import read_record
 from driver.store import journal, lock
 from driver.store.folder import RunFolder
 from driver.store.sink import is_running
@@ -20,10 +23,12 @@ _KILLED_S = 2.0
 
 def stop_run(folder: RunFolder) -> Iterator[str]:
     """Yields a line for each thing that it ended, or could not end."""
-    drivers = _drivers_of(folder)
+    claims = lock.claims(folder)
+    drivers = _drivers_of(folder, claims)
     turns = _live_turns(folder)
     _end_drivers(drivers)
     stop_all(turns.values())
+    _note_the_stop(folder, claims)
     for driver in sorted(drivers):
         did = "could not end" if table.is_alive(driver) else "ended"
         yield f"{did} the driver, pid {driver.pid}"
@@ -33,13 +38,21 @@ def stop_run(folder: RunFolder) -> Iterator[str]:
         yield f"{did} the turn {name}{pid}"
 
 
-def _drivers_of(folder: RunFolder) -> set[table.Identity]:
-    held = lock.holder(folder)
-    if held and held.shared:
-        raise ConfigError("a Dask worker runs this job; stop the batch's folder instead")
-    if held and held.machine != table.machine():
-        raise ConfigError(f"its driver runs on {held.machine.split()[0]}; stop it there")
-    drivers = {held.driver} if held else set()
+def _note_the_stop(folder: RunFolder, claims: list[lock.Claim]) -> None:
+    """A driver that had to be killed could not say so itself."""
+    for run_id in filter(None, (claim.run for claim in claims)):
+        record = read_record(folder, folder.run_record(run_id))
+        if record and not record.ended and not record.is_running:
+            record.write(record.end_for(STOPPED, RunHistory(folder)))
+
+
+def _drivers_of(folder: RunFolder, claims: list[lock.Claim]) -> set[table.Identity]:
+    for claim in claims:
+        if claim.shared:
+            raise ConfigError("a Dask worker runs this job; stop the batch's folder instead")
+        if claim.machine != table.machine():
+            raise ConfigError(f"its driver runs on {claim.machine.split()[0]}; stop it there")
+    drivers = {claim.driver for claim in claims}
     for stream in journal.streams_without_row(folder):  # a plain turn holds no folder
         header = read_meta(stream).header
         if header and header.machine == table.machine() and is_running(stream):

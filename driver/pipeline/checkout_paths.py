@@ -7,8 +7,8 @@ from driver.paths import absolute
 from driver.stages.model import Check, Stage
 from driver.workspace.site import Site
 from engines.fields import Json
+from engines.traits import Trait, fields_with
 
-PATH_LISTS = ("add_dirs", "protect", "hide")
 Move = Callable[[Path], Path]
 
 
@@ -21,19 +21,18 @@ def with_paths_moved(stage: Stage, there: Move, back: Move) -> Stage:
     """`there` gives the new place of an absolute path, and `back` the original one."""
     cwd = stage.cwd or Path()
 
-    def moved(path: Path | str) -> Path:
-        return there(absolute(path, back(cwd)))
-
     def moved_if_absolute(path: Path) -> Path:
         return there(path) if path.is_absolute() else path
 
     def path_lists(fields: Json) -> Json:
-        lists = {key: list(map(moved, fields[key])) for key in PATH_LISTS if fields.get(key)}
+        lists = {}
+        for key in filter(fields.get, fields_with(Stage, Trait.PATHS)):
+            lists[key] = [absolute(path, back(cwd)) for path in fields[key]]
+            # What is only to be read stays where it is, since a checkout may lack it.
+            if key in fields_with(Stage, Trait.GRANT):
+                lists[key] = list(map(there, lists[key]))
         if "hide" in lists:  # or it could still be read in the user's own folder
             lists["hide"] = list(dict.fromkeys([*lists["hide"], *map(back, lists["hide"])]))
-        for key in ("images", "show"):  # a checkout may lack these, and has no `..` of its own
-            if fields.get(key):
-                lists[key] = [absolute(path, back(cwd)) for path in fields[key]]
         return lists
 
     def moved_check(check: Check) -> Check:
@@ -41,12 +40,10 @@ def with_paths_moved(stage: Stage, there: Move, back: Move) -> Stage:
         own_cwd = check.cwd and moved_if_absolute(check.cwd)
         return check.model_copy(update={"overlay": overlay, "cwd": own_cwd})
 
-    update = path_lists(dict(stage)) | {
-        "cwd": there(cwd),
-        "expect_files": list(map(moved_if_absolute, stage.expect_files)),
-        "check": list(map(moved_check, stage.check)),
-        "merged_check": list(map(moved_check, stage.merged_check)),
-        "fallback": [rung | path_lists(rung) for rung in stage.fallback],
-        "best_of": [table | path_lists(table) for table in stage.best_of],
-    }
+    update = path_lists(dict(stage)) | {"cwd": there(cwd)}
+    update["expect_files"] = list(map(moved_if_absolute, stage.expect_files))
+    for key in fields_with(Stage, Trait.CHECKS):
+        update[key] = list(map(moved_check, getattr(stage, key)))
+    for key in fields_with(Stage, Trait.REQUESTS):
+        update[key] = [table | path_lists(table) for table in getattr(stage, key)]
     return stage.model_copy(update=update)

@@ -11,11 +11,13 @@ from driver.paths import absolute
 from driver.pipeline.mistakes import line_for
 from driver.pipeline.model import IN_CODE, Pipeline
 from driver.pipeline.templates import with_only_items
-from driver.stages.model import Budget, Stage
+from driver.runs.ledger import Budget
+from driver.stages.model import Stage
 from driver.userfiles import build, nearest, read_toml
 from engines.fields import Json
 from engines.inputs import Input
 from engines.request import ConfigError
+from engines.traits import Trait, fields_with
 
 
 class PipelineFile(Input):
@@ -76,22 +78,22 @@ def _refuse_wrong_shapes(table: Json, where: str) -> None:
 
 def _line_instead(key: str, value: object) -> str | None:
     entries = value if isinstance(value, list) else [value]
+    is_checks = key in fields_with(Stage, Trait.CHECKS)
+    is_requests = key in fields_with(Stage, Trait.REQUESTS)
     if key == "command" and isinstance(value, str):
         return f"command = {line_for(value, [])}"
-    if key in ("check", "merged_check"):
+    if is_checks:
         commands = [each.get("command") if isinstance(each, dict) else each for each in entries]
         texts = [command for command in commands if isinstance(command, str)]
         if texts:
             more = [word for word in entries[1:] if isinstance(word, str) and " " not in texts[0]]
             return f"{key} = [{{ command = {line_for(texts[0], more)} }}]"
-    if key in ("fallback", "best_of") and not all(isinstance(each, dict) for each in entries):
+    if is_requests and not all(isinstance(each, dict) for each in entries):
         engines = [each for each in entries if isinstance(each, str)] or list(config.table())
         tables = ", ".join(f'{{ engine = "{engine}" }}' for engine in engines)
         return f"{key} = [{tables}]"
-    if key in ("check", "merged_check", "fallback", "best_of") and isinstance(value, dict):
+    if (is_checks or is_requests) and isinstance(value, dict):
         return f"{key} = [{{ ... }}], or [[stage.{key}]] with two pairs of brackets"
-    if key in ("expect_files", "add_dirs", "protect", "hide", "show", "hosts") and isinstance(
-        value, str
-    ):
+    if key in ("expect_files", "hosts", *fields_with(Stage, Trait.PATHS)) and type(value) is str:
         return f'{key} = ["{value}"]'
     return None

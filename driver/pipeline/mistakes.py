@@ -13,13 +13,13 @@ from pathlib import Path
 from driver.pipeline.model import Pipeline
 from driver.pipeline.references import readings_of
 from driver.pipeline.templates import names_in, value_name
+from driver.stages.kinds.registry import kind_of
 from driver.stages.model import Stage
-from driver.stages.parts import every_rung_of, writes
 from engines.fields import Json, mapping
 from engines.request import ConfigError
+from engines.traits import Trait, fields_with
 
 _OPERATORS = {"&&", "||", "|", ">", ">>", "<", "2>&1", "&"}
-_ONLY_FOR_TURNS = ("attempts", "repairs", "system_prompt", "effort", "mcp_servers", "resume")
 _OPEN_ENDED = {"$ref", "allOf", "anyOf", "oneOf", "patternProperties", "if"}
 
 
@@ -45,12 +45,9 @@ def warnings_about(pipeline: Pipeline, stages: list[Stage]) -> list[str]:
 
 
 def _about_commands(stage: Stage) -> Iterator[str]:
-    commands = [(stage.command, stage.env, Path())]
-    for check in (*stage.check, *stage.merged_check):
-        commands.append((check.command, stage.env | check.env, check.cwd or Path()))
-    for command, env, cwd in commands:
-        if command:
-            yield from _about_a_command(command, env, (stage.cwd or Path()) / cwd)
+    for check in kind_of(stage).commands():
+        cwd = (stage.cwd or Path()) / (check.cwd or "")
+        yield from _about_a_command(check.command or [], stage.env | check.env, cwd)
 
 
 def _about_a_command(command: list[str], env: dict[str, str], cwd: Path) -> Iterator[str]:
@@ -91,10 +88,10 @@ def line_for(text: str, more: list[str]) -> str:
 
 
 def _about_files(stage: Stage) -> Iterator[str]:
-    if stage.expect_files and not writes(stage):
+    if stage.expect_files and not kind_of(stage).writes():
         words = 'with access = "read" it cannot write its `expect_files`. Write access = "edit"'
         if not any(
-            rung.mcp_servers or rung.extra_args or rung.settings for rung in every_rung_of(stage)
+            rung.mcp_servers or rung.extra_args or rung.settings for rung in kind_of(stage).rungs()
         ):
             raise ConfigError(words)
         yield words
@@ -115,9 +112,9 @@ def _about_references(
 
 
 def _about_an_output(name: str, source: Stage, keys: list[str]) -> Iterator[str]:
-    if source.command or source.for_each is not None:
+    if not kind_of(source).follows_its_schema:
         return
-    rungs = every_rung_of(source)
+    rungs = kind_of(source).rungs()
     schemas = [mapping(rung.output_schema) for rung in rungs if rung.output_schema is not None]
     if not schemas and not any(rung.extra_args for rung in rungs):
         raise ConfigError(
@@ -152,7 +149,7 @@ def _first_missing(schema: Json, keys: list[str]) -> tuple[int, Json] | None:
 
 
 def _about_a_session(stage: Stage, source: Stage) -> Iterator[str]:
-    engines = sorted({rung.engine for rung in every_rung_of(source)})
+    engines = sorted({rung.engine for rung in kind_of(source).rungs()})
     if engines != [stage.engine]:
         words = (
             f"the session of {source.label!r} may belong to {' or '.join(engines)}, and "
@@ -173,8 +170,9 @@ def _about_empty_values(pipeline: Pipeline, written: Json) -> Iterator[str]:
 
 
 def _about_ignored_keys(stage: Stage, own: Json) -> Iterator[str]:
-    for key in _ONLY_FOR_TURNS if stage.command else ():
-        if key in own:
+    kind = kind_of(stage)
+    for key in fields_with(Stage, Trait.ONLY_FOR_TURNS):
+        if key in own and not kind.asks_a_model:
             yield f"`{key}` has no effect on a command, which runs once. Remove it"
-    if "parallel" in own and not stage.has_parts:
+    if "parallel" in own and not kind.has_parts:
         yield "`parallel` has no effect without `for_each` or `best_of`. Remove it"

@@ -1,4 +1,8 @@
-"""A pipeline as it was written, and its stages with the values put in."""
+"""A pipeline as it was written, and its stages with the values put in.
+
+A stage stays a plain table until it is asked for. Its defaults are then laid under it, its
+`${names}` are filled in, its paths are made absolute, and it is validated by the model of its kind.
+"""
 
 import json
 import os
@@ -11,9 +15,10 @@ from typing import Any, Protocol
 from msgspec import Struct
 from msgspec.structs import replace
 
+from driver.checks.registry import check_from
 from driver.paths import absolute
-from driver.pipeline.checkout_paths import PATH_LISTS, moved_to_checkout
-from driver.pipeline.references import NO_ITEM, Answers, References
+from driver.pipeline.checkout_paths import moved_to_checkout
+from driver.pipeline.references import Answers, References
 from driver.pipeline.templates import (
     as_written,
     fill,
@@ -22,21 +27,20 @@ from driver.pipeline.templates import (
     value_name,
     with_only_items,
 )
-from driver.stages.model import JUDGE_SUFFIX, Budget, Stage, inherit, overlay_table
-from driver.stages.parts import PART_LABEL
+from driver.runs.labels import JUDGE_SUFFIX, PART_LABEL
+from driver.runs.ledger import Budget
+from driver.stages.kinds.base import NO_ITEM
+from driver.stages.kinds.registry import kind_for, kind_of
+from driver.stages.model import Stage, inherit, overlay_table
 from driver.userfiles import build, read_text
 from driver.workspace.model import Workspace
 from driver.workspace.site import Site
 from engines.fields import Json, mappings
 from engines.request import ConfigError
+from engines.traits import Trait, fields_with
 
 IN_CODE = "pipeline"
 _MESSAGE_KEYS = {"message", "message_file"}
-# What `[defaults]` says of these is meant for the stages that ask a model.
-_NOT_FOR_COMMANDS = {
-    *("message", "message_file", "system_prompt", "output_schema", "access", "fallback"),
-    *("check", "expect_files", "expect_changes", "for_each", "merged_check", "best_of", "choose"),
-}
 
 
 class Harness(Protocol):
@@ -86,17 +90,23 @@ class Pipeline(Struct, kw_only=True):
             return self.name
         return os.path.relpath(absolute(self.base) / Path(self.source).name, first.cwd)
 
+    def id_in(self, first: Stage) -> str:
+        """The id of its run, which also names its checkout."""
+        return self.name_in(first) or first.label
+
     def given(
         self,
         values: Mapping[str, str] | None,
         overrides: Mapping[str, Any] | None = None,
         workspace: Workspace | None = None,
+        budget: Budget | None = None,
     ) -> "Pipeline":
         """The same pipeline with what a caller lays over it."""
         added = {name: str(value) for name, value in (values or {}).items()}
         return replace(
             self,
             values=self.values | added,
+            budget=budget or self.budget,
             overrides=dict(overrides or {}),
             written_workspace=self.written_workspace | (as_written(workspace) or {}),
         )
@@ -131,7 +141,8 @@ class Pipeline(Struct, kw_only=True):
 
     def is_needed(self, index: int, answers: Answers) -> bool:
         """What the stage's `when` says. Raises ConfigError."""
-        if self.harness and not self.harness.runs_commands and self.written[index].get("command"):
+        asks_a_model = kind_for(self.written[index]).asks_a_model
+        if self.harness and not self.harness.runs_commands and not asks_a_model:
             return False
         when = self.written[index].get("when", self.defaults.get("when", True))
         references = self._references(answers)
@@ -145,10 +156,8 @@ class Pipeline(Struct, kw_only=True):
         try:
             defaults, own = self._tables(index)
             references = self._references(answers)
-            references.has_items, references.item = (
-                (defaults | own).get("for_each") is not None,
-                item,
-            )
+            references.has_items = (defaults | own).get("for_each") is not None
+            references.item = item
             fields = inherit(self._filled(defaults, references), self._filled(own, references))
             if isinstance(fields.get("for_each"), str):
                 fields["for_each"] = references.items(fields["for_each"])
@@ -158,7 +167,10 @@ class Pipeline(Struct, kw_only=True):
                 fields.setdefault("track_changes", True)
         except ConfigError as error:
             raise ConfigError(f"{self._where(index)}: {error}") from None
-        stage = build(Stage, fields, self._where(index))
+        for key in fields_with(Stage, Trait.CHECKS):
+            if isinstance(fields.get(key), list):
+                fields[key] = [check_from(check, self._where(index)) for check in fields[key]]
+        stage = build(kind_for(fields).model, fields, self._where(index))
         stage = self.harness.stage(stage) if self.harness else stage
         return moved_to_checkout(stage, self.site) if self.site else stage
 
@@ -171,8 +183,8 @@ class Pipeline(Struct, kw_only=True):
         """The defaults that apply to the stage, and its own keys."""
         own = self.written[index]
         left_out = _MESSAGE_KEYS if _MESSAGE_KEYS & own.keys() else set()
-        if own.get("command"):
-            left_out = _NOT_FOR_COMMANDS
+        if not kind_for(own).asks_a_model:
+            left_out = set(fields_with(Stage, Trait.NO_DEFAULT_FOR_COMMANDS))
         defaults = {key: value for key, value in self.defaults.items() if key not in left_out}
         return self._with_its_message(defaults), self._with_its_message(own)
 
@@ -194,7 +206,7 @@ class Pipeline(Struct, kw_only=True):
         return f"{self.source}: stage {self.written[index].get('label', index + 1)!r}"
 
     def _refuse_labels_of_parts(self, stages: list[Stage]) -> None:
-        for whole in (stage for stage in stages if stage.has_parts):
+        for whole in (stage for stage in stages if kind_of(stage).has_parts):
             for stage in stages:
                 if re.fullmatch(re.escape(whole.label) + PART_LABEL, stage.label):
                     why = f"this label belongs to a part of {whole.label!r}"
@@ -235,22 +247,27 @@ class Pipeline(Struct, kw_only=True):
         fields["cwd"] = anchored(fields.get("cwd") or self.cwd or self.base)
         fields["run_dir"] = anchored(fields.get("run_dir"))
         # In code these are relative to `cwd`, as in any request.
-        path_lists = () if self.source == IN_CODE else (*PATH_LISTS, "images")
-        for holder in (fields, *mappings(fields.get("fallback")), *mappings(fields.get("best_of"))):
+        path_lists = () if self.source == IN_CODE else fields_with(Stage, Trait.PATHS)
+        for holder in (fields, *tables_in(fields, Trait.REQUESTS)):
             for key in path_lists:
                 if isinstance(holder.get(key), list):
                     holder[key] = [anchored(path) for path in holder[key]]
             if isinstance(holder.get("output_schema"), str):
                 holder["output_schema"] = _schema_in(anchored(holder["output_schema"]))
-        for check in (*mappings(fields.get("check")), *mappings(fields.get("merged_check"))):
+        for check in tables_in(fields, Trait.CHECKS):
             overlay = overlay_table(check.get("overlay"))
             if isinstance(overlay, dict):
                 check["overlay"] = {target: anchored(path) for target, path in overlay.items()}
 
 
+def tables_in(fields: Json, trait: Trait) -> list[Json]:
+    """The tables that a stage, as it was written, lists in its fields with this trait."""
+    return [table for key in fields_with(Stage, trait) for table in mappings(fields.get(key))]
+
+
 def _commands_in(fields: Json) -> list[list[Any]]:
     """The checks may be tables or `Check`s, and have not been validated yet."""
-    lists = [fields.get("check"), fields.get("merged_check")]
+    lists = [fields.get(key) for key in fields_with(Stage, Trait.CHECKS)]
     checks = [check for each in lists if isinstance(each, list) for check in each]
     commands = [
         check.get("command") if isinstance(check, dict) else getattr(check, "command", None)
@@ -267,7 +284,7 @@ def _overridden(fields: Json, overrides: Json) -> Json:
     merged = inherit(fields, overrides)
     # No rung may keep a value of its own: a rehearsal must not fall back to a live service.
     replaced = set(overrides) - {"env"}
-    for name in ("fallback", "best_of"):
+    for name in fields_with(Stage, Trait.REQUESTS):
         rungs = []
         for rung in mappings(fields.get(name)):
             kept = {key: value for key, value in rung.items() if key not in replaced}

@@ -9,21 +9,17 @@ from typing import Any
 from msgspec import Struct
 
 from driver.pipeline.templates import value_name
-from driver.stages.model import MAX_PARTS, StageResult
+from driver.runs.results import StageResult
+from driver.stages.kinds.base import NO_ITEM
+from driver.stages.model import MAX_PARTS, Stage
 from driver.stages.prompts import patch_text
 from driver.userfiles import nearest
 from engines.request import ConfigError
+from engines.traits import Trait, fields_with
 
 # Each earlier stage's result, or None where it has yet to run and a stand-in is wanted.
 Answers = Mapping[str, StageResult | None]
-NO_ITEM = object()
 
-# An answer may shape what is said and checked, never where or with what rights a stage runs.
-_MAY_USE_ANSWERS = {
-    *("message", "system_prompt", "check", "expect_files", "resume"),
-    *("command", "when", "for_each", "merged_check", "choose"),
-}
-_MAY_USE_THE_ITEM = {"message", "system_prompt", "check", "expect_files"}
 _PARTS = ("text", "output", "session_ref", "diff", "note")
 _STAND_IN = re.compile(r"<[^<>]+>")
 _WORDS = {"true": True, "yes": True, "false": False, "no": False, "": False}
@@ -86,7 +82,7 @@ class References(Struct, kw_only=True):
         return None in self.answers.values() and bool(_STAND_IN.fullmatch(text))
 
     def _from_the_item(self, name: str, keys: list[str], field: str) -> str:
-        if field not in _MAY_USE_THE_ITEM:
+        if field not in fields_with(Stage, Trait.TAKES_THE_ITEM):
             raise ConfigError(f"${{{name}}}: an item cannot set `{field}`")
         if self.item is NO_ITEM:
             return f"<{name}>"
@@ -98,7 +94,7 @@ class References(Struct, kw_only=True):
         return _as_text(value)
 
     def _from_an_answer(self, name: str, label: str, part: str, keys: list[str], field: str) -> str:
-        if field not in _MAY_USE_ANSWERS:
+        if field not in fields_with(Stage, Trait.TAKES_ANSWERS):
             raise ConfigError(f"${{{name}}}: an answer cannot set `{field}`")
         result = self.answers[label]
         if result is None:

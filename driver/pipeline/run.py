@@ -1,148 +1,55 @@
-"""Running stages in order, in a run folder that one driver holds."""
+"""Running a pipeline: `prepare` refuses what cannot work, and `run_prepared` takes the stages.
+
+The run holds its claim on the run folder throughout. It writes its record as it goes, and its
+result is made from that record.
+"""
 
 import asyncio
 import logging
-import os
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+import time
+from contextlib import AsyncExitStack, suppress
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from driver.checks.files import FileWatch
+from driver.errors import RunFolderBusy
 from driver.events import Listener, OnEvent, Outcome, StageEnded
 from driver.ops.recovery import recover
 from driver.paths import absolute
-from driver.pipeline.load import load, of_stages
+from driver.pipeline.definition import definition_of
 from driver.pipeline.mistakes import warnings_about
 from driver.pipeline.model import Pipeline
-from driver.pipeline.outlook import dropped_stages, earlier_for_the_next
+from driver.pipeline.opened import OpenPipeline
 from driver.pipeline.sessions import require_files_of_sessions
 from driver.pipeline.validate import validate_as_written, validate_here
-from driver.pipeline.workspace import follow_a_move_with_parts, open_workspace, validate_workspace
+from driver.pipeline.workspace import follow_a_move_with_parts, validate_workspace
 from driver.process.blocking import finish_despite_cancellation
 from driver.process.sigterm import sigterm_deferred
-from driver.record.base import Record, remember_class
-from driver.record.changes import Changes
-from driver.record.result import Usage
+from driver.record.base import remember_class
 from driver.runs.history import RunHistory, start_fresh
-from driver.runs.ledger import NOTHING, Ledger
+from driver.runs.ledger import Ledger
+from driver.runs.outcomes import STOPPED
+from driver.runs.record import RunRecord, read_record
+from driver.runs.results import PipelineResult, result_of
 from driver.stages.context import RunContext, Throttle
-from driver.stages.kinds.best_of import BestOf
-from driver.stages.kinds.command import CommandStage
-from driver.stages.kinds.for_each import ForEach
-from driver.stages.kinds.group import Group
-from driver.stages.model import Budget, Stage, StageResult
-from driver.stages.prepared import Earlier, PreparedStage, prepare_stage
-from driver.stages.procedure import Procedure
+from driver.stages.endings import Ended
+from driver.stages.file_watch import FileWatch
+from driver.stages.model import Stage
 from driver.stages.runner import StageRunner
 from driver.stages.workplaces.in_checkout import InCheckout
 from driver.store.folder import RunFolder
 from driver.store.index import note_run
-from driver.store.lock import hold
+from driver.store.lock import Claim, claims, hold
 from driver.store.places import default_run_dir, settle_default_run_dir
-from driver.store.rows import NotNeededRow, TurnRow
-from driver.workspace.model import Workspace
+from driver.store.rows import EndRow, NotNeededRow
+from driver.store.run_rows import RunBegan, RunEnded, StageReached
 from driver.workspace.site import Site
 from engines.inputs import PathLike
 from engines.request import ConfigError
 
 log = logging.getLogger("driver")
-
-
-class PipelineResult(Record):
-    """How a pipeline ended."""
-
-    outcome: Outcome
-    """`passed`, or the outcome of the first stage that did not pass. It is `blocked` if they all
-    passed and the branch could not be delivered."""
-    detail: str | None = None
-    """Why the branch could not be delivered."""
-    stages: list[StageResult]
-    """The result of each stage, in order. Those that were not reached are `not_run`."""
-    changes: Changes | None = None
-    """What its stages changed together. `null` if that was not tracked."""
-    branch: str | None = None
-    """The branch that was delivered, or `null`. None is made where nothing changed."""
-    base: str | None = None
-    """With a branch: what it starts from, as `base` names it or else as the checked-out branch."""
-    base_commit: str | None = None
-    """The commit that this was when the work began."""
-    checkout: Path | None = None
-    """The private checkout, where one was kept because its branch was not delivered."""
-    run_dir: Path
-    """The folder that holds `_driver/`."""
-    usage: Usage | None
-    """The tokens of all its turns in this run folder, as its budget counts them."""
-    cost_usd: float | None
-    """Their cost, or `null` if any part is unknown."""
-
-
-async def run_stage(
-    stage: Stage, *, fresh: bool = False, on_event: OnEvent | None = None
-) -> StageResult:
-    """Gets a checked result, or says why there is none.
-
-    It checks the work, repairs it, waits out usage limits and falls back to other rungs. Called
-    again with the same label and run folder, it keeps a pass that still stands, and otherwise goes
-    on where it was. The stage's text is literal: `${` means nothing, but for the `${item}` of a
-    `for_each`.
-
-    Args:
-        stage: What to ask, and what says that it is done.
-        fresh: Reuse nothing, and start the budget at zero. Old records stay.
-        on_event: As for `run_turn`. It also gets the stage's decisions and checks.
-
-    Raises:
-        ConfigError: The stage cannot be run here, or another driver holds its run folder. Nothing
-            was spent.
-
-    If it is cancelled, the running turn is ended and journalled, and the next call resumes it.
-    """
-    plan = await prepare(of_stages([stage], literal=True), None)
-    result = await run_prepared(plan, fresh=fresh, on_event=on_event)
-    return result.stages[0]
-
-
-async def run_pipeline(
-    stages: PathLike | Sequence[Stage],
-    *,
-    run_dir: PathLike | None = None,
-    values: Mapping[str, str] | None = None,
-    budget: Budget | None = None,
-    overrides: Mapping[str, Any] | None = None,
-    workspace: Workspace | None = None,
-    fresh: bool = False,
-    on_event: OnEvent | None = None,
-) -> PipelineResult:
-    """Runs stages in order, up to the first that does not pass, continuing an earlier run.
-
-    Args:
-        stages: A pipeline file, or a list of stages.
-        run_dir: Where `_driver/` goes. By default it is where the first stage says.
-        values: What each `${name}` stands for.
-        budget: Bounds over all the stages, in place of the file's `[budget]`.
-        overrides: Fields to lay over every stage and rung, such as `ScriptedModel.options`.
-        workspace: A branch to deliver, and whether to reset. Its fields go over the file's.
-        fresh: Reuse nothing, and start the budgets at zero. Old records stay.
-        on_event: As for `run_stage`.
-
-    Raises:
-        ConfigError: Some stage cannot be run here, or another driver holds the run folder. All the
-            stages are validated first, so nothing was spent.
-
-    If it is cancelled, the running turn is ended and journalled, and the next call resumes it.
-    """
-    if isinstance(stages, str | os.PathLike):
-        pipeline = await asyncio.to_thread(load, Path(stages))
-    else:
-        pipeline = of_stages(stages)
-    pipeline = pipeline.given(values, overrides, workspace)
-    pipeline.budget = budget or pipeline.budget
-    plan = await prepare(pipeline, run_dir)
-    return await run_prepared(plan, fresh=fresh, on_event=on_event)
 
 
 class PipelinePlan(Struct):
@@ -159,15 +66,37 @@ async def prepare(
 ) -> PipelinePlan:
     """Validates the whole pipeline, and writes nothing. Raises ConfigError."""
     stages = await asyncio.to_thread(pipeline.stages)
-    chosen = run_dir or stages[0].run_dir
-    folder = RunFolder(absolute(chosen or default_run_dir(stages[0].cwd or Path())))
+    folder = await asyncio.to_thread(folder_for, pipeline, stages, run_dir)
     dollar_budget = bool(pipeline.budget.max_cost_usd)
     await asyncio.to_thread(validate_as_written, stages, dollar_budget=dollar_budget)
     for warning in await asyncio.to_thread(warnings_about, pipeline, stages) if warn else ():
         log.warning("%s", warning)
     await asyncio.to_thread(validate_workspace, pipeline, stages, folder)
     await validate_here(stages, folder.run_dir)
-    return PipelinePlan(pipeline, stages, folder, in_default_folder=not chosen)
+    return PipelinePlan(pipeline, stages, folder, not (run_dir or stages[0].run_dir))
+
+
+def folder_for(pipeline: Pipeline, stages: list[Stage], run_dir: PathLike | None) -> RunFolder:
+    """The one that was named, or else the project's. It blocks.
+
+    In the project's folder, the same pipeline may have other work unfinished for another branch.
+    To run there would undo that work, so this branch then has a folder of its own.
+    """
+    chosen = run_dir or stages[0].run_dir
+    folder = RunFolder(absolute(chosen or default_run_dir(stages[0].cwd or Path())))
+    branch = pipeline.workspace().branch
+    if chosen or not branch:
+        return folder
+    own = folder.for_branch(branch)
+    if own.root.is_dir():
+        return own
+    record = read_record(folder, folder.run_record(pipeline.id_in(stages[0])))
+    other = record.began.definition if record else None
+    if not (record and other) or other.workspace.get("branch") in (None, branch):
+        return folder
+    is_unfinished = record.ended is None or record.ended.outcome in ("parked", "not_run")
+    is_other_work = other.stages != definition_of(pipeline, stages).stages
+    return own if is_unfinished and is_other_work else folder
 
 
 async def run_prepared(
@@ -179,137 +108,142 @@ async def run_prepared(
     shared: bool = False,
 ) -> PipelineResult:
     """`shared` says that this process is a worker which other runs use too."""
-    folder = plan.folder
+    pipeline, stages, folder = plan.pipeline, plan.stages, plan.folder
     if plan.in_default_folder:
-        cwd = plan.stages[0].cwd or Path()
-        folder = RunFolder(await asyncio.to_thread(settle_default_run_dir, cwd))
-    run = _PipelineRun(plan, folder, throttle or Throttle(), Listener(on_event))
-    with sigterm_deferred():
-        async with hold(folder, run.labels, shared=shared):
-            return await run.run(fresh)
-
-
-class _PipelineRun:
-    def __init__(
-        self, plan: PipelinePlan, folder: RunFolder, throttle: Throttle, listener: Listener
-    ) -> None:
-        self._pipeline, self._folder = plan.pipeline, folder
-        self._throttle, self._listener = throttle, listener
-        self._name = plan.pipeline.name_in(plan.stages[0])
-        self._stages = plan.stages
-        self.labels = [stage.label for stage in plan.stages]
-        self._results: dict[str, StageResult] = {}
-        self._earlier = Earlier()
-
-    async def run(self, fresh: bool) -> PipelineResult:
+        await asyncio.to_thread(settle_default_run_dir, stages[0].cwd or Path())
+        folder = await asyncio.to_thread(folder_for, pipeline, stages, None)
+    branch, labels = pipeline.workspace().branch, [stage.label for stage in stages]
+    claim = Claim(run=pipeline.id_in(stages[0]), labels=labels, branch=branch, shared=shared)
+    async with AsyncExitStack() as stack:
+        stack.enter_context(sigterm_deferred())
         try:
-            context, recovered = await finish_despite_cancellation(self._open_folder, fresh)
+            await stack.enter_async_context(hold(folder, claim))
+        except RunFolderBusy:
+            is_ours = any(each.run is None or each.branch == branch for each in claims(folder))
+            if is_ours or not (plan.in_default_folder and branch):
+                raise
+            folder = folder.for_branch(branch)  # the same stages are running for another branch
+            await stack.enter_async_context(hold(folder, claim))
+        try:
+            args = (plan, folder, throttle or Throttle(), Listener(on_event), fresh)
+            run = await finish_despite_cancellation(_Run, *args)
         except OSError as error:
-            raise self._folder.unwritable(error) from None
-        for turn in recovered:
-            await self._throttle.turn_ended(turn, None)
-        outcome: Outcome = "passed"
-        for index, label in enumerate(self.labels):
-            if outcome == "passed":
-                result = await self._run_stage(index, context)
-                outcome = "passed" if result.outcome == "skipped" else result.outcome
-            else:
-                result = StageResult(label=label, outcome="not_run", cause="earlier_stage")
-            self._results[label] = result
-        left = await finish_despite_cancellation(context.work.finish, outcome == "passed")
-        undelivered = left.problem if outcome == "passed" else None
-        return PipelineResult(
-            outcome="blocked" if undelivered else outcome,
-            detail=undelivered,
-            changes=left.changes.record(self._folder.run_dir) if left.changes else None,
-            branch=left.branch,
-            base=left.base,
-            base_commit=left.base_commit,
-            checkout=left.checkout,
-            stages=list(self._results.values()),
-            run_dir=self._folder.run_dir,
-            usage=context.ledger.spent.usage,
-            cost_usd=context.ledger.spent.cost_usd,
-        )
+            raise folder.unwritable(error) from None
+        return await run.run()
 
-    def _open_folder(self, fresh: bool) -> tuple[RunContext, list[TurnRow]]:
-        """Reads the journals, once. Also gives the stages' turns that a dead driver left."""
-        history = RunHistory(self._folder)
-        note_run(self._folder, {stage.cwd for stage in self._stages if stage.cwd})
-        self._pipeline, work = open_workspace(self._pipeline, self._stages, history)
-        work.follow_a_move()
-        follow_a_move_with_parts(self._name, self._stages, history)
-        recovered = []
-        for turn in recover(self._folder, history.turns()):
-            if history.journal(turn.label).take(turn) is not NOTHING:
-                recovered.append(turn)
-        journals = history.of_pipeline(self._name, self.labels)
-        work.save_cut_off_work([journal for journal in journals if not journal.is_part])
-        require_files_of_sessions(self._stages, self._pipeline.workspace(), history)
+
+class _Run:
+    """One run, under its claim. Making one mends what a dead driver left, so it blocks."""
+
+    def __init__(
+        self,
+        plan: PipelinePlan,
+        folder: RunFolder,
+        throttle: Throttle,
+        listener: Listener,
+        fresh: bool,
+    ) -> None:
+        self._plan, self._history = plan, RunHistory(folder, report=True)
+        self._open = opened = OpenPipeline(plan.pipeline, plan.stages, self._history)
+        pipeline, workplace, history = opened.pipeline, opened.workplace, self._history
+        note_run(folder, {stage.cwd for stage in plan.stages if stage.cwd})
+        workplace.follow_a_move()
+        follow_a_move_with_parts(opened.name, plan.stages, history)
+        journals = opened.journals()
+        # A session that is resumed may be any other run's.
+        resumes = any(stage.resume for stage in plan.stages)
+        self._recovered = recover(history, history.journals() + journals if resumes else journals)
+        workplace.save_cut_off_work([journal for journal in journals if not journal.whole])
+        require_files_of_sessions(plan.stages, pipeline.workspace(), history)
+        if not fresh and opened.was_merged():
+            log.warning("its base now holds what it delivered before, so it starts again")
+            fresh = True
         if fresh:
             start_fresh(journals)
-        spent = sum((journal.charged for journal in journals), NOTHING)
-        history.ledger = Ledger(self._pipeline.budget, spent)
-        file_watch = FileWatch()
-        for journal in (each for each in history.journals() if not each.is_part):
-            if journal.state.identity and journal.state.checkpoint is None:
-                file_watch.watch(journal, Path(journal.state.identity.place.cwd))
-        context = RunContext(
-            folder=self._folder,
+        spent = history.spent_by_run([*opened.labels, *opened.former_labels])
+        history.ledger = Ledger(pipeline.budget, spent)
+        self._context = RunContext(
+            folder=folder,
             history=history,
             ledger=history.ledger,
-            pipeline=self._name,
-            dropped=dropped_stages(history, self._name, self.labels),
-            file_watch=file_watch,
-            work=work,
-            site=self._pipeline.site,
-            checkout=work.checkout if isinstance(work, InCheckout) else None,
-            workspace=self._pipeline.workspace(),
-            records=[*self._pipeline.records, *self._pipeline.messages],
-            is_rehearsal=self._pipeline.harness is not None,
-            throttle=self._throttle,
-            listener=self._listener,
+            pipeline=opened.name,
+            dropped=opened.dropped(),
+            file_watch=None if pipeline.site else FileWatch(history),
+            upgrade=opened.upgrade,
+            workplace=workplace,
+            site=pipeline.site,
+            checkout=workplace.checkout if isinstance(workplace, InCheckout) else None,
+            workspace=pipeline.workspace(),
+            records=[*pipeline.records, *pipeline.messages],
+            is_rehearsal=pipeline.harness is not None,
+            throttle=throttle,
+            listener=listener,
         )
-        return context, recovered
+        began = RunBegan(id=opened.id, at=time.time(), labels=opened.labels)
+        began.former_labels = opened.former_labels
+        began.definition = definition_of(plan.pipeline, plan.stages)
+        self._record = RunRecord.begin(folder, began)
 
-    async def _run_stage(self, index: int, context: RunContext) -> StageResult:
-        label = self.labels[index]
+    async def run(self) -> PipelineResult:
+        record = self._record
         try:
-            if not self._pipeline.is_needed(index, self._results):
-                return await self._skip(label, context)
-            stage = self._pipeline.stage(index, self._results)
-            prepared = prepare_stage(stage, self._earlier, self._folder, self._name, context.site)
-        except ConfigError as error:  # an earlier answer does not fit where it is used
-            why = str(error)
-            return StageResult(label=label, outcome="blocked", cause="bad_reference", detail=why)
-        procedure = self._procedure_of(index, stage, prepared, context)
-        result = await StageRunner(prepared, context, procedure=procedure).run()
-        if stage.for_each is None:
-            remember_class(result, stage.output_schema)
-        self._earlier = earlier_for_the_next(context.history.journal(label).state)
-        return result
+            for turn in self._recovered:
+                await self._context.throttle.turn_ended(turn, None)
+            await finish_despite_cancellation(self._finish, await self._run_stages())
+        except asyncio.CancelledError:
+            await finish_despite_cancellation(self._note_the_stop)
+            raise
+        except ConfigError as error:
+            refused = RunEnded(outcome="blocked", cause="cannot_start", detail=str(error))
+            record.write(record.with_its_cost(refused, self._history))
+            raise
+        return record.result(self._history, self._open.results)
 
-    def _procedure_of(
-        self, index: int, stage: Stage, prepared: PreparedStage, context: RunContext
-    ) -> Procedure | None:
-        if stage.command:
-            command = CommandStage(prepared, context)
-            if context.site:
-                context.set_ups.append(command.set_up_again)
-            return command
-        if not stage.has_parts:
-            return None
+    async def _run_stages(self) -> Outcome:
+        for index, label in enumerate(self._open.labels):
+            row, result = await self._run_stage(index, label)
+            # What only a rerun needs stays in the stage's own journal.
+            end = replace(row, identity=None, files={}, matches={})
+            reached = StageReached(end=end, reused=result.reused)
+            await finish_despite_cancellation(self._record.write, reached)
+            has_run = row.outcome != "skipped"
+            self._open.note(result, self._history.journal(label).state if has_run else None)
+            if has_run and row.outcome != "passed":
+                return row.outcome
+        return "passed"
 
-        def build(site: Site | None, item: object) -> Stage:
-            return replace(self._pipeline, site=site).stage(index, self._results, item)
+    async def _run_stage(self, index: int, label: str) -> Ended:
+        try:
+            if not self._open.is_needed(index):
+                return await self._skip(label)
+            kind, stage = self._open.prepare(index)
+        except ConfigError as error:
+            row = EndRow(label=label, outcome="blocked", cause="bad_reference", detail=str(error))
+            return Ended(row, result_of(row, self._history))
+        procedure = kind.procedure(stage, self._context, partial(self._build, index))
+        ended = await StageRunner(stage, self._context, procedure=procedure).run()
+        if kind.follows_its_schema:
+            remember_class(ended.result, kind.stage.output_schema)
+        return ended
 
-        group = Group(stage, prepared, context, build)
-        return BestOf(group) if stage.best_of else ForEach(group)
+    def _build(self, index: int, site: Site | None, item: object) -> Stage:
+        return replace(self._open.pipeline, site=site).stage(index, self._open.results, item)
 
-    async def _skip(self, label: str, context: RunContext) -> StageResult:
-        journal = context.history.journal(label)
+    async def _skip(self, label: str) -> Ended:
+        journal = self._history.journal(label)
         if not any(isinstance(row, NotNeededRow) for row in journal.rows[-1:]):
-            with suppress(OSError):  # only the views read it
+            with suppress(OSError):  # no run depends on it
                 await journal.write(NotNeededRow(label=label))
-        self._listener.tell(StageEnded(label, "skipped"))
-        return StageResult(label=label, outcome="skipped")
+        self._context.listener.tell(StageEnded(label, "skipped"))
+        row = EndRow(label=label, outcome="skipped")
+        return Ended(row, result_of(row, self._history))
+
+    def _finish(self, outcome: Outcome) -> None:
+        """Delivery and its row are one step, so that a stop cannot come between them."""
+        end = self._context.workplace.finish(outcome)
+        self._record.write(self._record.with_its_cost(end, self._history))
+
+    def _note_the_stop(self) -> None:
+        if self._record.ended is None:
+            with suppress(OSError):  # the turn that was stopped has a row, which counts
+                self._record.write(self._record.end_for(STOPPED, RunHistory(self._history.folder)))

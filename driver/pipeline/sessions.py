@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 from driver.record.changes import Span
 from driver.runs.history import RunHistory, StageJournal
-from driver.stages.identity import changed_fields, task_of
-from driver.stages.model import Stage, rungs_of
+from driver.stages.identity import Digester, changed_fields
+from driver.stages.kinds.registry import kind_of
+from driver.stages.model import Stage
 from driver.stages.workplaces.base import some_of
 from driver.workspace.branch import base_commit
 from driver.workspace.changes import describe, joined
@@ -49,11 +50,11 @@ def require_files_of_sessions(
 
 def _session_to_join(stage: Stage, history: RunHistory) -> _Session | None:
     """None unless the stage may write, and is new to a session that changed files in this run."""
-    rungs = rungs_of(stage)
-    if not stage.resume or all(rung.access == "read" for rung in rungs):
+    kind = kind_of(stage)
+    if not stage.resume or not kind.writes():
         return None
     begun = history.journal(stage.label).state.identity
-    if begun and "resume" not in changed_fields(begun.task, task_of(rungs, "")):
+    if begun and "resume" not in changed_fields(begun.task, kind.task("", Digester())):
         return None
     turns = [turn for turn in history.turns() if turn.session_ref == stage.resume]
     turns = [turn for turn in turns if turn.span and turn.span.before != turn.span.after]

@@ -3,41 +3,28 @@
 import os
 from pathlib import Path
 
-from driver.checks.judge import judge_stage, reading_stage
 from driver.config import EngineRow, adapter_of, is_confined, row_of
 from driver.paths import existing_folder
 from driver.programs.trusted import distrust_folders_of
 from driver.sandbox.machine import means_for
-from driver.stages.model import Check, Stage, rungs_of
-from driver.stages.parts import every_rung_of
-from driver.stages.prompts import choice_schema
+from driver.stages.kinds.registry import kind_of
+from driver.stages.model import Check, Stage
 from driver.turn.plan import make_plan
 from driver.turn.recorded import price_of
 from engines.request import ConfigError, TurnRequest
-
-
-def requests_of(stage: Stage) -> list[TurnRequest]:
-    """Each rung that asks a model, and each judge as it would run on that rung."""
-    rungs = every_rung_of(stage)
-    checks = [check for check in (*stage.check, *stage.merged_check) if check.judge]
-    judges = [judge_stage(stage, rung, check, "") for rung in rungs for check in checks]
-    if stage.choose:
-        asked = {"message": stage.choose, "output_schema": choice_schema(len(stage.best_of))}
-        judges.append(reading_stage(stage, rungs_of(stage)[0], asked))
-    return [*([] if stage.command else rungs), *judges]
 
 
 def validate_as_written(stages: list[Stage], *, dollar_budget: bool) -> None:
     """What holds on any machine that shares the folders. Call it before any program is run."""
     for stage in stages:
         try:
-            for rung in every_rung_of(stage):
+            for rung in kind_of(stage).rungs():
                 distrust_folders_of(rung)
-            for request in requests_of(stage):
+            for request in kind_of(stage).turns():
                 row = row_of(request.engine)
                 if dollar_budget or stage.max_cost_usd:
                     _require_a_price(request, row)
-            for check in (*stage.check, *stage.merged_check):
+            for check in stage.every_check:
                 _require_overlays(check)
         except ConfigError as error:
             where = f"stage {stage.label!r}"
@@ -48,7 +35,7 @@ async def validate_here(stages: list[Stage], run_dir: Path) -> None:
     """Plans every turn that could be run: its CLI, floor, sign-in and options."""
     update = {"run_dir": run_dir, "resume": None}
     for stage in stages:
-        for request in requests_of(stage):
+        for request in kind_of(stage).turns():
             try:
                 await make_plan(request.model_copy(update=update))
             except ConfigError as error:
@@ -60,9 +47,9 @@ async def validate_here(stages: list[Stage], run_dir: Path) -> None:
 
 
 async def _validate_commands(stage: Stage) -> None:
-    if stage.command or any(check.command for check in (*stage.check, *stage.merged_check)):
+    if kind_of(stage).commands():
         cwd = existing_folder("cwd", stage.cwd or Path())
-        for rung in filter(is_confined, every_rung_of(stage)):
+        for rung in filter(is_confined, kind_of(stage).rungs()):
             means = await means_for([cwd], writes=rung.access != "read")
             means.require_a_network_for(rung.hosts)
 

@@ -12,9 +12,9 @@ from msgspec.structs import replace
 from driver.pipeline.model import Pipeline
 from driver.programs.environment import user_home
 from driver.runs.history import RunHistory
-from driver.stages.model import Stage, rungs_of
-from driver.stages.parts import writes
-from driver.stages.workplaces.base import Work
+from driver.stages.kinds.registry import kind_of
+from driver.stages.model import Stage
+from driver.stages.workplaces.base import Workplace
 from driver.stages.workplaces.in_place import InPlace
 from driver.stages.workplaces.on_branch import OnBranch
 from driver.store.delivery import read_delivery
@@ -54,7 +54,7 @@ def validate_workspace(
         return None
     cwds = [stage.cwd or Path() for stage in stages]
     source = source_of(cwds[0], folder)
-    delivered = read_delivery(folder.delivery(_name_of(pipeline, stages))).commits
+    delivered = read_delivery(folder.delivery(pipeline.id_in(stages[0]))).commits
     try:
         if pipeline.harness:
             pipeline.harness.make_room(source.root, workspace.branch)
@@ -62,7 +62,7 @@ def validate_workspace(
         require_a_whole_checkout(source, workspace, cwds)
         site = site_of(workspace, source, folder.checkout("any"))
         for stage in stages:
-            if stage.has_parts and writes(stage):
+            if _merges_checkouts(stage):
                 require_version(
                     OLDEST_FOR_MERGES, f"stage {stage.label!r}, which merges its parts,"
                 )
@@ -77,7 +77,7 @@ def planned_base(pipeline: Pipeline, folder: RunFolder, *, fresh: bool) -> Base 
     workspace, stages = pipeline.workspace(), pipeline.stages()
     if not workspace.branch:
         return None
-    earlier = read_delivery(folder.delivery(_name_of(pipeline, stages)))
+    earlier = read_delivery(folder.delivery(pipeline.id_in(stages[0])))
     if earlier.base and earlier.base_commit and not fresh:
         return Base(earlier.base, earlier.base_commit)
     source = source_of(stages[0].cwd or Path(), folder)
@@ -87,12 +87,12 @@ def planned_base(pipeline: Pipeline, folder: RunFolder, *, fresh: bool) -> Base 
 
 def open_workspace(
     pipeline: Pipeline, stages: list[Stage], history: RunHistory
-) -> tuple[Pipeline, Work]:
+) -> tuple[Pipeline, Workplace]:
     """With a branch, the pipeline that it returns has its paths in the checkout. It blocks."""
-    workspace, folder, name = pipeline.workspace(), history.folder, _name_of(pipeline, stages)
+    workspace, folder, name = pipeline.workspace(), history.folder, pipeline.id_in(stages[0])
     if not workspace.branch:
         journals = [history.journal(stage.label) for stage in stages]
-        return pipeline, InPlace(folder, name, journals, reset=workspace.resets)
+        return pipeline, InPlace(folder, journals, reset=workspace.resets)
     site = site_of(workspace, source_of(stages[0].cwd or Path(), folder), folder.checkout(name))
     return replace(pipeline, site=site), OnBranch(folder, name, site)
 
@@ -100,7 +100,7 @@ def open_workspace(
 def follow_a_move_with_parts(name: str | None, stages: list[Stage], history: RunHistory) -> None:
     """Tells the parts' checkouts where their objects are now, so that recovery can read them."""
     folder = history.folder
-    for stage in (each for each in stages if each.has_parts):
+    for stage in (each for each in stages if kind_of(each).has_parts):
         paths = [folder.part_checkout(name, part.label) for part in history.parts_of(stage.label)]
         for path in filter(os.path.isdir, paths):
             with suppress(OSError):  # the stage says so itself when it runs
@@ -110,14 +110,15 @@ def follow_a_move_with_parts(name: str | None, stages: list[Stage], history: Run
                     Checkout(site, folder).recover()
 
 
-def _name_of(pipeline: Pipeline, stages: list[Stage]) -> str:
-    return pipeline.name_in(stages[0]) or stages[0].label
+def _merges_checkouts(stage: Stage) -> bool:
+    kind = kind_of(stage)
+    return kind.has_parts and kind.writes()
 
 
 def _validate_in_place(workspace: Workspace, stages: list[Stage], folder: RunFolder) -> None:
     if workspace.resets:
         _require_tracking(stages)
-    with_checkouts = [stage for stage in stages if stage.has_parts and writes(stage)]
+    with_checkouts = [stage for stage in stages if _merges_checkouts(stage)]
     for key in ("setup", "copy"):
         if getattr(workspace, key) and not with_checkouts:
             raise ConfigError(f"`{key}` goes with `branch`, or with a stage whose parts write")
@@ -133,7 +134,7 @@ def _validate_in_place(workspace: Workspace, stages: list[Stage], folder: RunFol
 
 
 def _repository_for_parts(stage: Stage, folder: RunFolder) -> Repository:
-    cwd, key = stage.cwd or Path(), "best_of" if stage.best_of else "for_each"
+    cwd, key = stage.cwd or Path(), kind_of(stage).key
     where = f"stage {stage.label!r}: each part of a `{key}` that writes needs a checkout"
     try:
         require_version(OLDEST_FOR_MERGES, "merging them")
@@ -165,7 +166,7 @@ def _refuse_ways_back_from_a_checkout(stage: Stage, site: Site, stages: list[Sta
         return
     root = site.source.root
     found = list(ways_back.among_files(root, [root / path for path in site.copied]))
-    installs = bool(site.workspace.setup) or any(each.command for each in stages)
+    installs = bool(site.workspace.setup) or not all(kind_of(each).asks_a_model for each in stages)
     # Those in the project are not given to the checkout, and so lead nowhere.
     outside = [path for path in _environments_of(stage, installs) if not path.is_relative_to(root)]
     found += ways_back.in_environments(root, outside)
@@ -197,8 +198,7 @@ def _refuse_ways_back_from_a_copy(stage: Stage, workspace: Workspace, folder: Ru
 
 
 def _programs_of(stage: Stage) -> list[str]:
-    commands = [stage.command, *(check.command for check in (*stage.check, *stage.merged_check))]
-    return [command[0] for command in commands if command]
+    return [check.command[0] for check in kind_of(stage).commands() if check.command]
 
 
 def _environments_of(stage: Stage, installs: bool) -> list[Path]:
@@ -211,5 +211,5 @@ def _environments_of(stage: Stage, installs: bool) -> list[Path]:
 
 def _require_tracking(stages: list[Stage]) -> None:
     for stage in stages:
-        if any(rung.track_changes is False for rung in rungs_of(stage)):
+        if any(rung.track_changes is False for rung in kind_of(stage).rungs()):
             raise ConfigError(f"stage {stage.label!r}: `reset` needs `track_changes`")

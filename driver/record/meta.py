@@ -179,3 +179,9 @@ def read_meta(stream: Path) -> Meta:
             case Footer():
                 meta.footer = row
     return meta
+
+
+def header_of(stream: Path) -> Header | None:
+    """The first row alone, which is quick to read."""
+    first = next(rows_of(stream), None)
+    return first if isinstance(first, Header) else None

@@ -23,16 +23,16 @@ from driver.process.supervisor import guarded
 from driver.rehearsal.copy import FolderCopy
 from driver.rehearsal.script import read_script
 from driver.sandbox.machine import working_sandbox
+from driver.stages.kinds.registry import kind_of
 from driver.stages.model import Check, Stage
-from driver.stages.parts import every_rung_of
 from driver.testing import ScriptedModel
 from driver.workspace.copy import COPY_PREFIX
 from driver.workspace.git import users_git
 from engines.fields import Json
 from engines.request import ConfigError
+from engines.traits import Trait, defaults_of
 
-# Each could reach past the copy, or needs what only the user's own home has.
-_LEFT_OUT: Json = {"mcp_servers": {}, "allowed_tools": [], "settings": [], "extra_args": []}
+_LEFT_OUT = defaults_of(Stage, Trait.NOT_REHEARSED)
 
 log = logging.getLogger("driver")
 
@@ -64,7 +64,7 @@ class Rehearsal:
     def stage(self, stage: Stage) -> Stage:
         """With its paths in the copies."""
         cwd = stage.cwd or Path()
-        added = [absolute(path, cwd) for rung in every_rung_of(stage) for path in rung.add_dirs]
+        added = [absolute(path, cwd) for rung in kind_of(stage).rungs() for path in rung.add_dirs]
         with self._lock:
             for folder in (cwd, *added):
                 self._copy(folder)

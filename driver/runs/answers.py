@@ -1,4 +1,4 @@
-"""The answer of a stage that passed, stored so that a rerun need not read its stream."""
+"""A stage's answer, stored so that a rerun and `open_run` need not read its stream."""
 
 import hashlib
 import json

@@ -5,20 +5,33 @@ What a stage *spent* is kept apart from what it *is*: an edit redoes a stage, an
 
 import math
 import threading
+from collections.abc import Awaitable, Callable
 
 from msgspec import Struct
+from pydantic import Field
 
 from driver.record.meta import Price
 from driver.record.result import Usage
-from driver.stages.model import Budget
-from driver.store.rows import TurnRow
+from driver.store.rows import TurnRow, UsageFields
 from engines.events import FailKind, Tokens
+from engines.inputs import Input, Positive
 
 # A turn that was killed reports no cost. Budgets charge it at these steep rates instead.
 _ASSUMED_PRICE = Price(input=15, output=75, cache_read=1.5, cache_write=30)
 _ASSUMED_LEAST_USD = 0.05
 _NOTHING_USD = 1e-9
 _START_AGAIN = "Raise it, or start from zero with --fresh"
+
+
+class Budget(Input):
+    """Bounds on what a pipeline may spend, over all its runs in one run folder."""
+
+    max_cost_usd: Positive | None = None
+    """Dollars. Every engine and model that it covers must have a price."""
+    max_tokens: int | None = Field(default=None, gt=0)
+    """Tokens of all kinds."""
+    max_time_s: Positive | None = None
+    """Seconds in turns and checks. Waits do not count."""
 
 
 class Spent(Struct, frozen=True):
@@ -54,6 +67,11 @@ class Spent(Struct, frozen=True):
         if not self.measured and not self.exact:
             return None
         return Usage.of(self.tokens, "turn" if self.exact else "streamed")
+
+    @property
+    def usage_fields(self) -> UsageFields | None:
+        """The same, as a row holds it."""
+        return UsageFields(**self.usage.model_dump()) if self.usage else None
 
 
 NOTHING = Spent()
@@ -94,6 +112,9 @@ class Allowance(Struct, frozen=True):
             min(self.seconds, other.seconds),
             self.used_up or other.used_up,
         )
+
+
+AskAllowance = Callable[[], Awaitable[Allowance]]
 
 
 def allowance(whose: str, budget: Budget, spent: Spent) -> Allowance:

@@ -85,7 +85,6 @@ class StageState(Struct, frozen=True):
     passes: dict[str, str | None] = {}
     mends: tuple[rows.MendRow, ...] = ()
     checked_again: bool = False  # after it had failed in other surroundings
-    judges_passed: int = 0  # for rows that have no digest
     accepted: rows.EndRow | None = None  # with which it passed, even if it is being checked again
     asked: rows.AskRow | None = None
     reply: rows.ReplyRow | None = None  # to that
@@ -147,7 +146,7 @@ def apply(state: StageState, row: rows.JournalRow) -> StageState:
             return _reset(state, row)
         case rows.TurnRow():
             return _turn_ended(state, row)
-        case rows.SkipRow():
+        case rows.SkipRow() if row.cause:
             return _skipped(state, row)
         case rows.CheckRow() if not row.superseded:
             return _checked(state, row)
@@ -165,6 +164,8 @@ def apply(state: StageState, row: rows.JournalRow) -> StageState:
             return _ended(state, row)
         case rows.ReleaseRow():
             return replace(state, released=state.released.union(row.files))
+        case rows.UpgradeRow():
+            return _upgraded(state, row)
         case rows.FreshRow():
             return StageState(changed_at=row.at)
     return state
@@ -279,7 +280,6 @@ def _turn_ended(state: StageState, turn: rows.TurnRow) -> StageState:
         passes={},
         mends=(),
         checked_again=False,
-        judges_passed=0,
         accepted=None,
         asked=None,
         reply=None,
@@ -341,8 +341,6 @@ def _step_of(row: rows.DecisionRow | rows.SkipRow) -> Step:
 
 
 def _skipped(state: StageState, row: rows.SkipRow) -> StageState:
-    if row.cause is None:  # release 0.1.0 wrote these for people only
-        return state
     kind = FailKind.RATE_LIMITED if row.cause == "paused" else FailKind.CANNOT_START
     tried = Try(_step_of(row), kind, row.why, resets_at=row.until, skipped=row.cause)
     undecided = state.undecided[:-1] if row.cause == "refused" else state.undecided
@@ -354,14 +352,11 @@ def _checked(state: StageState, row: rows.CheckRow) -> StageState:
     last = state.tries[-1] if state.tries else None
     if last is None or last.skipped or (row.attempt, row.repair) != last.number:
         return state
-    judges_passed = 0 if state.end else state.judges_passed  # a rerun began again at the first
-    state = replace(state, end=None, judges_passed=judges_passed)
+    state = replace(state, end=None)
     if row.digest:
         others = {digest: tree for digest, tree in state.passes.items() if digest != row.digest}
         own = {row.digest: row.tree} if row.verdict == "pass" else {}
         state = replace(state, passes=others | own)
-    elif row.verdict == "pass" and row.name == "judge":
-        state = replace(state, judges_passed=judges_passed + 1)
     if row.verdict == "pass" and not row.last:
         return state
     judged = replace(last, check=row.verdict, detail=row.detail, signature=row.signature)
@@ -388,3 +383,20 @@ def _ended(state: StageState, row: rows.EndRow) -> StageState:
     if row.outcome != "passed":
         return state
     return replace(state, accepted=row, folder_replaced=False)
+
+
+def _upgraded(state: StageState, row: rows.UpgradeRow) -> StageState:
+    """The round is then as if this release had written it."""
+    state = replace(state, identity=row.identity)
+    if row.checks_kept is None:
+        return state
+    files = dict.fromkeys(row.files, rows.FileState(0, 0))
+    end = state.end and replace(state.end, checks=row.checks_kept, files=files)
+    return replace(
+        state,
+        start=state.start and replace(state.start, files=row.files),
+        end=end,
+        accepted=end if state.accepted else None,
+        passes=dict.fromkeys(row.checks_kept),
+        released=state.released.union(row.released),
+    )

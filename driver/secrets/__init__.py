@@ -8,8 +8,10 @@ holding it. Always mask before cutting a text: half a secret is not recognised.
 import hashlib
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
+
+from driver.secrets.credentials import is_a_ticket
 
 MASK = "[secret]"
 _SHORTEST = 6  # masking less would shred ordinary text
@@ -35,16 +37,16 @@ class Secrets:
     """Some secret values, in every form in which a program is likely to print them."""
 
     def __init__(self, values: Iterable[str]) -> None:
-        self._values = list(values)
+        self.values = list(values)
         forms = {
-            form for value in self._values for form in _forms_of(value) if len(form) >= _SHORTEST
+            form for value in self.values for form in _forms_of(value) if len(form) >= _SHORTEST
         }
         self._forms = sorted(forms, key=len, reverse=True)
         self.longest = max(map(len, forms), default=0)
 
     def with_more(self, values: Iterable[str]) -> "Secrets":
         """These secrets and those."""
-        return Secrets([*self._values, *values])
+        return Secrets([*self.values, *values])
 
     def mask(self, text: str) -> str:
         """The text with each secret replaced."""
@@ -58,7 +60,12 @@ class Secrets:
 
 
 def is_secret(name: str, value: str) -> bool:
-    """`API_TOKEN=123456` is one, and `MAX_THINKING_TOKENS=123456` is not."""
+    """`API_TOKEN=123456` is one. `MAX_THINKING_TOKENS=123456` and `ISSUE_KEY=WEB-12` are not."""
+    return looks_like_a_secret(name, value) and not is_a_ticket(name, value)
+
+
+def looks_like_a_secret(name: str, value: str) -> bool:
+    """By its name alone, unless that is the name of a quantity."""
     if value.isdigit() and _QUANTITY_WORD.search(name):
         return False
     return is_secret_name(name) or bool(_SECRET_ENDING.search(name))
@@ -69,20 +76,22 @@ def is_secret_name(name: str) -> bool:
     return bool(_SECRET_WORD.search(name))
 
 
-def secrets_in(env: Mapping[str, str]) -> list[str]:
+def secrets_in(env: Mapping[str, str], rule: Callable[[str, str], bool] = is_secret) -> list[str]:
     """The secret values of an environment, and the passwords in its URLs."""
-    named = [value for name, value in env.items() if is_secret(name, value)]
+    named = [value for name, value in env.items() if rule(name, value)]
     return named + _URL_PASSWORD.findall(" ".join(env.values()))
 
 
-def secrets_in_arguments(args: Iterable[str]) -> list[str]:
+def secrets_in_arguments(
+    args: Iterable[str], rule: Callable[[str, str], bool] = is_secret
+) -> list[str]:
     """Those in `--token VALUE`, in `--token=VALUE`, and in a URL's password or query."""
     found = []
     flag = ""
     for arg in args:
-        if flag and not arg.startswith("-") and is_secret(flag, arg):
+        if flag and not arg.startswith("-") and rule(flag, arg):
             found.append(arg)
-        found += [value for name, value in _NAMED_VALUE.findall(arg) if is_secret(name, value)]
+        found += [value for name, value in _NAMED_VALUE.findall(arg) if rule(name, value)]
         found += _URL_PASSWORD.findall(arg)
         found += re.findall(r"\bBearer (\S+)", arg)
         flag = arg if re.fullmatch(r"--[\w-]+", arg) else ""

@@ -1,8 +1,9 @@
 """Telling a real credential from an ordinary value that stands under a name such as `*_KEY`.
 
-Masking a harmless value costs little, so `secrets.py` goes by the name alone. Two things need more
-care. A `.env` file is full of values such as `postgres`, which every transcript has too. And work
-that holds a credential is sent back to the agent, which costs a turn.
+Masking a harmless value costs little, so masking goes by the name alone. Three things need more
+care. A `.env` file is full of values such as `postgres`, which every transcript has too. Work that
+holds a credential is sent back to the agent, which costs a turn. And a change to a credential
+does not have a stage done again.
 """
 
 import re
@@ -15,6 +16,11 @@ _HARMLESS_NAME = re.compile(
     r"|MODEL|VERSION|SHA\d*|HASH|COMMIT|DIGEST|CHECKSUM|INTEGRITY|FINGERPRINT|BUCKET|KEYS?PACE)$"
     r"|PUBLIC|PUBLISHABLE|(ISSUE|PROJECT|CACHE|SORT|PRIMARY|PARTITION|GPG)[_.-]?KEY$"
 )
+_CREDENTIAL_NAME = re.compile(
+    r"(?i)((API|ACCESS|SECRET|PRIVATE|AUTH|SIGNING|LICEN[CS]E)[_.-]?KEY|TOKEN|SECRET|PASSW(OR)?D"
+    r"|CREDENTIALS?|ACCESS_KEY_ID|CUSTOM_HEADERS|[_-](PAT|PASS|PWD|AUTH|COOKIE|PASSPHRASE))$"
+)
+_MAYBE_A_CREDENTIAL_NAME = re.compile(r"(?i)KEY|TOKEN|SECRET|PASSW|CREDENTIAL")
 _STOCK_WORDS = """
     a access add admin an anthropic api app auth bar change changeit changeme client database db
     debug default demo dev development disabled django docker dummy enabled enter example fake false
@@ -33,6 +39,19 @@ _LONG_RUN = re.compile(r"[A-Za-z0-9]{16,}")
 def is_harmless_name(name: str) -> bool:
     """Such as `TOKEN_FILE`, `STRIPE_PUBLISHABLE_KEY` or `ISSUE_KEY`."""
     return bool(_HARMLESS_NAME.search(name))
+
+
+def is_a_ticket(name: str, value: str) -> bool:
+    """Such as `JIRA_KEY=WEB-12`."""
+    return name.upper().endswith("KEY") and bool(_TICKET.fullmatch(value))
+
+
+def is_credential(name: str, value: str) -> bool:
+    """`API_KEY` always is one, `STRIPE_KEY` if its value looks random, and `CACHE_KEY` never."""
+    if _CREDENTIAL_NAME.search(name):
+        return True
+    is_possible = _MAYBE_A_CREDENTIAL_NAME.search(name) and not is_harmless_name(name)
+    return bool(is_possible) and looks_random(value)
 
 
 def is_ordinary(value: str) -> bool:

@@ -39,10 +39,9 @@ def after_a_failed_check(
 
 
 def _about_a_command(stage: PreparedStage, state: StageState, context: RunContext) -> list[str]:
-    checks = dict(zip(stage.checks, stage.stage.check, strict=True))
-    check = next((checks[d] for d in checks if d not in state.passes), None)
-    built_in_failed = stage.built_in_check and stage.built_in_check not in state.passes
-    if check is None or not check.command or built_in_failed or not state.tries:
+    check = next((each.check for each in stage.checks if each.digest not in state.passes), None)
+    failed_earlier = stage.expectations and stage.expectations not in state.passes
+    if check is None or not check.command or failed_earlier or not state.tries:
         return []
     last = state.tries[-1]
     lines = _about_the_checkout(stage, state, context, last.detail) if stage.in_checkout else []
@@ -58,7 +57,7 @@ def _about_a_command(stage: PreparedStage, state: StageState, context: RunContex
 
 def why_a_check_cannot_start(stage: PreparedStage, context: RunContext) -> str | None:
     """Names a check's program that is missing, and that no turn could bring. It blocks."""
-    if stage.setup_checks or stage.stage.command:
+    if any(check.is_setup for check in stage.checks):
         return None
     checks = [check for check in stage.stage.check if check.command]
     for check in checks:
@@ -97,7 +96,7 @@ def _about_the_checkout(
 ) -> list[str]:
     assert context.checkout and context.site
     lines = []
-    changes = context.work.changes(stage, state)
+    changes = context.workplace.changes(stage, state)
     manifests = [file.path for file in changes.files if is_manifest(file.path)] if changes else []
     if manifests and not context.workspace.setup:
         lines.append(

@@ -9,8 +9,7 @@ import math
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
-from driver.runs.ledger import Allowance
-from driver.stages.procedure import AskAllowance
+from driver.runs.ledger import Allowance, AskAllowance
 
 _NOTHING = 1e-6
 

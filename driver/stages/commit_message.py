@@ -32,7 +32,7 @@ def commit_message(
     stage: PreparedStage, answer: str, engine: str | None, changes: ChangesFields | None
 ) -> str:
     """What changed as its subject, then the agent's own account, and the checks that it passed."""
-    account = "" if stage.stage.command else defused(_plain(stage, answer)).strip()
+    account = defused(_plain(stage, answer)).strip() if stage.asks_a_model else ""
     if len(account) > _ANSWER_CHARS:
         account = f"{account[:_ANSWER_CHARS]}..."
     lines = [
@@ -57,8 +57,7 @@ def given_subject(stage: PreparedStage) -> str | None:
 
 
 def _subject(stage: PreparedStage, changes: ChangesFields | None) -> str:
-    command = stage.stage.command
-    said = f"Run {shlex.join(command)}" if command else _request_in(_plain(stage, stage.subject))
+    said = _request_in(_plain(stage, stage.subject)) if stage.asks_a_model else stage.subject
     for words in (said, _named_files(changes)):
         line = defused(_one_line(stage, words))
         subject = textwrap.shorten(line, _WIDTH, placeholder="...").lstrip(".")

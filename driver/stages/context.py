@@ -6,20 +6,20 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct, field
 
-from driver.checks.files import FileWatch
 from driver.config import is_confined
 from driver.events import Listener
 from driver.process.view import View
 from driver.runs.history import RunHistory, StageJournal
 from driver.runs.ledger import Allowance, Ledger
+from driver.runs.results import StageResult
 from driver.runs.state import Try
 from driver.sandbox.layout import keep_own_folder
 from driver.sandbox.neighbours import neighbours_of
 from driver.sandbox.sandbox import Setting
 from driver.stages.budget_shares import Sharing
-from driver.stages.model import StageResult
+from driver.stages.file_watch import FileWatch
 from driver.stages.prepared import PreparedStage
-from driver.stages.workplaces.base import Work
+from driver.stages.workplaces.base import Workplace
 from driver.store.folder import RunFolder, safe_name
 from driver.store.rows import TurnRow
 from driver.workspace.checkout import Checkout
@@ -62,8 +62,9 @@ class RunContext(Struct, kw_only=True):
     ledger: Ledger
     pipeline: str | None  # None for stages given in code, which have no name in common
     dropped: list[StageJournal]  # of the stages that the pipeline once had
-    file_watch: FileWatch
-    work: Work
+    file_watch: FileWatch | None  # in place
+    upgrade: Callable[[PreparedStage, StageJournal], None]  # before a journal is looked at
+    workplace: Workplace
     site: Site | None  # with a branch
     checkout: Checkout | None  # at that site
     workspace: Workspace

@@ -7,7 +7,7 @@ names the tree that the check started from, and the work as it is now is compare
 from driver.runs.state import StageState
 from driver.stages.policy import CHECK_ERROR, End
 from driver.stages.prepared import PreparedStage
-from driver.stages.workplaces.base import Work, some_of
+from driver.stages.workplaces.base import Workplace, some_of
 
 
 def has_every_pass(stage: PreparedStage, state: StageState) -> bool:
@@ -16,10 +16,10 @@ def has_every_pass(stage: PreparedStage, state: StageState) -> bool:
     return state.passes.keys() >= set(stage.all_checks) and not has_failed
 
 
-def decide(stage: PreparedStage, state: StageState, work: Work) -> End:
+def decide(stage: PreparedStage, state: StageState, workplace: Workplace) -> End:
     """For a stage that `has_every_pass`. It looks at the files, so it blocks."""
     checked = {tree for check in stage.all_checks if (tree := state.passes[check])}
-    paths = work.differences(stage, state, checked) if checked else []
+    paths = workplace.differences(stage, state, checked) if checked else []
     if not paths:
         return End("passed")
     why = f"these files are no longer as they were checked: {some_of(paths)}"

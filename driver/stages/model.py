@@ -1,18 +1,19 @@
-"""A stage: a request, the checks that say it is done, and how hard to try."""
+"""A stage and its checks, as a user writes them.
 
-import shlex
+Both are flat: the keys of every kind stand side by side, and the validators refuse a mixture. What
+each kind does is in `stages/kinds/` and `checks/`.
+"""
+
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import PurePosixPath
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from driver.config import row_of
-from driver.events import Outcome
-from driver.record.base import Record, WithOutput
-from driver.record.changes import Changes
-from driver.record.result import TurnResult, Usage
+from driver.record.result import TurnResult
+from driver.runs.ledger import Budget
 from driver.userfiles import build
 from engines.fields import mappings
 from engines.inputs import (
@@ -28,12 +29,10 @@ from engines.inputs import (
     default,
 )
 from engines.request import TurnRequest
+from engines.traits import Trait as T, fields_with
 
 Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
-JUDGE_SUFFIX = ".judge"
 MAX_PARTS = 200
-
-_SAME_ON_EVERY_RUNG = {"label", "cwd", "run_dir", "attempt", "repair", "max_cost_usd"}
 
 
 def _inside(path: str) -> str:
@@ -48,28 +47,19 @@ def overlay_table(given: object) -> object:
     return {str(path): path for path in given} if isinstance(given, list | tuple) else given
 
 
-class Budget(Input):
-    """Bounds on what a pipeline may spend, over all its runs in one run folder."""
-
-    max_cost_usd: Positive | None = None
-    """Dollars. Every engine and model that it covers must have a price."""
-    max_tokens: int | None = Field(default=None, gt=0)
-    """Tokens of all kinds."""
-    max_time_s: Positive | None = None
-    """Seconds in turns and checks. Waits do not count."""
-
-
 class Check(Input):
     """One test of a turn's work: a `command`, a `judge` with its question, or a function to `call`.
 
     In `Stage(check=[...])` a bare function stands for `Check(call=function)`.
     """
 
+    ONE_OF: ClassVar[tuple[str, ...]] = ("command", "judge", "call")
+
     command: list[Argument] | None = Field(default=None, min_length=1)
     """A program and its arguments. It passes if it exits with 0. No shell runs it."""
     cwd: Coerced[FileName | None, PathLike | None] = default(None)
     """Where the command runs, relative to the stage's `cwd`."""
-    env: Environment = Field(default={}, repr=False)
+    env: Annotated[Environment, T.SECRET] = Field(default={}, repr=False)
     """Variables for the command alone, over the stage's. The agent does not get them."""
     on_copy: bool = False
     """Whether the command runs on a throwaway copy of the stage's folder."""
@@ -103,8 +93,7 @@ class Check(Input):
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
-        kinds = [kind for kind in (self.command, self.judge, self.call) if kind is not None]
-        if len(kinds) != 1:
+        if sum(getattr(self, key) is not None for key in self.ONE_OF) != 1:
             raise ValueError("give exactly one of `command`, `judge` and `call`")
         if (self.on_copy or self.overlay) and not self.command:
             raise ValueError("`on_copy` and `overlay` go with `command`")
@@ -117,6 +106,9 @@ class Check(Input):
         return self
 
 
+GivenChecks = Sequence[Check | Callable[[TurnResult], object] | Mapping[str, Any]]
+
+
 class Stage(TurnRequest):
     """A request, the checks that say it is done, and how hard to try. Give it to `run_stage`.
 
@@ -124,54 +116,81 @@ class Stage(TurnRequest):
     whole stage's budget, and works on any engine that has a price.
     """
 
-    engine: str = ""
+    ONE_OF: ClassVar[tuple[str, ...]] = ("message", "message_file", "command")
+
+    engine: Annotated[str, T.FOR_JUDGES, T.PICKS_THE_CLI, T.PICKS_THE_PAYER] = ""
     """`claude`, `codex`, or an engine from your config. A command needs none."""
-    message: Words = ""
+    message: Annotated[Words, T.TAKES_ANSWERS, T.TAKES_THE_ITEM, T.NO_DEFAULT_FOR_COMMANDS] = ""
     """What the agent is asked. A command has none."""
-    message_file: Coerced[FileName | None, PathLike | None] = default(None)
+    message_file: Annotated[
+        Coerced[FileName | None, PathLike | None], T.NO_DEFAULT_FOR_COMMANDS
+    ] = default(None)
     """A file that holds the message. `${names}` in it are filled in like any others."""
-    command: list[Argument] | None = Field(default=None, min_length=1)
+    command: Annotated[list[Argument] | None, T.TAKES_ANSWERS] = Field(default=None, min_length=1)
     """A program and its arguments, to run in place of a model. Its stdout is the stage's `text`,
     and also its `output` if that is JSON."""
-    when: bool | str = True
+    when: Annotated[bool | str, T.TAKES_ANSWERS] = True
     """Whether the stage is needed, most often as `${label.output.key}`. If not, it is `skipped`
     and the pipeline goes on."""
-    approve: bool = False
+    approve: Annotated[bool, T.OF_THE_WHOLE] = False
     """Whether a person must approve the work once its checks have passed. Until then the stage
     is `parked`."""
-    for_each: list[Any] | str | None = None
+    for_each: Annotated[
+        list[Any] | str | None, T.TAKES_ANSWERS, T.NO_DEFAULT_FOR_COMMANDS, T.OF_THE_WHOLE
+    ] = None
     """A list, or a reference to one. The stage runs once for each `${item}`, each time in a
     checkout of its own, and the parts' changes are merged."""
-    merged_check: Coerced[
-        list[Check], Sequence[Check | Callable[[TurnResult], object] | Mapping[str, Any]]
+    merged_check: Annotated[
+        Coerced[list[Check], GivenChecks],
+        T.TAKES_ANSWERS,
+        T.NO_DEFAULT_FOR_COMMANDS,
+        T.OF_THE_WHOLE,
+        T.CHECKS,
     ] = default([])
     """Checks on the parts' work once it is merged."""
-    best_of: list[dict[str, Any]] = Field(default=[], max_length=MAX_PARTS)
+    best_of: Annotated[
+        list[dict[str, Any]], T.PICKS_THE_CLI, T.NO_DEFAULT_FOR_COMMANDS, T.OF_THE_WHOLE, T.REQUESTS
+    ] = Field(default=[], max_length=MAX_PARTS)
     """Candidates, each a table of request fields laid over the stage's. Each works in a checkout
     of its own, and one's work is kept."""
-    choose: Words | None = Field(default=None, min_length=1)
+    choose: Annotated[Words | None, T.TAKES_ANSWERS, T.NO_DEFAULT_FOR_COMMANDS, T.OF_THE_WHOLE] = (
+        Field(default=None, min_length=1)
+    )
     """What makes a candidate the best. A judge picks among those that passed. Without it the
     first to pass wins."""
     parallel: int = Field(default=4, ge=1, le=MAX_PARTS)
     """How many parts or candidates run at once."""
-    expect_files: Coerced[list[FileName], Sequence[PathLike]] = default([])
+    expect_files: Annotated[
+        Coerced[list[FileName], Sequence[PathLike]],
+        T.TAKES_ANSWERS,
+        T.TAKES_THE_ITEM,
+        T.NO_DEFAULT_FOR_COMMANDS,
+        T.OF_THE_PARTS,
+    ] = default([])
     """Files, relative to `cwd`, that this stage must write. One that is unchanged from before the
     stage does not pass. A pattern, such as `docs/**/*.md`, needs one file that matches it."""
-    expect_changes: bool = False
+    expect_changes: Annotated[bool, T.NO_DEFAULT_FOR_COMMANDS, T.OF_THE_PARTS] = False
     """Whether the stage must change some file that git does not ignore."""
-    check: Coerced[
-        list[Check], Sequence[Check | Callable[[TurnResult], object] | Mapping[str, Any]]
+    check: Annotated[
+        Coerced[list[Check], GivenChecks],
+        T.TAKES_ANSWERS,
+        T.TAKES_THE_ITEM,
+        T.NO_DEFAULT_FOR_COMMANDS,
+        T.OF_THE_PARTS,
+        T.CHECKS,
     ] = default([])
     """The checks. They run in order, up to the first that does not pass."""
-    attempts: int = Field(default=2, ge=1)
+    attempts: Annotated[int, T.ONLY_FOR_TURNS] = Field(default=2, ge=1)
     """How many attempts each rung gets. A rung is the stage's own request, or one of its
     fallbacks."""
-    repairs: int = Field(default=1, ge=0)
+    repairs: Annotated[int, T.ONLY_FOR_TURNS] = Field(default=1, ge=0)
     """How many times in each attempt the session is resumed with what a check said."""
     backoff_s: Seconds = 10
     """The first wait after an API fault. It doubles, up to 15 minutes, plus up to a quarter of
     jitter."""
-    fallback: list[dict[str, Any]] = []
+    fallback: Annotated[
+        list[dict[str, Any]], T.PICKS_THE_CLI, T.NO_DEFAULT_FOR_COMMANDS, T.REQUESTS
+    ] = []
     """Further rungs, each a table of request fields laid over the stage's. On another engine a
     tier carries over; a model id, `resume` and `extra_args` do not."""
     max_wait_s: Seconds = 6 * 3600
@@ -186,7 +205,7 @@ class Stage(TurnRequest):
     def _rung_fields(cls, rungs: list[dict[str, Any]]) -> list[dict[str, Any]]:
         of_stages_only = set(cls.model_fields) - set(TurnRequest.model_fields)
         given = {key for rung in rungs for key in rung}
-        fixed = sorted(given & (_SAME_ON_EVERY_RUNG | of_stages_only))
+        fixed = sorted(given & of_stages_only.union(fields_with(cls, T.FIXED)))
         if fixed:
             raise ValueError(
                 f"{', '.join(fixed)} cannot differ from rung to rung, or among candidates"
@@ -194,9 +213,9 @@ class Stage(TurnRequest):
         return rungs
 
     @property
-    def has_parts(self) -> bool:
-        """Whether it is a `for_each` or a `best_of`."""
-        return self.for_each is not None or bool(self.best_of)
+    def every_check(self) -> list[Check]:
+        """Those on its own work or its parts', and those on their merge."""
+        return [*self.check, *self.merged_check]
 
     @model_validator(mode="before")
     @classmethod
@@ -210,11 +229,12 @@ class Stage(TurnRequest):
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
-        if sum(map(bool, (self.message, self.message_file, self.command))) != 1:
+        has_parts = self.for_each is not None or bool(self.best_of)
+        if sum(bool(getattr(self, key)) for key in self.ONE_OF) != 1:
             raise ValueError("give exactly one of `message`, `message_file` and `command`")
-        if not self.engine and not self.command:
+        if not self.engine and (self.message or self.message_file):
             raise ValueError('name its `engine`, such as engine = "claude"')
-        if self.command and (self.has_parts or self.fallback or self.output_schema):
+        if self.command and (has_parts or self.fallback or self.output_schema):
             raise ValueError(
                 "`for_each`, `best_of`, `fallback` and `output_schema` need a model, and not a "
                 "`command`"
@@ -225,7 +245,7 @@ class Stage(TurnRequest):
             raise ValueError("`merged_check` goes with `for_each`")
         if self.choose and not self.best_of:
             raise ValueError("`choose` goes with `best_of`")
-        if self.has_parts and self.resume:
+        if has_parts and self.resume:
             raise ValueError("parts that run at once cannot `resume` one session")
         if isinstance(self.for_each, list) and len(self.for_each) > MAX_PARTS:
             raise ValueError(f"for_each has {len(self.for_each):,} items; the most is {MAX_PARTS}")
@@ -246,83 +266,6 @@ class Stage(TurnRequest):
         return self
 
 
-class PartResult(Record):
-    """How one part of a `for_each`, or one candidate of a `best_of`, ended."""
-
-    label: str
-    """Its label, such as `build.part2` or `tune.candidate1`, by which the commands find it."""
-    outcome: Outcome
-    """As for a stage. A candidate that was stopped because another had passed is `not_run`."""
-    cause: str | None = None
-    """Why it did not pass."""
-    detail: str | None = None
-    """The cause in words."""
-    text: str = ""
-    """Its answer, if it passed."""
-    output: Any = None
-    """Its structured answer, if it passed."""
-    engine: str | None = None
-    """Its last turn's engine."""
-    changes: Changes | None = None
-    """What it changed in its own checkout, whether or not that was kept."""
-    turns: int = 0
-    """How many turns it has taken."""
-    usage: Usage | None = None
-    """The tokens of those turns."""
-    cost_usd: float | None = None
-    """Their cost, or `null` if any part is unknown."""
-
-
-class StageResult(WithOutput):
-    """How a stage ended. Ask `outcome` whether it passed."""
-
-    label: str
-    """The stage's label."""
-    outcome: Outcome
-    """`passed`; `failed` (the work, a refusal, a deadline or a budget); `blocked` (the engine, the
-    account or a check); `parked` (run it again later); `skipped`; or `not_run`."""
-    cause: str | None = None
-    """A failure kind, or `check_failed`, `check_error`, `sandbox`, `command_failed`,
-    `awaiting_approval`, `rejected`, `merge_conflict`, `another_won`, `earlier_stage`,
-    `bad_reference`, `breaker_open` or `run_folder`."""
-    detail: str | None = None
-    """The cause in words."""
-    advice: list[str] = []
-    """After a command check failed: what it was not given, and the flag that would give it."""
-    resets_at: float | None = None
-    """When to come back to a parked stage, in epoch seconds."""
-    passed_after: list[str] = []
-    """What it took beyond one clean turn: `cut`, `swap`, `repair`, `mend`, `retry`, `wait`,
-    `resume` or `fallback`."""
-    reused: bool = False
-    """Whether it had passed in an earlier run, and that work still stands."""
-    text: str = ""
-    """The last turn's answer."""
-    output: Any = None
-    """The last turn's structured answer."""
-    engine: str | None = None
-    """The last turn's engine."""
-    session_ref: str | None = None
-    """The last turn's session."""
-    stream: str | None = None
-    """The last turn's stream, relative to the run folder."""
-    changes: Changes | None = None
-    """What the stage changed in the files, less what a reset undid. `null` if it was not
-    tracked."""
-    turns: int = 0
-    """How many turns it has taken in this run folder, its judges' and parts' included."""
-    usage: Usage | None = None
-    """The tokens of those turns."""
-    cost_usd: float | None = None
-    """Their cost, or `null` if any part is unknown."""
-    note: str | None = None
-    """What the person who approved it said."""
-    parts: list[PartResult] = []
-    """The result of each part or candidate, with its patch and its cost."""
-    chosen: str | None = None
-    """The label of the candidate whose work was kept."""
-
-
 def inherit(parent: dict[str, Any], child: dict[str, Any]) -> dict[str, Any]:
     """The child's fields over the parent's. What only one vendor understands stays behind."""
     kept = dict(parent)
@@ -330,8 +273,8 @@ def inherit(parent: dict[str, Any], child: dict[str, Any]) -> dict[str, Any]:
     if engine and parent.get("engine") not in (None, engine):
         if str(kept.get("model")) not in row_of(str(engine)).tiers:
             kept.pop("model", None)
-        kept.pop("extra_args", None)
-        kept.pop("resume", None)
+        for name in fields_with(TurnRequest, T.OF_ONE_VENDOR):
+            kept.pop(name, None)
     merged = {**kept, **child}
     if isinstance(parent.get("env"), dict) and isinstance(child.get("env"), dict):
         merged["env"] = {**parent["env"], **child["env"]}
@@ -346,8 +289,6 @@ def request_fields(request: TurnRequest) -> dict[str, Any]:
 def rungs_of(stage: Stage) -> list[TurnRequest]:
     """The stage's own request, and then each fallback's. Raises ConfigError."""
     own = request_fields(stage) | {"max_cost_usd": None}
-    if stage.command:  # which has a request's folder, grant and variables
-        own["message"] = shlex.join(stage.command)
     return [
         build(TurnRequest, inherit(own, rung), f"stage {stage.label!r}, fallback {number}")
         for number, rung in enumerate([{}, *stage.fallback])

@@ -12,7 +12,7 @@ KeysByEngine = Mapping[str, frozenset[str]]
 
 def keys_by_engine(stage: Stage, rungs: list[TurnRequest]) -> KeysByEngine:
     """The variables in the stage's `env` that pay for each engine that it may run."""
-    judges = [check.engine for check in (*stage.check, *stage.merged_check) if check.engine]
+    judges = [check.engine for check in stage.every_check if check.engine]
     keys: dict[str, frozenset[str]] = {}
     for rung in rungs:
         for engine in filter(None, (rung.engine, *judges)):

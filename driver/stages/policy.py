@@ -22,7 +22,6 @@ RESET_MARGIN_S = 1.0
 OUTAGE_S = 1800.0
 LONGEST_OUTAGE_WAIT_S = 120.0
 CHECK_ERROR = "check_error"
-AWAITING_APPROVAL = "awaiting_approval"
 CHECK_FAILED = "check_failed"
 REJECTED = "rejected"
 SANDBOX = "sandbox"

@@ -4,17 +4,16 @@ A procedure stands where the stage's first turn would. When it has succeeded it 
 row with its answer, and from there the runner checks, approves and commits as for any stage.
 """
 
-from collections.abc import Awaitable, Callable
 from typing import Protocol
 
+from driver.process.blocking import finish_despite_cancellation
+from driver.record.changes import Span
 from driver.runs.answers import Answer, store_answer
 from driver.runs.history import StageJournal
-from driver.runs.ledger import Allowance
+from driver.runs.ledger import AskAllowance
 from driver.stages.policy import End
 from driver.store.folder import RunFolder
 from driver.store.rows import WorkRow
-
-AskAllowance = Callable[[], Awaitable[Allowance]]
 
 
 class Procedure(Protocol):
@@ -32,3 +31,18 @@ def record_work(journal: StageJournal, folder: RunFolder, row: WorkRow, answer: 
     row.name = row.name or f"{journal.label} {row.number}"
     store_answer(folder, row, answer, f"work{row.number}")
     journal.write_now(row)
+
+
+class GivenAnswer:
+    """A `Procedure` whose work is already done, and only has to be checked."""
+
+    def __init__(
+        self, folder: RunFolder, answer: Answer, change: Span | None, *, turns_may_follow: bool
+    ) -> None:
+        self._folder, self._answer, self._change = folder, answer, change
+        self.turns_may_follow = turns_may_follow
+
+    async def run(self, journal: StageJournal, allowance: AskAllowance) -> End | None:
+        row = WorkRow(label=journal.label, ok=True, span=self._change)
+        await finish_despite_cancellation(record_work, journal, self._folder, row, self._answer)
+        return None

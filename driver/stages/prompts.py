@@ -1,8 +1,8 @@
 """What a stage says to the agent, and to a judge."""
 
 from driver.record.changes import Changes
+from driver.runs.results import StageResult
 from driver.runs.state import Step
-from driver.stages.model import StageResult
 from driver.stages.policy import REJECTED
 from driver.workspace.merge import Merged
 from engines.fields import Json

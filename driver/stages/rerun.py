@@ -28,13 +28,13 @@ from driver.checks.approval import shown_now
 from driver.config import is_confined
 from driver.runs.answers import Answer, stored_answer
 from driver.runs.history import StageJournal
+from driver.runs.labels import JUDGE_SUFFIX
 from driver.runs.state import StageState
-from driver.stages import legacy
 from driver.stages.identity import EARLIER_STAGE, changed_fields, digest
-from driver.stages.model import JUDGE_SUFFIX
 from driver.stages.policy import CHECK_FAILED, SANDBOX
+from driver.stages.prepare import digest_checks
 from driver.stages.prepared import PreparedStage
-from driver.stages.workplaces.base import Standing, Work
+from driver.stages.workplaces.base import Remains, Workplace
 from driver.store.folder import RunFolder
 from driver.store.rows import APPROVAL, EndRow, Place
 
@@ -71,16 +71,16 @@ class _Folder(Enum):
 
 
 def plan_rerun(
-    stage: PreparedStage, state: StageState, folder: RunFolder, work: Work
+    stage: PreparedStage, state: StageState, folder: RunFolder, workplace: Workplace
 ) -> Keep | TakeUp | StartAgain:
     """Follows the table above."""
     if state.start is None and state.end is None:
         return StartAgain("the first attempt")
-    changed = what_changed(stage, state, folder)
+    changed = what_changed(stage, state)
     if changed:
         return StartAgain(changed)
     end = state.end
-    if stage.in_checkout and not state.accepted and work.standing(stage, state) is Standing.GONE:
+    if stage.in_checkout and not state.accepted and workplace.remains(stage, state) is Remains.GONE:
         return StartAgain("the commit that it started from is gone")
     if end and state.tries and failed_in_other_surroundings(stage, end):
         return TakeUp(
@@ -92,17 +92,21 @@ def plan_rerun(
         return StartAgain("its work was undone by a reset")
     replaced = _folder_of(stage, state) is not _Folder.SAME
     if state.accepted:
-        standing = work.standing(stage, state)
+        remains = workplace.remains(stage, state)
         gone = _why_a_file_is_gone(stage, state, state.accepted)
-        if gone or standing is Standing.GONE:
+        if gone or remains is Remains.GONE:
             return StartAgain(gone or "what it changed is gone")
-        replaced = replaced or standing is Standing.PARTLY_GONE
+        replaced = replaced or remains is Remains.PARTLY_GONE
         return _after_a_pass(stage, state, state.accepted, folder, replaced)
     last = state.tries[-1] if state.tries else None
     unchecked = last.turn if last and last.fail is None else None
     if unchecked and not (folder.run_dir / unchecked.stream.file).is_file():
         return StartAgain("the last turn's stream is gone", same_work=True)
-    if state.asked and state.awaits_checks and state.asked.shown == shown_now(stage, state, work):
+    if (
+        state.asked
+        and state.awaits_checks
+        and state.asked.shown == shown_now(stage, state, workplace)
+    ):
         # Checks that ran again could change the files, and so ask a person again and again.
         kept = [digest for digest in stage.all_checks if digest in state.passes]
         return TakeUp("it waited for approval", kept, replaced)
@@ -123,11 +127,11 @@ def surroundings_of(stage: PreparedStage) -> str:
 
 
 def plan_by_looking(
-    stage: PreparedStage, state: StageState, folder: RunFolder, work: Work
+    stage: PreparedStage, state: StageState, folder: RunFolder, workplace: Workplace
 ) -> Keep | TakeUp | StartAgain:
     """As `plan_rerun`, for a caller that writes nothing and has not opened the stage."""
-    stage.digest_checks()
-    plan = plan_rerun(stage, state, folder, work)
+    digest_checks(stage)
+    plan = plan_rerun(stage, state, folder, workplace)
     if isinstance(plan, StartAgain) or state.accepted is None:
         return plan
     if not stage.overlays.are_current():  # only a run may take the change in
@@ -139,10 +143,10 @@ def plan_by_looking(
     return plan
 
 
-def what_changed(stage: PreparedStage, state: StageState, folder: RunFolder) -> str | None:
+def what_changed(stage: PreparedStage, state: StageState) -> str | None:
     """Why the journal's round is not this stage's. None if it is."""
     if state.identity is None:
-        return None if _is_same_as_legacy(stage, state, folder) else "the stage changed"
+        return "the stage changed"
     fields = changed_fields(state.identity.task, stage.identity.task)
     if fields and stage.stage.label.endswith(JUDGE_SUFFIX):
         return "there is new work or a new question to judge"
@@ -153,7 +157,7 @@ def what_changed(stage: PreparedStage, state: StageState, folder: RunFolder) -> 
     place = _folder_of(stage, state)
     if place is _Folder.OTHER:
         return "cwd changed"
-    can_be_tested = stage.files or any(not check.judge for check in stage.stage.check)
+    can_be_tested = stage.files or any(check.runs_code for check in stage.checks)
     writes = any(rung.access != "read" for rung in stage.rungs)
     if not can_be_tested and (place is _Folder.STRAYED or (place is _Folder.REMADE and writes)):
         return "the working folder was replaced"
@@ -161,23 +165,11 @@ def what_changed(stage: PreparedStage, state: StageState, folder: RunFolder) -> 
 
 
 def latest_journal(
-    stage: PreparedStage, own: StageJournal, dropped: list[StageJournal], folder: RunFolder
+    stage: PreparedStage, own: StageJournal, dropped: list[StageJournal]
 ) -> StageJournal:
     """A stage that the pipeline no longer has, and that had this very task, is this one renamed."""
-    same = [
-        journal
-        for journal in dropped
-        if journal.state.identity and not what_changed(stage, journal.state, folder)
-    ]
-    if same and not what_changed(stage, own.state, folder):
-        same.insert(0, own)
+    same = [journal for journal in (own, *dropped) if not what_changed(stage, journal.state)]
     return max(same, key=lambda journal: journal.state.changed_at, default=own)
-
-
-def legacy_hash(state: StageState) -> str | None:
-    """The hash that release 0.1.0 gave the round, if that release began it."""
-    row = state.start or state.end
-    return row.inputs_sha256 if row else None
 
 
 def _after_a_pass(
@@ -188,8 +180,8 @@ def _after_a_pass(
         return StartAgain("its stored answer is gone or was changed")
     kept = _checks_that_stand(stage, state, passed)
     if replaced:
-        judges = _judges(stage)
-        kept = [digest for digest in kept if digest in (*judges, stage.built_in_check, APPROVAL)]
+        still_true = (*stage.paid_checks, stage.expectations, APPROVAL)
+        kept = [digest for digest in kept if digest in still_true]
     if state.end is passed and state.identity == stage.identity and kept == stage.all_checks:
         return Keep(passed, answer)
     if kept == stage.all_checks:
@@ -203,9 +195,8 @@ def _after_a_pass(
 def _why_a_file_is_gone(stage: PreparedStage, state: StageState, passed: EndRow) -> str | None:
     if stage.in_checkout:  # its commit has them
         return None
-    is_legacy = passed.checks is None
     for name in stage.files:
-        if not (is_legacy or name in passed.files or name in passed.matches):
+        if name not in passed.files and name not in passed.matches:
             continue
         names = passed.matches.get(name, [name])
         reasons = [files.why_gone(each, stage.cwd, state) for each in names]
@@ -215,28 +206,16 @@ def _why_a_file_is_gone(stage: PreparedStage, state: StageState, passed: EndRow)
 
 
 def _checks_that_stand(stage: PreparedStage, state: StageState, passed: EndRow) -> list[str]:
-    if state.identity is None:  # the old hash covered the checks, and it has matched
-        pairs = zip(stage.stage.check, stage.checks, strict=True)
-        unsure = [digest for check, digest in pairs if legacy.hash_misses_part_of(check)]
-        return [digest for digest in stage.all_checks if digest not in unsure]
-    standing = passed.checks or () if state.end is passed else state.passes
-    return [digest for digest in stage.all_checks if digest in standing]
-
-
-def _judges(stage: PreparedStage) -> list[str]:
-    pairs = zip(stage.stage.check, stage.checks, strict=True)
-    return [digest for check, digest in pairs if check.judge]
+    passes = (passed.checks or ()) if state.end is passed else state.passes
+    return [digest for digest in stage.all_checks if digest in passes]
 
 
 def _judges_passed(stage: PreparedStage, state: StageState) -> list[str]:
-    if state.identity is None:
-        return _judges(stage)[: state.judges_passed]
-    return [digest for digest in _judges(stage) if digest in state.passes]
+    return [digest for digest in stage.paid_checks if digest in state.passes]
 
 
 def _folder_of(stage: PreparedStage, state: StageState) -> _Folder:
-    if state.identity is None:
-        return _Folder.SAME
+    assert state.identity
     before, now = state.identity.place, stage.identity.place
     if before.cwd_id == now.cwd_id:
         return _Folder.SAME
@@ -249,11 +228,3 @@ def _folder_of(stage: PreparedStage, state: StageState) -> _Folder:
 
 def _layout(place: Place) -> str:
     return os.path.relpath(place.cwd, place.run_dir)
-
-
-def _is_same_as_legacy(stage: PreparedStage, state: StageState, folder: RunFolder) -> bool:
-    stored = legacy_hash(state)
-    stream = state.turns[-1].stream.file if state.turns else ""
-    return bool(stored) and legacy.is_same_stage(
-        stage.stage, stage.earlier.legacy, str(stored), folder, stream
-    )

@@ -14,21 +14,28 @@ from contextlib import asynccontextmanager
 
 from msgspec.structs import replace
 
+from driver.checks.base import Submission
 from driver.checks.runner import CheckRunner
 from driver.config import adapter_of, row_of
 from driver.events import Decided, StageEnded
 from driver.process.blocking import finish_despite_cancellation
 from driver.process.view import View
 from driver.record.result import TurnResult
+from driver.runs.answers import Answer
+from driver.runs.labels import JUDGE_SUFFIX
 from driver.runs.ledger import Allowance, allowance
+from driver.runs.results import StageResult, result_of
 from driver.runs.state import Step, Try
 from driver.sandbox.sandbox import Setting
 from driver.stages import advice, endings, gate, policy
 from driver.stages.context import HeldBack, RunContext
-from driver.stages.model import JUDGE_SUFFIX, Stage, StageResult, budget_of
+from driver.stages.endings import Ended
+from driver.stages.kinds.base import StageKind
+from driver.stages.model import Stage, budget_of
 from driver.stages.paying_keys import env_for
 from driver.stages.policy import End, Response
-from driver.stages.prepared import Earlier, PreparedStage, prepare_stage
+from driver.stages.prepare import prepare_stage
+from driver.stages.prepared import PreparedStage
 from driver.stages.procedure import Procedure
 from driver.stages.prompts import message_for
 from driver.stages.rerun import Keep, StartAgain, plan_by_looking
@@ -74,30 +81,31 @@ class StageRunner:
         )
         self._result: TurnResult | None = None  # of the last turn, to save reading its stream
 
-    async def run(self) -> StageResult:
+    async def run(self) -> Ended:
         """Ends with a result whatever happens, unless it is cancelled."""
         stage, journal, context = self._stage, self._journal, self._context
         try:
             kept = await finish_despite_cancellation(open_stage, stage, journal, context)
             if kept:
-                result = await asyncio.to_thread(
-                    endings.kept_result, kept, self._label, context.history
-                )
+                ended = await asyncio.to_thread(endings.kept, kept, self._label, context.history)
             else:
-                result = await self._run_round()
-            context.work.stage_ended(stage, journal.state)
-            if not stage.in_checkout:
+                end = await self._set_up_the_checkout() or await self._take_steps()
+                ended = await self._close(end)
+            context.workplace.stage_ended(stage, journal.state)
+            if context.file_watch:
                 await finish_despite_cancellation(context.file_watch.watch, journal, stage.cwd)
         except OSError as error:  # unrecorded work could be paid for again and again
             end = End("blocked", "run_folder", f"the stage's files could not be kept: {error}")
-            result = endings.result_of(end, self._result, stage, journal, context)
-        log.debug("%s: %s (%s)", self._label, result.outcome, result.cause or "no fault")
-        context.listener.tell(StageEnded(result.label, result.outcome))
-        return result
+            row = endings.end_row(end, self._result, stage, journal.state, context.history)
+            ended = Ended(row, result_of(row, context.history, answer=_answer_of(self._result)))
+        log.debug("%s: %s (%s)", self._label, ended.row.outcome, ended.row.cause or "no fault")
+        context.listener.tell(StageEnded(self._label, ended.row.outcome))
+        return ended
 
     async def would_be_kept(self) -> bool:
         """Whether it has a pass that still stands. This runs nothing."""
-        args = (self._stage, self._journal.state, self._context.folder, self._context.work)
+        await finish_despite_cancellation(self._context.upgrade, self._stage, self._journal)
+        args = (self._stage, self._journal.state, self._context.folder, self._context.workplace)
         return isinstance(await asyncio.to_thread(plan_by_looking, *args), Keep)
 
     async def give_up(self, end: End) -> None:
@@ -108,11 +116,8 @@ class StageRunner:
                 await context.throttle.turn_ended(turn, None)
         state = self._journal.state
         if state.start and state.end is None:
-            await finish_despite_cancellation(context.work.after_turn, self._journal)
+            await finish_despite_cancellation(context.workplace.after_turn, self._journal)
             await self._close(end)
-
-    async def _run_round(self) -> StageResult:
-        return await self._close(await self._set_up_the_checkout() or await self._take_steps())
 
     async def _set_up_the_checkout(self) -> End | None:
         context = self._context
@@ -121,25 +126,32 @@ class StageRunner:
             problem = await context.set_ups.pop(0)()
         return End("blocked", policy.CHECK_ERROR, problem) if problem else None
 
-    async def _close(self, end: End) -> StageResult:
+    async def _close(self, end: End) -> Ended:
+        stage, journal, context = self._stage, self._journal, self._context
         # A rerun then goes on from here, where otherwise it starts a new round.
         still_open = end.outcome in ("parked", "not_run") or end.cause == policy.CHECK_ERROR
         if end.cause == BUDGET and (await self._allowance()).used_up:
             still_open = True
-        ending = endings.Ending(end, still_open, self._result)
-        result = await finish_despite_cancellation(
-            endings.close_round, ending, self._stage, self._journal, self._context
-        )
-        tries = [tried for tried in self._journal.state.tries if _is_from_this_run(tried)]
-        rungs = [self._stage.rungs[tried.step.rung] for tried in tries]
-        await self._context.throttle.stage_ended(result, list(zip(rungs, tries, strict=True)))
-        return result
+
+        def close() -> Ended:
+            reused = end.outcome == "passed" and journal.state.accepted is not None
+            turn = self._result or endings.last_turn(journal.state, context.folder)
+            row = endings.end_row(end, turn, stage, journal.state, context.history)
+            row.open, answer = still_open, _answer_of(turn)
+            endings.close_round(row, answer, stage, journal, context)
+            return Ended(row, result_of(row, context.history, reused=reused, answer=answer))
+
+        ended = await finish_despite_cancellation(close)
+        tries = [tried for tried in journal.state.tries if _is_from_this_run(tried)]
+        with_rungs = [(stage.rungs[tried.step.rung], tried) for tried in tries]
+        await context.throttle.stage_ended(ended.result, with_rungs)
+        return ended
 
     async def _take_steps(self) -> End:
         while True:
             state = self._journal.state
             if gate.has_every_pass(self._stage, state):
-                args = (self._stage, state, self._context.work)
+                args = (self._stage, state, self._context.workplace)
                 return await finish_despite_cancellation(gate.decide, *args)
             if state.awaits_checks:
                 end = await self._check()
@@ -164,12 +176,12 @@ class StageRunner:
                 return end
 
     async def _follow(self, procedure: Procedure) -> End | None:
-        work, journal = self._context.work, self._journal
+        workplace, journal = self._context.workplace, self._journal
         step = Step("continue", 0, "its own work")
-        await finish_despite_cancellation(work.before_turn, self._stage, journal, step)
+        await finish_despite_cancellation(workplace.before_turn, self._stage, journal, step)
         async with self._watching_the_folder():
             end = await procedure.run(journal, self._allowance)
-        await finish_despite_cancellation(work.after_turn, journal)
+        await finish_despite_cancellation(workplace.after_turn, journal)
         if end and end.why is None:
             return await self._out_of_budget() or end
         return end
@@ -182,8 +194,8 @@ class StageRunner:
         if self._result is None or self._result.fail:
             await self._start_again(StartAgain("the last turn's stream is damaged", same_work=True))
             return None
-        await finish_despite_cancellation(context.work.before_checks, stage, journal)
-        checks = CheckRunner(stage, journal, context, self._result, self._run_judge)
+        await finish_despite_cancellation(context.workplace.before_checks, stage, journal)
+        checks = CheckRunner(Submission(stage, journal, context, self._result, self._run_judge))
         async with self._watching_the_folder():
             end = await checks.run(self._allowance)
         state = journal.state
@@ -196,16 +208,18 @@ class StageRunner:
     async def _start_again(self, plan: StartAgain) -> None:
         self._result = None
         await finish_despite_cancellation(
-            start_round, self._stage, self._journal, plan, self._context.work
+            start_round, self._stage, self._journal, plan, self._context.workplace
         )
 
-    async def _run_judge(self, judge: Stage, earlier: Earlier) -> StageResult:
+    async def _run_judge(self, judge: Stage, earlier: str) -> StageResult:
         # A judge only reads, wherever that is.
-        context = replace(self._context, work=InPlace(self._context.folder, "", [], reset=False))
+        context = replace(self._context, workplace=InPlace(self._context.folder))
         folder, site = context.folder, context.site
-        prepared = prepare_stage(judge, earlier, folder, context.pipeline, site, is_guest=True)
+        prepared = prepare_stage(
+            StageKind(judge), earlier, folder, context.pipeline, site, is_guest=True
+        )
         prepared.secrets, prepared.keys = self._stage.secrets, self._stage.keys
-        return await StageRunner(prepared, context, self._payer).run()
+        return (await StageRunner(prepared, context, self._payer).run()).result
 
     async def _take(self, step: Step) -> End | None:
         """Adds one try to the round, unless the budget runs out or no check could follow it."""
@@ -223,13 +237,13 @@ class StageRunner:
         async with context.sharing.share(self._allowance) as left:
             if left.used_up:
                 return None
-            await finish_despite_cancellation(context.work.before_turn, stage, journal, step)
+            await finish_despite_cancellation(context.workplace.before_turn, stage, journal, step)
             problem = await asyncio.to_thread(advice.why_a_check_cannot_start, stage, context)
             if problem:
                 return End("blocked", policy.CHECK_ERROR, problem)
             setting = await asyncio.to_thread(context.setting_for, stage)
             await self._run_turn(step, self._request(step, rung, left, setting.view), setting)
-        await finish_despite_cancellation(context.work.after_turn, journal)
+        await finish_despite_cancellation(context.workplace.after_turn, journal)
         return None
 
     async def _run_turn(self, step: Step, request: TurnRequest, setting: Setting) -> None:
@@ -315,7 +329,8 @@ class StageRunner:
 
         def look() -> None:
             overlays.after_turn()
-            self._context.file_watch.look_after(self._label)
+            if self._context.file_watch:
+                self._context.file_watch.look_after(self._label)
 
         if overlays:
             await finish_despite_cancellation(overlays.before_turn)
@@ -349,6 +364,10 @@ class StageRunner:
         if end.outcome == "blocked" and state.tries[-1].skipped == "breaker":
             return End("blocked" if state.turns else "not_run", BREAKER, end.why)
         return end
+
+
+def _answer_of(turn: TurnResult | None) -> Answer:
+    return Answer(turn.text, turn.output) if turn else Answer()
 
 
 def _is_from_this_run(tried: Try) -> bool:

@@ -8,8 +8,8 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
 
-from driver.checks.command import Purpose, command_for
 from driver.checks.finding import Finding
+from driver.checks.process import Purpose, command_for
 from driver.checks.runner import start_and_end
 from driver.events import Decided
 from driver.process.blocking import finish_despite_cancellation
@@ -27,8 +27,8 @@ async def set_up_first(stage: PreparedStage, state: StageState, context: RunCont
     No agent has written that commit, so only here does it get the user's registry tokens. Returns
     what failed.
     """
-    work = context.work
-    needed = isinstance(work, InCheckout) and work.first_setup(state)
+    workplace = context.workplace
+    needed = isinstance(workplace, InCheckout) and workplace.first_setup(state)
     if not needed:
         return None
     purpose = Purpose.FIRST_SETUP if needed.is_the_users_own else Purpose.SETUP
@@ -73,18 +73,18 @@ async def make_ignored_files(
     run: Callable[[], Awaitable[str | None]],
 ) -> str | None:
     """Calls `run` in a clean checkout of the commit, and keeps what it made, or says why not."""
-    work = context.work
-    assert isinstance(work, InCheckout)
+    workplace = context.workplace
+    assert isinstance(workplace, InCheckout)
     try:
-        await finish_despite_cancellation(work.set_aside_for, commit)
-        before = await finish_despite_cancellation(work.checkout.stamps)
+        await finish_despite_cancellation(workplace.set_aside_for, commit)
+        before = await finish_despite_cancellation(workplace.checkout.stamps)
         failed = await run()
         if not failed:
             await finish_despite_cancellation(context.keep_home_of, stage)
-            await finish_despite_cancellation(work.checkout.keep_made, kept, before)
+            await finish_despite_cancellation(workplace.checkout.keep_made, kept, before)
         return failed
     finally:
-        await finish_despite_cancellation(work.checkout.bring_back)
+        await finish_despite_cancellation(workplace.checkout.bring_back)
 
 
 def words_for(found: Finding, log: Path | None = None) -> str:

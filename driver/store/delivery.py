@@ -8,7 +8,6 @@ from msgspec import Struct
 
 from driver.private_files import write_private
 from driver.record.changes import ChangesFields
-from driver.store.folder import RunFolder
 
 
 class Delivery(Struct, kw_only=True):
@@ -37,11 +36,3 @@ def write_delivery(file: Path, delivery: Delivery) -> None:
     """Replaces the file, unless it says the same."""
     if delivery != read_delivery(file):
         write_private(file, msgspec.json.encode(delivery))
-
-
-def latest_delivery(folder: RunFolder) -> Delivery:
-    """That of the pipeline whose work changed last in this folder."""
-    with suppress(OSError, ValueError):
-        files = folder.delivery("any").parent.glob("*.json")
-        return read_delivery(max(files, key=lambda file: file.stat().st_mtime_ns))
-    return Delivery()

@@ -3,7 +3,9 @@
 import hashlib
 import os
 import re
-from contextlib import suppress
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,9 +21,17 @@ def safe_name(text: str) -> str:
     """Any text as a file name. Distinct texts stay distinct where a disk ignores case."""
     if _PLAIN.fullmatch(text) and not re.search(r"\.attempt\d|\.\.", text):
         return text
-    readable = re.sub(r"[^A-Za-z0-9_]+", "-", text).strip("-")[:60] or "x"
     digest = hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
-    return f"{readable}~{digest[:12]}"
+    return f"{_readable(text)}~{digest[:12]}"
+
+
+def starts_of_names(starts: Iterable[str]) -> tuple[str, ...]:
+    """How the `safe_name` can begin of a text that begins with one of these."""
+    return tuple(form for start in starts for form in (start, _readable(start)))
+
+
+def _readable(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_]+", "-", text).strip("-")[:60] or "x"
 
 
 class Stem(NamedTuple):
@@ -39,15 +49,24 @@ class Stem(NamedTuple):
 class RunFolder:
     """The paths in one run folder. Making one touches no file."""
 
-    def __init__(self, run_dir: Path) -> None:
+    def __init__(self, run_dir: Path, *, read_only: bool = False) -> None:
         self.run_dir = run_dir
         self.root = run_dir / "_driver"
         self.streams = self.root / "streams"
+        self.lock = self.root / "lock"
+        self.claims = self.root / "claims"  # one file for each run that is running
+        self.runs = self.root / "runs"  # one file for each run
+        self.is_read_only = read_only  # so new rows are only held in memory
+        self.work = self.root / "work"  # snapshots of the working folder, patches and deliveries
+        self.new_work = self.work  # where new snapshots and patches go
 
-    @property
-    def lock(self) -> Path:
-        """Held by the driver of a pipeline or a batch."""
-        return self.root / "lock"
+    @contextmanager
+    def only_read(self) -> Iterator["RunFolder"]:
+        """The same folder, for a look that takes snapshots and must leave nothing here."""
+        with tempfile.TemporaryDirectory(prefix="turn-driver-look-") as scratch:
+            folder = RunFolder(self.run_dir, read_only=True)
+            folder.new_work = Path(scratch)
+            yield folder
 
     @property
     def throttle(self) -> Path:
@@ -65,19 +84,14 @@ class RunFolder:
         return self.run_dir / "results.jsonl"
 
     @property
-    def work(self) -> Path:
-        """The snapshots of the working folder, and the patches of stages and runs."""
-        return self.root / "work"
-
-    @property
     def objects(self) -> Path:
-        """The git objects of those snapshots, and of a branch's commits."""
-        return self.work / "objects"
+        """The git objects of the snapshots, and of a branch's commits."""
+        return self.new_work / "objects"
 
     @property
     def lfs_objects(self) -> Path:
         """The contents of their Git LFS files."""
-        return self.work / "lfs"
+        return self.new_work / "lfs"
 
     @property
     def kept(self) -> Path:
@@ -131,9 +145,25 @@ class RunFolder:
         """The journal of one label."""
         return self.root / f"{safe_name(label)}.jsonl"
 
+    def journal_names(self) -> list[str]:
+        """The file names of the journals that exist."""
+        return [name for name in _names(self.root) if name.endswith(".jsonl")]
+
     def journals(self) -> list[Path]:
-        """The journals that exist."""
-        return [self.root / name for name in _names(self.root) if name.endswith(".jsonl")]
+        """Their paths."""
+        return [self.root / name for name in self.journal_names()]
+
+    def claim_files(self) -> list[Path]:
+        """Those of the drivers that run here, and of any that died."""
+        return [self.claims / name for name in _names(self.claims)]
+
+    def run_records(self) -> list[Path]:
+        """The file of each run."""
+        return [self.runs / name for name in _names(self.runs) if name.endswith(".jsonl")]
+
+    def run_record(self, run_id: str) -> Path:
+        """When one run last began, what it was, and how it ended."""
+        return self.runs / f"{safe_name(run_id)}.jsonl"
 
     def dispatch(self, stem: Stem) -> Path:
         """An attempt's message."""
@@ -186,14 +216,18 @@ class RunFolder:
             repair += 1
         return repair
 
+    def for_branch(self, branch: str) -> "RunFolder":
+        """The run folder of a branch whose stages are busy here for another branch."""
+        return RunFolder(self.run_dir / "branches" / safe_name(branch))
+
     def job(self, job_id: str) -> "RunFolder":
         """The run folder of one job of this batch."""
-        return RunFolder(self.run_dir / "jobs" / safe_name(job_id))
+        return RunFolder(self.run_dir / "jobs" / safe_name(job_id), read_only=self.is_read_only)
 
     def changed_at(self) -> float:
         """When a record here was last written, in epoch seconds."""
         times = [0.0]
-        for file in (*self.journals(), self.streams, self.results):
+        for file in (*self.journals(), self.streams, self.runs, self.results):
             with suppress(OSError):
                 times.append(file.lstat().st_mtime)
         return max(times)
@@ -210,7 +244,8 @@ class RunFolder:
     def jobs(self) -> list["RunFolder"]:
         """The run folders of a batch's jobs; none if this is no batch folder."""
         names = _names(self.run_dir / "jobs") if self.throttle.exists() else []
-        return [RunFolder(self.run_dir / "jobs" / name) for name in names]
+        jobs = self.run_dir / "jobs"
+        return [RunFolder(jobs / name, read_only=self.is_read_only) for name in names]
 
     def relative(self, file: Path) -> str:
         """A path as rows hold it, so that they stay true when the folder moves."""

@@ -17,14 +17,16 @@ from driver.record.result import TurnResult
 from driver.secrets import mask_found
 from driver.store.folder import RunFolder, Stem, safe_name
 from driver.store.forks import closed_in_forks
-from driver.store.rows import JobRow, JournalRow, TurnRow
+from driver.store.rows import JournalRow, TurnRow
+from driver.store.run_rows import JobRow, RunRow
 from engines.events import Spend
 from engines.fields import Json, count
 
-Row = TypeVar("Row", JournalRow, JobRow)
+Row = TypeVar("Row", bound=JournalRow | JobRow | RunRow)
 
 _decode_journal_row = msgspec.json.Decoder(JournalRow).decode
 _decode_job_row = msgspec.json.Decoder(JobRow).decode
+_decode_run_row = msgspec.json.Decoder(RunRow).decode
 _KNOWN_TYPES = ["job", *(row.__struct_config__.tag for row in get_args(JournalRow))]
 
 
@@ -62,6 +64,11 @@ def read(file: Path) -> Journal[JournalRow]:
 def read_results(folder: RunFolder) -> Journal[JobRow]:
     """The same for a batch's results."""
     return _read(folder.results, _decode_job_row)
+
+
+def read_run_rows(file: Path) -> Journal[RunRow]:
+    """The same for a run's own file."""
+    return _read(file, _decode_run_row)
 
 
 def turns(folder: RunFolder) -> list[TurnRow]:

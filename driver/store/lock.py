@@ -1,123 +1,137 @@
-"""One driver holds a run folder. The system frees the lock when its holder dies."""
+"""Which runs are running in a run folder. The system frees a lock when its holder dies.
+
+Each run holds a lock on a file of its own, its *claim*, which says what it must have to itself: its
+labels, its branch and, if it works in place, the user's folder. Runs whose claims do not clash go
+on side by side. A new claim is compared and made under `_driver/lock`, which is held only that
+long.
+"""
 
 import fcntl
 import io
 import os
-import threading
 import time
-from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 
 import msgspec
 
 from driver.errors import RunFolderBusy
-from driver.private_files import private
+from driver.private_files import make_private_folder, private
 from driver.process import table
 from driver.process.blocking import finish_despite_cancellation
 from driver.store.folder import RunFolder
 from driver.store.forks import closed_in_forks
 
-_TRIES = 20  # `holder` takes the lock for an instant
+_LONGEST_WAIT_S = 20.0
 _BETWEEN_TRIES_S = 0.005
 
 
-class Holder(msgspec.Struct, frozen=True):
-    """The driver that holds a folder."""
+class Claim(msgspec.Struct, kw_only=True):
+    """What a driver holds. One with no `run` holds the whole folder, as a batch and `prune` do."""
 
-    driver: table.Identity
-    machine: str
-    shared: bool = False  # a worker that other runs use too, which `stop` must not end
+    run: str | None = None
+    labels: list[str] = []
+    branch: str | None = None
+    shared: bool = False  # by a worker that other runs use too, which `stop` must not end
+    driver: table.Identity = msgspec.field(default_factory=lambda: table.identify(os.getpid()))
+    machine: str = msgspec.field(default_factory=table.machine)
 
-
-class _Held(msgspec.Struct):
-    file: io.FileIO
-    labels: set[str] = set()
-
-
-_held: dict[Path, _Held] = {}
-_held_lock = threading.Lock()
-os.register_at_fork(after_in_child=_held.clear)
+    def clashes_with(self, other: "Claim") -> bool:
+        """Whether the two must not run at once."""
+        if self.run is None or other.run in (None, self.run):
+            return True
+        if not set(self.labels).isdisjoint(other.labels):
+            return True
+        # Two that work in place would mix their changes, unless one program has arranged them.
+        is_one_program = (self.driver, self.machine) == (other.driver, other.machine)
+        return self.branch == other.branch and not (self.branch is None and is_one_program)
 
 
 @asynccontextmanager
-async def hold(
-    folder: RunFolder, labels: Iterable[str], *, shared: bool = False
-) -> AsyncIterator[None]:
-    """Raises RunFolderBusy. One process may hold a folder several times, for different labels."""
-    taken: set[str] = set()
-
-    def take() -> None:
-        _take(folder, set(labels), shared)
-        taken.update(labels)
-
+async def hold(folder: RunFolder, claim: Claim) -> AsyncIterator[None]:
+    """As `held`, in a thread."""
+    stack = ExitStack()
     try:
-        await finish_despite_cancellation(take)
+        await finish_despite_cancellation(stack.enter_context, held(folder, claim))
         yield
     finally:
-        if taken:
-            await finish_despite_cancellation(_give_back, folder, taken)
+        await finish_despite_cancellation(stack.close)
 
 
-def holder(folder: RunFolder) -> Holder | None:
-    """Who holds the folder now, if anyone does."""
-    try:
-        with folder.lock.open("rb") as file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            except BlockingIOError:
-                return msgspec.json.decode(file.read(), type=Holder)
-    except (OSError, ValueError):
-        pass
+@contextmanager
+def held(folder: RunFolder, claim: Claim) -> Iterator[None]:
+    """Raises RunFolderBusy if another claim clashes with this one. It blocks."""
+    folder.create()
+    path = folder.claims / f"{os.urandom(8).hex()}.json"
+    with ExitStack() as stack:
+        try:
+            with exclusive(folder.lock):
+                _refuse_a_clash(folder, claim)
+                make_private_folder(folder.claims)
+                file = stack.enter_context(_opened(path))
+                stack.callback(_remove, path)
+                file.write(msgspec.json.encode(claim))
+                fcntl.flock(file, fcntl.LOCK_EX)
+        except OSError as error:
+            raise folder.unwritable(error) from None
+        yield
+
+
+@contextmanager
+def exclusive(path: Path, longest_wait_s: float = _LONGEST_WAIT_S) -> Iterator[None]:
+    """Holds a lock on this file for a short piece of work. Raises RunFolderBusy and OSError."""
+    deadline = time.monotonic() + longest_wait_s
+    with _opened(path) as file:
+        while not _try_to_lock(file, fcntl.LOCK_EX):
+            if time.monotonic() > deadline:
+                raise RunFolderBusy(f"{path} is held by another driver; wait for it")
+            time.sleep(_BETWEEN_TRIES_S)
+        try:
+            yield
+        finally:
+            fcntl.flock(file, fcntl.LOCK_UN)  # a child that is being spawned may share the file
+
+
+def claims(folder: RunFolder) -> list[Claim]:
+    """Those of the drivers that are alive."""
+    return list(filter(None, map(_live_claim, folder.claim_files())))
+
+
+def _refuse_a_clash(folder: RunFolder, claim: Claim) -> None:
+    """It also clears away the claims of drivers that have died."""
+    for path in folder.claim_files():
+        other = _live_claim(path)
+        if other is None:
+            _remove(path)
+        elif claim.clashes_with(other):
+            what = f", for the run {other.run!r}" if other.run else ""
+            raise RunFolderBusy(
+                f"{folder.run_dir} is held by pid {other.driver.pid} on {other.machine.split()[0]}"
+                f"{what}; wait for it, give this run a --branch or a --run-dir of its own, or end "
+                "that one with `turn-driver stop`"
+            )
+
+
+def _live_claim(path: Path) -> Claim | None:
+    with suppress(FileNotFoundError, ValueError), path.open("rb", buffering=0) as file:
+        if not _try_to_lock(file, fcntl.LOCK_SH):
+            return msgspec.json.decode(file.readall(), type=Claim)
     return None
 
 
-def _take(folder: RunFolder, labels: set[str], shared: bool) -> None:
-    with _held_lock:
-        if folder.root not in _held:
-            _held[folder.root] = _Held(acquire(folder, shared=shared))
-        held = _held[folder.root]
-        if held.labels & labels:
-            raise _busy(folder)
-        held.labels |= labels
-
-
-def _give_back(folder: RunFolder, labels: set[str]) -> None:
-    with _held_lock:
-        held = _held[folder.root]
-        held.labels -= labels
-        if not held.labels:
-            del _held[folder.root]
-            fcntl.flock(held.file, fcntl.LOCK_UN)  # a child that is being spawned may share it
-            held.file.close()
-
-
-def acquire(folder: RunFolder, *, shared: bool) -> io.FileIO:
-    """Holds the folder until the file is closed. Raises RunFolderBusy. It blocks."""
-    folder.create()
-    me = Holder(table.identify(os.getpid()), table.machine(), shared)
+def _try_to_lock(file: io.FileIO, kind: int) -> bool:
     try:
-        file = closed_in_forks(open(folder.lock, "ab", buffering=0, opener=private))  # noqa: SIM115
-    except OSError as error:
-        raise folder.unwritable(error) from None
-    for _ in range(_TRIES):
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            file.truncate(0)
-            file.write(msgspec.json.encode(me))
-            return file
-        except BlockingIOError:
-            time.sleep(_BETWEEN_TRIES_S)
-        except OSError as error:
-            file.close()
-            raise folder.unwritable(error) from None
-    file.close()
-    raise _busy(folder)
+        fcntl.flock(file, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
 
 
-def _busy(folder: RunFolder) -> RunFolderBusy:
-    who = holder(folder)
-    name = f"pid {who.driver.pid} on {who.machine.split()[0]}" if who else "another driver"
-    return RunFolderBusy(
-        f"{folder.run_dir} is held by {name}; wait for it, or end it with `turn-driver stop`"
-    )
+def _opened(path: Path) -> io.FileIO:
+    return closed_in_forks(open(path, "ab", buffering=0, opener=private))
+
+
+def _remove(path: Path) -> None:
+    with suppress(OSError):  # a claim that nobody holds does no harm
+        path.unlink()

@@ -17,7 +17,7 @@ from typing import Any
 from driver.paths import state_folder
 from driver.private_files import write_private
 from driver.store.folder import RunFolder
-from driver.store.lock import holder
+from driver.store.lock import claims
 
 # From <linux/stat.h>. Python's `os.stat` has no time of birth on Linux.
 _AT_FDCWD = -100
@@ -72,7 +72,7 @@ def settle_default_run_dir(cwd: Path) -> Path:
     """
     run_dir, by_path = default_run_dir(cwd), _by_path(cwd)
     with suppress(OSError):  # without it, a move only costs a new run folder
-        if run_dir != by_path and holder(RunFolder(run_dir)) is None:
+        if run_dir != by_path and not claims(RunFolder(run_dir)):
             run_dir = run_dir.rename(by_path)
         if is_unique(folder_id(cwd)):
             write_private(_pointer(cwd), run_dir.name.encode())

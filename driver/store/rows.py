@@ -159,7 +159,7 @@ class StartRow(StageRow, tag="stage_start", kw_only=True):
 
     why: str = "the first attempt"
     identity: Identity | None = None
-    inputs_sha256: str | None = None  # all that the first release kept of the identity
+    inputs_sha256: str | None = None  # only `pipeline/upgrade.py` reads it
     files: dict[str, tuple[int, int] | None] = {}  # each expected file's time and size before
     contents: dict[str, str] = {}  # and its SHA-256
     same_work: bool = False  # what the last round changed counts as this one's
@@ -317,7 +317,7 @@ class EndRow(StageRow, tag="stage", kw_only=True):
     turns: Count = 0
     usage: UsageFields | None = None
     cost_usd: Amount | None = None
-    answer: str | None = None  # the file that holds it, for a stage that passed
+    answer: str | None = None  # the file that holds it
     answer_sha256: str | None = None
     open: bool = False  # the next run goes on with this round
     identity: Identity | None = None
@@ -353,6 +353,15 @@ class RenameRow(StageRow, tag="renamed", kw_only=True):
     rows: Count
 
 
+class UpgradeRow(StageRow, tag="upgraded", kw_only=True):
+    """A round that an earlier release began was found to be this stage's."""
+
+    identity: Identity
+    checks_kept: list[str] | None = None  # these three are given where the round lacked them
+    files: dict[str, tuple[int, int] | None] = {}
+    released: list[str] = []
+
+
 JournalRow = (
     TurnRow
     | StartRow
@@ -373,28 +382,5 @@ JournalRow = (
     | ReleaseRow
     | FreshRow
     | RenameRow
+    | UpgradeRow
 )
-
-
-class JobRow(Struct, kw_only=True):
-    """A row of a batch's `results.jsonl`. `JobResult` describes the fields."""
-
-    format: int = 1
-    id: str
-    outcome: Outcome
-    stage: str | None = None
-    cause: str | None = None
-    detail: str | None = None
-    resets_at: Amount | None = None
-    turns: Count = 0
-    usage: UsageFields | None = None
-    cost_usd: Amount | None = None
-    changes: ChangesFields | None = None
-    branch: str | None = None
-    base: str | None = None
-    base_commit: str | None = None
-    advice: list[str] = []
-    text: str | None = None
-    output: Any = None
-    run_dir: str | None = None
-    inputs_sha256: str | None = None

@@ -20,8 +20,7 @@ from driver import config, git_layout, secrets
 from driver.accounts.billing import Payer, choose_payer
 from driver.accounts.cli_files import HomeFiles
 from driver.paths import absolute, existing_folder
-from driver.process import sandbox as os_sandbox
-from driver.process import table
+from driver.process import sandbox as os_sandbox, table
 from driver.process.supervisor import Program
 from driver.process.view import View
 from driver.process.watchdog import Watchdog

@@ -5,12 +5,13 @@ from functools import cache
 
 from driver.record.changes import ChangesFields
 from driver.views import text
-from driver.views.runs import Attempt
+from driver.views.attempts import Attempt
 from driver.views.text import STYLES, Screen
 
 _MARKS = {"ok": "✓", "recovered": "~", "failed": "✗", "running": "▸", "cut off": "!"}
 _HEADINGS = ("  stage", "engine", "model", "outcome", "time", "tokens", "cost", "c/r/e")
 _NAME, _MODEL, _OUTCOME, _FIRST_NUMBER = 0, 2, 3, 4
+_ROOM_FOR_DATES = 110
 # Which columns give way on a narrow screen, in order, and down to what width.
 _NARROWING = ((_NAME, 20), (_MODEL, 11), (_NAME, 10), (_MODEL, 6), (_OUTCOME, 7))
 
@@ -45,6 +46,12 @@ def attempt_table(attempts: list[Attempt], screen: Screen) -> Iterator[str]:
     if any(attempt.changes for attempt in attempts):
         headings = (*headings, "changed")
         rows = [(*row, change_cell(each.changes)) for row, each in zip(rows, attempts, strict=True)]
+    if screen.width >= _ROOM_FOR_DATES:
+        headings = (*headings, "began")
+        rows = [
+            (*row, text.day_and_time(each.started_at))
+            for row, each in zip(rows, attempts, strict=True)
+        ]
     widths, gap = _layout([headings, *rows], screen.width)
     pad = cache(_pad)  # most cells repeat
 

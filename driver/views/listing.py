@@ -1,4 +1,4 @@
-"""This user's runs, one line each. It reads journals and sizes, and opens no stream."""
+"""This user's runs, one line each."""
 
 import os
 from contextlib import suppress
@@ -7,8 +7,9 @@ from pathlib import Path
 from msgspec import Struct
 
 from driver.store.folder import RunFolder
-from driver.views.overview import NEED_A_PERSON, headline, rows_of
-from driver.views.runs import read_run, totals_of
+from driver.views.attempts import totals_of
+from driver.views.overview import headline, rows_of
+from driver.views.runs import read_run
 
 
 class Listed(Struct, kw_only=True):
@@ -26,20 +27,15 @@ class Listed(Struct, kw_only=True):
 
 
 def listed(folder: RunFolder) -> Listed:
-    """The state is `running`, or else the gravest of its jobs' or stages', or its last turn's."""
+    """Its state is as `status` has it."""
     run = read_run(folder)
     rows, totals = rows_of(run), totals_of(run.attempts)
-    states = {row.state for row in rows if not row.is_part}
-    order = (*NEED_A_PERSON, "parked", "not_run", "passed", "skipped")
-    state = next((each for each in order if each in states), "empty")
-    if not rows and run.attempts:
-        state = run.attempts[-1].state
     own = [folder, *folder.jobs()]
     return Listed(
         run_dir=run.run_dir,
         kind="batch" if folder.throttle.exists() else "pipeline" if rows else "turns",
-        state="running" if run.active else state,
-        summary=headline(run, rows)[0],
+        state=run.state,
+        summary=headline(run, rows),
         changed_at=max(each.changed_at() for each in own),
         attempts=totals.attempts,
         cost_usd=totals.cost_usd,

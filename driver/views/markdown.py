@@ -8,11 +8,11 @@ import re
 from collections.abc import Iterator
 
 from driver import secrets
-from driver.record.changes import ChangesFields
 from driver.views import status, text
 from driver.views.attempt_table import change_cell
+from driver.views.attempts import totals_of
 from driver.views.overview import Row, failure_groups, headline, rows_of
-from driver.views.runs import Run, totals_of
+from driver.views.runs import Run
 
 MOST_CHARS = 60_000  # a comment on GitHub holds 65,536
 _MOST_ROWS = 200
@@ -26,9 +26,7 @@ def render(run: Run, *, raw: bool = False) -> str:
     """It reads no stream, but only journals, which were masked as they were written."""
     mask = secrets.Secrets([] if raw else secrets.own_secrets()).mask
     rows = rows_of(run)
-    title = (
-        f"## turn-driver: {headline(run, rows)[0]}\n\n{status.spending(totals_of(run.attempts))}\n"
-    )
+    title = f"## turn-driver: {headline(run, rows)}\n\n{status.spending(totals_of(run.attempts))}\n"
     page = title
     for block in (*_table(run, rows), *_files(run), *_failures(run)):
         if len(page) + len(block) > MOST_CHARS:
@@ -39,7 +37,7 @@ def render(run: Run, *, raw: bool = False) -> str:
 
 def _table(run: Run, rows: list[Row]) -> Iterator[str]:
     if rows:
-        noun = "Job" if run.listed or run.jobs else "Stage"
+        noun = "Job" if run.jobs else "Stage"
         yield f"\n| {noun} | Outcome | Why | Change | Branch | Cost |\n|---|---|---|---|---|---|\n"
     for row in rows[:_MOST_ROWS]:
         why = "" if row.state == "passed" else status.why_of(row)
@@ -59,12 +57,15 @@ def _table(run: Run, rows: list[Row]) -> Iterator[str]:
 
 
 def _files(run: Run) -> Iterator[str]:
-    changes: ChangesFields | None = run.changes if run.stages else None
-    if not run.stages and not run.jobs and run.attempts:
+    last = run.runs[-1] if run.runs else None
+    changes = last.changes if last else None
+    if not run.runs and not run.jobs and run.attempts:
         changes = run.attempts[-1].changes
+    if last and last.outcome == "blocked" and last.detail:
+        yield _block(last.detail[-_DETAIL_CHARS:])
     if changes:
-        branch = f", on branch {_code(run.branch)}" if run.branch else ""
-        base = f", from {_code(run.base)}" if run.base else ""
+        branch = f", on branch {_code(last.branch)}" if last and last.branch else ""
+        base = f", from {_code(last.base)}" if last and last.base else ""
         yield f"\n{text.changed(changes)}{branch}{base}\n"
         names = [f"{file.status:<8}  {text.one_line(file.path)}" for file in changes.files]
         more = [f"and {len(names) - _MOST_FILES:,} more"] if len(names) > _MOST_FILES else []

@@ -11,7 +11,7 @@ from typing import Any
 
 from msgspec.structs import asdict, replace
 
-from driver.record.meta import Header, rows_of
+from driver.record.meta import Header, header_of
 from driver.record.output import too_deep
 from driver.record.replay import Playback
 from driver.record.result import TurnResult
@@ -42,8 +42,7 @@ def secrets_of_stage(folder: RunFolder, label: str) -> list[Fingerprint]:
     """Those of its own turns and of its parts', whose answers it may have taken over."""
     name = safe_name(label)
     stems = [stem for stem in folder.stems() if f"{stem.name}.".startswith(f"{name}.")]
-    first_rows = [next(rows_of(folder.streams / f"{stem}.jsonl"), None) for stem in stems]
-    return known_secrets([row for row in first_rows if isinstance(row, Header)] or [None])
+    return known_secrets([header_of(folder.stream(stem)) for stem in stems] or [None])
 
 
 class MaskedPlayback(Playback):

@@ -8,20 +8,18 @@ from pathlib import Path
 from msgspec import Struct
 
 from driver.record.changes import ChangesFields
+from driver.runs.outcomes import AWAITING_APPROVAL, LISTED, NEED_A_PERSON, State
 from driver.views import text
+from driver.views.attempts import Attempt, Totals, totals_of
 from driver.views.reasons import likeness, reason_in
-from driver.views.runs import Attempt, Ending, Run, Totals, totals_of
-
-WAITING = "waiting"
-NEED_A_PERSON = (WAITING, "failed", "blocked", "cut off")
-ORDER = (*NEED_A_PERSON, "parked", "running", "queued", "not_run", "passed", "skipped")
+from driver.views.runs import Ending, Run
 
 
 class Row(Struct, kw_only=True):
     """One job, or one stage of a lone pipeline."""
 
     name: str
-    state: str  # one of ORDER
+    state: State
     cause: str | None = None
     stage: str | None = None  # of a job: where it is, or stopped
     why: str = ""  # in one line
@@ -46,15 +44,12 @@ class Group(Struct):
 
 def rows_of(run: Run) -> list[Row]:
     """None for a folder of plain turns. Stages keep their own order."""
-    if not run.listed and not run.jobs:
-        return [_stage_row(stage, run.attempts) for stage in run.stages]
     attempts: dict[str | None, list[Attempt]] = {}
     for attempt in run.attempts:
-        attempts.setdefault(attempt.job, []).append(attempt)
-    ended = {job.name: job for job in run.jobs}
-    names = dict.fromkeys([*run.listed, *ended])
-    rows = [_job_row(name, ended.get(name), attempts.get(name, []), run) for name in names]
-    return sorted(rows, key=lambda row: ORDER.index(row.state))
+        for name in {attempt.job} if run.jobs else {attempt.stage, attempt.judged}:
+            attempts.setdefault(name, []).append(attempt)
+    rows = [_row(each, attempts.get(each.name, [])) for each in run.jobs or run.stages]
+    return sorted(rows, key=lambda row: LISTED.index(row.state)) if run.jobs else rows
 
 
 def failure_groups(attempts: list[Attempt]) -> list[Group]:
@@ -71,25 +66,27 @@ def failure_groups(attempts: list[Attempt]) -> list[Group]:
     return sorted(groups.values(), key=lambda group: -len(group.attempts))
 
 
-def headline(run: Run, rows: list[Row]) -> tuple[str, str]:
-    """What happened, and the state that gives it its colour."""
-    noun = "job" if run.listed or run.jobs else "stage" if rows else "attempt"
-    states = [row.state for row in rows if not row.is_part] or [each.state for each in run.attempts]
+def headline(run: Run, rows: list[Row]) -> str:
+    """How many jobs or stages stand how. Where that does not show how the run ended, it says so."""
+    noun = "job" if run.jobs else "stage" if rows else "attempt"
+    states: list[str] = [row.state for row in rows if not row.is_part]
+    states = states or [each.state for each in run.attempts]
     counts = Counter(states)
-    order = (*ORDER, "recovered", "ok")
+    order = (*LISTED, "recovered", "ok")
     said = ", ".join(f"{counts[state]:,} {state}" for state in order if counts[state]) or "none yet"
-    if run.active and not counts["running"]:
-        said += ", still running"
-    gravest = ("running", "failed", "blocked", "cut off", WAITING, "parked", "not_run", "recovered")
-    worst = next((state for state in gravest if counts[state]), "ok")
-    return f"{text.counted(len(states), noun)}: {said}", worst
+    said = f"{text.counted(len(states), noun)}: {said}"
+    if run.active:
+        return said if counts["running"] else f"{said}, still running"
+    if len(run.runs) > 1:
+        return f"the newest of {len(run.runs):,} runs: {run.state}. In all, {said}"
+    return f"{run.state}, after {said}" if run.runs and not counts[run.state] else said
 
 
 def next_commands(run: Run, rows: list[Row]) -> list[str]:
     """What to type about the first row that waits, and the first that went wrong."""
     commands = []
-    waiting = [row for row in rows if row.state == WAITING and not row.is_part]
-    wrong = [row for row in rows if row.state in NEED_A_PERSON and row.state != WAITING]
+    waiting = [row for row in rows if row.state == "waiting" and not row.is_part]
+    wrong = [row for row in rows if row.state in NEED_A_PERSON and row.state != "waiting"]
     if waiting:
         commands += [
             command_for(word, waiting[0].name, run.run_dir) for word in ("show", "approve")
@@ -110,37 +107,13 @@ def command_for(word: str, target: str, run_dir: Path | str, *flags: str) -> str
     return shlex.join(["turn-driver", word, *words])
 
 
-def _stage_row(stage: Ending, attempts: list[Attempt]) -> Row:
-    own = [each for each in attempts if stage.name in each.stages]
-    row = _row(stage, own)
-    row.is_part, row.passed_after = stage.is_part, stage.passed_after
-    return row
-
-
-def _job_row(name: str, ended: Ending | None, attempts: list[Attempt], run: Run) -> Row:
-    stages = [stage for stage in run.stages_of_jobs.get(name, []) if not stage.is_part]
-    unfinished = next((each for each in stages if each.outcome in ("running", "cut off")), None)
-    is_running = name in run.live_jobs
-    if ended and not is_running:
-        ended.reply = next(filter(None, (stage.reply for stage in stages)), None)
-        row = _row(ended, attempts)
-        row.stage = ended.stage
-        return row
-    if is_running:
-        state = "running"
-    elif unfinished:
-        state = "cut off"
-    else:
-        state = "queued" if run.active else "not_run"
-    row = _row(Ending(name, state, None, None, [], None), attempts)
-    row.stage = unfinished.name if unfinished else None
-    return row
-
-
 def _row(end: Ending, attempts: list[Attempt]) -> Row:
     row = Row(
         name=end.name,
-        state=end.outcome if end.outcome in ORDER else "blocked",
+        state=end.state,
+        stage=None if end.is_part else end.stage,
+        passed_after=end.passed_after,
+        is_part=end.is_part,
         cause=end.cause,
         why=reason_in(end.detail) or (end.cause or "").replace("_", " "),
         detail=end.detail,
@@ -151,15 +124,14 @@ def _row(end: Ending, attempts: list[Attempt]) -> Row:
         totals=totals_of(attempts),
         attempts=attempts,
     )
-    if end.cause == "awaiting_approval":
-        row.state = "parked" if end.reply else WAITING
+    if end.cause == AWAITING_APPROVAL:
         row.why = f"{end.reply}; run it again" if end.reply else "needs your approval"
     elif end.resets_at:
         row.why = f"{end.cause}; come back at {text.clock(end.resets_at)}"
-    elif end.outcome == "cut off":
-        row.why = "its driver died; run it again"
     elif end.outcome == "running" and attempts and attempts[-1].state == "running":
         row.why = f"on {attempts[-1].engine} for {text.duration(attempts[-1].wall_s)}"
+    elif end.outcome in ("running", "queued", "stopped", "cut off"):
+        row.why = end.detail or ""
     elif end.cause and end.cause not in ("check_failed", "command_failed") and end.detail:
         row.why = f"{end.cause}: {row.why}"
     return row

@@ -12,10 +12,11 @@ from msgspec import Struct
 from driver import secrets
 from driver.views import status, text
 from driver.views.attempt_table import change_cell
+from driver.views.attempts import Attempt, totals_of
 from driver.views.entries import Entry, ending_lines, entries
 from driver.views.masking import MaskedPlayback
 from driver.views.overview import failure_groups, headline, next_commands, rows_of
-from driver.views.runs import Attempt, Run, Wait, totals_of
+from driver.views.runs import Run, Wait
 from driver.views.timeline import Axis
 from driver.views.transcript import fold
 

@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from driver.record.changes import Changes, ChangesFields
 from driver.views import text
 from driver.views.attempt_table import attempt_table, change_cell
+from driver.views.attempts import Attempt, Totals, totals_of
 from driver.views.overview import Row, failure_groups, headline, next_commands, rows_of
 from driver.views.reasons import reason_in
-from driver.views.runs import Attempt, Ending, Run, Totals, totals_of
+from driver.views.runs import Ending, Run
 from driver.views.text import STYLES, Screen
 
 _EXAMPLES = 3
@@ -21,17 +22,19 @@ def status_lines(
     run: Run, screen: Screen, *, failed_only: bool = False, with_attempts: bool = False
 ) -> Iterator[str]:
     """The whole of `status`, cut to the width of the screen. A batch's attempts are optional."""
-    rows, is_batch = rows_of(run), bool(run.listed or run.jobs)
+    rows, is_batch = rows_of(run), bool(run.jobs)
     shown = [row for row in rows if not failed_only or row.state not in ("passed", "skipped")]
     if rows:
-        words, worst = headline(run, rows)
-        yield screen.line(words, STYLES.get(worst))
+        yield screen.line(headline(run, rows), STYLES.get(run.state))
     if is_batch:
         yield from _job_table(shown, screen, with_attempts, failed_only)
     elif rows:
         yield from (screen.line(stage_line(row), STYLES[row.state]) for row in shown)
-        if run.changes:
-            yield screen.line(work_line(run.changes, run.branch, run.base), "bold")
+        last = run.runs[-1]
+        if last.changes:
+            yield screen.line(work_line(last.changes, last.branch, last.base), "bold")
+        if last.outcome == "blocked" and last.detail:  # uncut, since it ends with the cure
+            yield screen.paint(text.one_line(last.detail), "red")
     if rows:
         yield ""
     attempts = [] if is_batch else _chosen(run.attempts, failed_only)
@@ -149,6 +152,14 @@ def _totals(run: Run, screen: Screen) -> Iterator[str]:
     states = ", ".join(f"{n:,} {state}" for state, n in totals.states.items())
     yield screen.line(f"{text.counted(totals.attempts, 'attempt')}: {states or 'none yet'}", "bold")
     yield screen.line(spending(totals))
+    times = [attempt.started_at for attempt in run.attempts if attempt.started_at]
+    if times:
+        words = (
+            f"the first began at {text.clock(times[0])}, and the last at "
+            if times[1:]
+            else "it began at "
+        )
+        yield screen.line(words + text.clock(times[-1]), "dim")
     last = run.attempts[-1] if run.attempts else None
     if last and last.session_ref and not last.job:
         yield screen.line(f"the last session: {last.session_ref}", "dim")

@@ -10,8 +10,9 @@ from driver.secrets import Fingerprint, mask_found
 from driver.store import journal, rows
 from driver.store.folder import RunFolder
 from driver.views import text
-from driver.views.runs import Attempt, Ending
+from driver.views.attempts import Attempt
 from driver.views.status import ending
+from driver.views.targets import FoundStage
 from driver.views.text import STYLES, Screen
 from driver.views.transcript import fold
 
@@ -44,17 +45,13 @@ def check_lines(
 
 
 def stage_lines(
-    folder: RunFolder,
-    stage: Ending,
-    name: str,
-    screen: Screen,
-    known: list[Fingerprint],
-    *,
-    errors: bool,
-    full: bool,
+    found: FoundStage, screen: Screen, known: list[Fingerprint], *, errors: bool, full: bool
 ) -> Iterator[str]:
     """What it did without a turn, if anything, and then its end. `known` is what to mask."""
+    folder, stage, name = found.folder, found.ending, found.name
     stored = journal.read(folder.journal(stage.name)).rows
+    if stage.cause == "earlier_stage":  # its journal is of an earlier time
+        return
     starts = [index for index, row in enumerate(stored) if isinstance(row, rows.StartRow)]
     last_round = stored[max(starts, default=0) :]
     work = next((row for row in reversed(last_round) if isinstance(row, rows.WorkRow)), None)

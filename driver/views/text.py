@@ -26,6 +26,7 @@ STYLES = {
     "failed": "red",
     "blocked": "red",
     "cut off": "red",
+    "stopped": "yellow",
     "not_run": "dim",
     "skipped": "dim",
 }
@@ -129,6 +130,11 @@ def base(name: str | None, commit: str | None) -> str | None:
 def clock(epoch: float) -> str:
     """A moment in the user's own time zone."""
     return time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(epoch))
+
+
+def day_and_time(epoch: float | None) -> str:
+    """The same to the minute, for a column."""
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(epoch)) if epoch else "?"
 
 
 class Screen:

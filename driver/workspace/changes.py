@@ -52,7 +52,8 @@ def joined(trees: Trees, spans: Sequence[Span]) -> Span:
 
 def describe(trees: Trees, span: Span, patch: Path | None = None) -> ChangesFields:
     """Counts the lines, and writes the patch. By default that is named after the span."""
-    patch = patch or trees.folder.work / "patches" / f"{span.before[:12]}-{span.after[:12]}.patch"
+    name = f"{span.before[:12]}-{span.after[:12]}.patch"
+    patch = patch or trees.folder.new_work / "patches" / name
     if not patch.exists():
         trees.write_patch(span.before, span.after, patch)
     edits, counts = trees.edits_and_counts(span.before, span.after)
@@ -73,13 +74,20 @@ def describe(trees: Trees, span: Span, patch: Path | None = None) -> ChangesFiel
 
 def was_committed(trees: Trees, span: Span, later: list[Edit], since: float) -> bool:
     """Whether a commit since then, on any branch, has this change or what `later` made of it."""
+    if trees.repository.git_dir is None:
+        return False
+    recent = ("--branches", "--remotes", f"--max-age={int(since) - 1}")
+    commits = users_git(trees.repository.root).run("rev-list", *recent).split()
+    return is_in_any(trees, span, commits, later)
+
+
+def is_in_any(trees: Trees, span: Span, commits: list[bytes], later: Sequence[Edit] = ()) -> bool:
+    """Whether one of these commits has the change. Of very many, only both ends are tried."""
     edits = [edit for edit in trees.edits(span.before, span.after) if b"\n" not in edit.path]
     edits = edits[:_FILES_COMPARED]
-    if trees.repository.git_dir is None or not edits:
+    if not edits:
         return False
-    git = users_git(trees.repository.root)
-    recent = (f"--max-age={int(since) - 1}", f"--max-count={_COMMITS_SEARCHED}")
-    commits = git.run("rev-list", "--branches", "--remotes", *recent).split()
+    commits = list({*commits[:_COMMITS_SEARCHED], *commits[-_COMMITS_SEARCHED:]})
     asked = b"".join(b"%s:%s\n" % (commit, edit.path) for commit in commits for edit in edits)
     answers = trees.git.run("cat-file", "--batch-check=%(objectname)", stdin=asked).split(b"\n")
     blobs = [None if answer.endswith(b" missing") else answer for answer in answers[:-1]]

@@ -14,6 +14,7 @@ from pathlib import Path
 import msgspec
 
 from driver.private_files import write_private
+from driver.record.changes import Span
 from driver.record.meta import Changed, Tracking
 from driver.store.folder import RunFolder
 from driver.workspace.changes import describe, span_between
@@ -89,11 +90,25 @@ class Tracker:
             os.close(self._lock)
             self._lock = None
 
+    def span_so_far(self) -> tuple[Repository, Span] | None:
+        """What has changed since the first snapshot, and where. Raises OSError."""
+        if self._repository is None or self._before is None:
+            return None
+        with open_trees(self._repository, self._folder) as trees:
+            now = take_snapshot(trees, self._before)
+            return self._repository, span_between(trees, self._before, now)
+
     @classmethod
     def finish_for_a_dead_driver(
         cls, row: Tracking, folder: RunFolder, stream: Path
     ) -> Changed | None:
         """Whatever has happened in the folder since that driver's first snapshot."""
+        with closing(cls.resumed(row, folder, stream)) as tracker:
+            return tracker.finish()
+
+    @classmethod
+    def resumed(cls, row: Tracking, folder: RunFolder, stream: Path) -> "Tracker":
+        """The tracker of another driver's turn, with its first snapshot."""
         cwd = Path(os.path.realpath(folder.run_dir / row.cwd_from_run))
         moved_with_the_run = cwd.is_relative_to(folder.run_dir) or not os.path.isdir(row.cwd)
         tracker = cls(cwd if moved_with_the_run else Path(row.cwd), folder, stream)
@@ -103,8 +118,7 @@ class Tracker:
             tracker._repository = tracked_folder(
                 tracker._cwd, folder, also_outside_git=row.also_outside_git
             )
-        with closing(tracker):
-            return tracker.finish()
+        return tracker
 
     def _snapshot_file(self) -> Path:
         return self._folder.work / f"{self._stream.stem}.snapshot"

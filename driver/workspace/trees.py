@@ -51,7 +51,8 @@ class Trees:
 
     def __init__(self, repository: Repository, folder: RunFolder, scratch: Path) -> None:
         self.repository, self.folder, self.scratch = repository, folder, scratch
-        alternates = ":".join(map(quoted, filter(os.path.isdir, repository.objects)))
+        stored = [folder.work / "objects"] if folder.is_read_only else []
+        alternates = ":".join(map(quoted, filter(os.path.isdir, [*repository.objects, *stored])))
         self.git = private_git(scratch, repository.root).using(
             GIT_OBJECT_DIRECTORY=folder.objects, GIT_ALTERNATE_OBJECT_DIRECTORIES=alternates
         )
@@ -141,7 +142,7 @@ class Trees:
 def open_trees(repository: Repository, folder: RunFolder) -> Iterator[Trees]:
     """Each use has a git folder of its own, so that turns which run at once share no lock."""
     make_private_folder(folder.objects)
-    with tempfile.TemporaryDirectory(prefix="git-", dir=folder.work) as name:
+    with tempfile.TemporaryDirectory(prefix="git-", dir=folder.new_work) as name:
         scratch = Path(name)
         for needed in ("refs", "info"):
             (scratch / needed).mkdir()

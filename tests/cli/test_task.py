@@ -3,8 +3,7 @@
 import pytest
 
 from tests.helpers import cli, git, needs_bwrap, rows
-from tests.pipeline.conftest import AGENT
-from tests.pipeline.conftest import project as project
+from tests.pipeline.conftest import AGENT, project as project
 
 
 def task(project, message, *flags, code=0):

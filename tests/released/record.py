@@ -1,4 +1,4 @@
-"""Stores what a release offers and leaves on disk: `python -m tests.released.record NAME`.
+"""Stores what a release's manual shows, and its runs: `python -m tests.released.record NAME`.
 
 Run it once for a release, with that release installed. What it stored is never made again.
 """
@@ -9,9 +9,9 @@ import sys
 import tarfile
 from pathlib import Path
 
-from tests.helpers import FIXTURES, cli, start, until, write_fake, write_pipeline
+from tests.helpers import FIXTURES, ROOT, cli, start, until, write_fake, write_pipeline
 from tests.released import on_a_branch
-from tests.released.surface import surface
+from tests.released.surface import shown_in, surface
 
 PLACE = Path("/tmp/turn-driver-released")
 # A file named `trouble` in the project says what happens to stage b.
@@ -61,7 +61,8 @@ def record(kind, state):
 def main(name):
     folder = FIXTURES / name
     folder.mkdir()
-    (folder / "surface.txt").write_text("\n".join(surface()) + "\n")
+    manual = "\n".join(page.read_text() for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+    (folder / "manual.txt").write_text("\n".join(shown_in(manual, surface())) + "\n")
     for variable in set(os.environ) - {"PATH", "PYTHONPATH"}:
         del os.environ[variable]
     os.environ["HOME"] = str(PLACE / "home")

@@ -1,13 +1,14 @@
-"""The public names, arguments, fields and flags of whichever turn-driver is imported."""
+"""The names, arguments, fields and flags that there are, and those that a manual shows."""
 
 import inspect
+import re
 
 import typer.main
 from pydantic import BaseModel
 
 import driver
 import driver.testing
-from driver.cli.app import app
+from driver.cli.dispatch import app
 from engines.events import Event
 
 
@@ -26,6 +27,16 @@ def surface():
             flags = (*parameter.opts, *parameter.secondary_opts)
             lines.update(f"turn-driver {name} {flag}" for flag in flags)
     return sorted(lines)
+
+
+def shown_in(manual, lines):
+    """Those of the lines whose every name the manual has, and all that its examples import."""
+    words = set(re.findall(r"-*\w[\w-]*", manual))
+    names_of = {line: set(re.findall(r"-*[A-Za-z_][\w-]*", line.split(" = ")[0])) for line in lines}
+    shown = {line for line in lines if names_of[line] - {"keyword", "event"} <= words}
+    for module, names in re.findall(r"(?m)^from ((?:driver|engines)[\w.]*) import (.+)", manual):
+        shown.update(f"from {module} import {name}" for name in names.split(", "))
+    return sorted(shown)
 
 
 def _inside(thing):

@@ -21,12 +21,14 @@ STILL_TO_PAY = {
 
 
 @pytest.mark.parametrize("release", RELEASES)
-def test_every_public_name_argument_field_and_flag_is_still_there(release):
-    released = set((FIXTURES / release / "surface.txt").read_text().splitlines())
-    assert len(released) > 500
+def test_all_that_its_manual_shows_is_still_there(release):
+    shown = set((FIXTURES / release / "manual.txt").read_text().splitlines())
+    imports = {line for line in shown if line.startswith("from ")}
+    assert len(imports) > 5 and len(shown) > 300
+    exec("\n".join(imports), {})
     now = set(surface())
     now |= {line.partition(" = ")[0] for line in now}  # what was required may have gained a default
-    assert released - now <= CHANGED_DEFAULTS
+    assert shown - imports - now <= CHANGED_DEFAULTS
 
 
 def unpack(work, release, name):

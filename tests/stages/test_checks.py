@@ -85,7 +85,7 @@ async def test_the_whole_output_is_kept_and_its_start_and_end_are_told(stage, wo
 async def test_output_past_the_limit_loses_its_middle_and_no_part_of_a_secret(
     stage, work, monkeypatch
 ):
-    monkeypatch.setattr("driver.checks.command.MAX_OUTPUT_BYTES", 1000)
+    monkeypatch.setattr("driver.checks.process.MAX_OUTPUT_BYTES", 1000)
     script = 'echo start; for n in $(seq 999); do echo "$TOKEN"; done; echo end'
     await stage("answer()", check=[{"command": ["sh", "-c", script], "env": {"TOKEN": "Z" * 37}}])
     kept = (work / rows(work, "check")[0]["output"]).read_text()

@@ -12,8 +12,7 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
-from hypothesis import HealthCheck, Phase, settings
-from hypothesis import strategies as st
+from hypothesis import HealthCheck, Phase, settings, strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
 from driver import Budget, run_pipeline
@@ -149,8 +148,8 @@ class Story(RuleBasedStateMachine):
             written.append(row)
             append(file, row)
 
-        def noted_history(folder):
-            histories.append(RunHistory(folder))
+        def noted_history(folder, **options):
+            histories.append(RunHistory(folder, **options))
             return histories[-1]
 
         env = {"FAKE_SCRIPT": AGENT, "PLACE": str(self.place)}

@@ -24,8 +24,7 @@ from tests.helpers import (
     write_files,
     write_pipeline,
 )
-from tests.pipeline.conftest import project as project
-from tests.pipeline.conftest import shell
+from tests.pipeline.conftest import project as project, shell
 from tests.views.test_views import on_terminal
 
 NASTY = "`` ` [x](http://a.test) ![i](http://a.test) <img src=x> @all | #1 \x1b[2J"
@@ -116,8 +115,10 @@ def test_queued_running_and_cut_off_jobs(work):
 
 
 async def test_a_job_between_its_stages_is_running(night):
-    batch = RunFolder(night)
-    async with lock.hold(batch, ["batch"]), lock.hold(batch.job("good"), ["fix"]):
+    batch, job = RunFolder(night), RunFolder(night).job("good")
+    record = job.run_record("batch")
+    record.write_text("".join(record.read_text().splitlines(True)[:-1]))  # it has no end yet
+    async with lock.hold(batch, lock.Claim()), lock.hold(job, lock.Claim(run="batch")):
         found = json.loads(cli("status", night, "--json").stdout)["rows"]
     assert [row["name"] for row in found if row["state"] == "running"] == ["good"]
 

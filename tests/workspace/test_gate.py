@@ -267,6 +267,6 @@ async def test_a_failure_names_the_agents_ignored_file_and_has_no_colours(agent)
 
 
 async def test_a_slow_check_is_named_while_it_runs(agent, monkeypatch, caplog):
-    monkeypatch.setattr("driver.checks.runner.SLOW_CHECK_S", 0)
+    monkeypatch.setattr("driver.checks.command.SLOW_CHECK_S", 0)
     await agent.run(agent.stage("touch new", check=[{"command": ["sleep", "0.1"]}]))
     assert "`sleep 0.1` is still running" in caplog.text

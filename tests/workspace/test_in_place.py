@@ -221,7 +221,7 @@ def test_a_copy_that_is_cut_short_leaves_no_litter(repo, work, number):
     (work / "tmp").mkdir()
     program = (
         "import os, time; from driver.cli.app import main\n"
-        "from driver.checks import command\n"
+        "from driver.checks import process as command\n"
         "def copy(view, scratch):\n"
         f"    (scratch / 'half').mkdir(); os.kill(os.getpid(), {int(number)}); time.sleep(0.3)\n"
         "    return view\n"

@@ -27,8 +27,7 @@ from tests.helpers import (
     write_files,
     write_pipeline,
 )
-from tests.pipeline.conftest import project as project
-from tests.pipeline.conftest import shell
+from tests.pipeline.conftest import project as project, shell
 from tests.workspace.test_gate import ONCE, check, commit
 from tests.workspace.test_ordinary import with_submodules as with_submodules
 

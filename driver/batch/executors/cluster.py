@@ -6,17 +6,18 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
-from driver.batch.job import Batch, job_result, run_job
+from driver.batch.job import Batch, run_job
 from driver.batch.jobs import Job
 from driver.batch.preflight import validate_samples
-from driver.batch.results import JobResult
+from driver.batch.results import JobResult, job_result
 from driver.errors import RunFolderBusy
-from driver.pipeline.model import Pipeline
+from driver.pipeline.model import Pipeline, tables_in
 from driver.process.blocking import finish_despite_cancellation
 from driver.secrets import is_secret, is_secret_name
-from driver.store.lock import holder
-from engines.fields import Json, mapping, mappings
+from driver.store.lock import claims
+from engines.fields import Json, mapping
 from engines.request import ConfigError
+from engines.traits import Trait
 
 NO_WORKER_S = 300.0
 _CONNECT_S = 15
@@ -76,7 +77,7 @@ class ClusterExecutor:
             return JobResult.model_validate_json(answer.result())
         except Exception as error:  # the cluster's trouble is this job's outcome
             row = await asyncio.to_thread(
-                job_result, self._batch, job, "blocked", "cluster", repr(error)
+                job_result, self._batch.folder, job.id, "blocked", "cluster", repr(error)
             )
             return row.model_copy(update={"detail": str(row.detail)[:500]})
 
@@ -95,22 +96,9 @@ class ClusterExecutor:
 def _refuse_written_secrets(pipeline: Pipeline) -> None:
     """The pipeline crosses the wire, so it may only name its secrets."""
     stages = [pipeline.defaults, pipeline.overrides, *pipeline.written]
-    rungs = [
-        *stages,
-        *(
-            rung
-            for stage in stages
-            for key in ("fallback", "best_of")
-            for rung in mappings(stage.get(key))
-        ),
-    ]
+    rungs = [*stages, *(rung for stage in stages for rung in tables_in(stage, Trait.REQUESTS))]
     servers = [mapping(s) for rung in rungs for s in mapping(rung.get("mcp_servers")).values()]
-    checks = [
-        check
-        for stage in stages
-        for key in ("check", "merged_check")
-        for check in mappings(stage.get(key))
-    ]
+    checks = [check for stage in stages for check in tables_in(stage, Trait.CHECKS)]
     for table in (*rungs, *servers, *checks):
         for name, value in _secrets_written_in(table).items():
             if "${env." not in str(value):
@@ -153,7 +141,7 @@ async def _while_wanted(batch: Batch, job: Job) -> JobResult:
     """Dask cannot stop a running task, so the task watches for its driver's end."""
 
     def is_wanted() -> bool:
-        return holder(batch.folder) is not None and batch.throttle.is_current()
+        return bool(claims(batch.folder)) and batch.throttle.is_current()
 
     work = None
     while await asyncio.to_thread(is_wanted):
@@ -164,7 +152,7 @@ async def _while_wanted(batch: Batch, job: Job) -> JobResult:
     if work:
         work.cancel()
         await asyncio.wait([work])
-    return job_result(batch, job, "not_run", "cancelled")
+    return job_result(batch.folder, job.id, "not_run", "cancelled")
 
 
 async def _when_free(batch: Batch, job: Job) -> JobResult:

@@ -1,1 +1,1 @@
-"""Stages that run several parts side by side: `for_each` and `best_of`."""
+"""The kinds of stage, one file each. `base` says what a kind is, and `registry` lists them."""

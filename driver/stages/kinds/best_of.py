@@ -7,27 +7,72 @@ asks for can change it.
 import asyncio
 from functools import partial
 
-from driver.checks.judge import reading_stage
-from driver.pipeline.references import NO_ITEM
+from driver.checks.judge import end_while_judging, reading_stage
 from driver.runs.answers import Answer
 from driver.runs.history import StageJournal
+from driver.runs.labels import CANDIDATE, CHOICE
+from driver.runs.ledger import AskAllowance
+from driver.runs.results import StageResult
 from driver.stages import parts
-from driver.stages.identity import digest
-from driver.stages.kinds.group import Group, Part, end_of
-from driver.stages.kinds.merged import Contribution, check_merged
-from driver.stages.model import Stage, StageResult, rungs_of
+from driver.stages.context import RunContext
+from driver.stages.group import Group, Part, end_of
+from driver.stages.identity import Digester, Task, digest
+from driver.stages.kinds.base import NO_ITEM, BuildStage
+from driver.stages.merge_check import Contribution, check_merged
+from driver.stages.model import Stage, inherit, request_fields, rungs_of
 from driver.stages.policy import CHECK_ERROR, End
-from driver.stages.procedure import AskAllowance
+from driver.stages.prepared import PreparedStage
+from driver.stages.procedure import Procedure
 from driver.stages.prompts import choice_message, choice_schema
 from driver.store.rows import BeginRow, WorkRow
-from engines.events import FailKind
+from driver.userfiles import build as build_model
+from engines.request import TurnRequest
 
 ANOTHER_WON = "another_won"
 
 
-class BestOf:
-    """A `Procedure`."""
+class BestOfStage(parts.StageWithParts):
+    """Its answer is the winner's."""
 
+    key = "best_of"
+
+    def candidates(self) -> list[Stage]:
+        """Each as the plain stage that it is run as."""
+        found = []
+        for label, table in zip(self.part_labels(), self.stage.best_of, strict=True):
+            fields = inherit(request_fields(self.stage), table)
+            request = build_model(TurnRequest, fields, f"stage {label!r}")
+            update = request_fields(request) | {"label": label}
+            found.append(parts.as_a_part(self.stage, label).model_copy(update=update))
+        return found
+
+    def rungs(self) -> list[TurnRequest]:
+        return [rung for candidate in self.candidates() for rung in rungs_of(candidate)]
+
+    def turns(self) -> list[TurnRequest]:
+        choice = [_choosing_stage(self.stage, [])] if self.stage.choose else []
+        return [*super().turns(), *choice]
+
+    def task(self, earlier: str, digester: Digester) -> Task:
+        task = super().task(earlier, digester)
+        for number, candidate in enumerate(self.candidates(), 1):
+            for name, digests in digester.task_of(rungs_of(candidate), "").items():
+                task[f"best_of {number}: {name}"] = digests
+        return task
+
+    def part_labels(self) -> list[str]:
+        numbers = range(1, len(self.stage.best_of) + 1)
+        return [f"{self.stage.label}.{CANDIDATE}{number}" for number in numbers]
+
+    def parts_in_words(self) -> str:
+        engines = ", ".join(candidate.engine for candidate in self.candidates())
+        return f"the {'best' if self.stage.choose else 'first to pass'} of {engines}"
+
+    def procedure(self, stage: PreparedStage, context: RunContext, build: BuildStage) -> Procedure:
+        return _RunAndChoose(Group(self, stage, context, build))
+
+
+class _RunAndChoose:
     turns_may_follow = False
 
     def __init__(self, group: Group) -> None:
@@ -55,7 +100,7 @@ class BestOf:
 
     def _candidate(self, label: str, approve: bool = False) -> Part:
         def shape(stage: Stage) -> Stage:
-            candidate = parts.candidates_of(stage)[self._labels.index(label)]
+            candidate = BestOfStage(stage).candidates()[self._labels.index(label)]
             return candidate.model_copy(update={"approve": approve})
 
         return self._group.part(label, shape)
@@ -66,77 +111,57 @@ class BestOf:
         for candidate in sorted(passed_before, key=_passed_at):
             if await candidate.runner.would_be_kept():
                 return candidate.label
-        results = await self._run_all(candidates, until_one_passes=True)
+        results = await self._group.run_all(candidates, until_one_passes=True)
         passed = [each for each in candidates if each.label in _passed_in(results)]
         return min(passed, key=_passed_at).label if passed else _end_of_all(results)
 
     async def _judged(self, candidates: list[Part]) -> str | End:
-        results = await self._run_all(candidates, until_one_passes=False)
+        results = await self._group.run_all(candidates)
         passed = [result for result in results if result.outcome == "passed"]
         if len(passed) < 2:
             return passed[0].label if passed else _end_of_all(results)
-        label, stage = f"{self._label}.{parts.CHOICE}", self._group.written
-
-        def shape(written: Stage) -> Stage:
-            message = choice_message(str(stage.choose), written.message, passed)
-            asked = {
-                "label": label,
-                "message": message,
-                "output_schema": choice_schema(len(passed)),
-            }
-            return reading_stage(written, rungs_of(written)[0], asked)
-
+        label, shape = f"{self._label}.{CHOICE}", partial(_choosing_stage, passed=passed)
         names = [each.name for each in candidates if each.label in _passed_in(passed)]
         make = partial(self._group.part, label, shape, builds_on=names, in_place=True)
         verdict = await (await asyncio.to_thread(make)).run()
         if verdict.outcome == "passed":
             return passed[int(verdict.output["best"]) - 1].label
-        if verdict.outcome in ("parked", "not_run") or verdict.cause == FailKind.LIMIT_REACHED:
+        if end_while_judging(verdict):
             return _end_of_all([verdict])
         why = f"the judge chose no candidate: {verdict.cause}: {verdict.detail}"
         return End("blocked", CHECK_ERROR, why)
-
-    async def _run_all(
-        self, candidates: list[Part], *, until_one_passes: bool
-    ) -> list[StageResult]:
-        """The results of those that ended, in the order of the candidates."""
-        slots = asyncio.Semaphore(self._group.written.parallel)
-        running: list[asyncio.Task[StageResult]] = []
-
-        async def in_its_turn(candidate: Part) -> StageResult:
-            async with slots:
-                with self._group.sharing.member():
-                    result = await candidate.run()
-                if until_one_passes and result.outcome == "passed":
-                    for other in set(running) - {asyncio.current_task()}:
-                        other.cancel()
-                return result
-
-        try:
-            async with asyncio.TaskGroup() as tasks:
-                running += [tasks.create_task(in_its_turn(each)) for each in candidates]
-        except ExceptionGroup as errors:
-            raise errors.exceptions[0] from None
-        return [task.result() for task in running if not task.cancelled()]
 
     async def _keep(self, journal: StageJournal, winner: Part, result: StageResult) -> End | None:
         group = self._group
         row = WorkRow(label=self._label, chosen=winner.label, note=result.note)
         row.engine, row.session_ref, row.stream = result.engine, result.session_ref, result.stream
-        row.name = digest([group.whole.earlier.answer, winner.name])
+        row.name = digest([group.whole.earlier, winner.name])
         answer, arrival = Answer(result.text, result.output), None
         if group.writes:
             change = await winner.change()
             own = [Contribution(winner.label, NO_ITEM, change.after)]
             # The person approved the winner's files, and not an edit of the whole's since then.
             ask_again = group.written.approve and group.tree != change.before
-            merged = await check_merged(group, journal, change, own, answer, approve=ask_again)
+            cure = "Put them back, or run it with --fresh"
+            merged = await check_merged(
+                group, journal, change, own, answer, approve=ask_again, cure=cure
+            )
             if isinstance(merged, End):
                 return merged
             arrival, row.note = merged.arrival, merged.note or row.note
             if merged.checker and merged.checker.state.turns:
                 row.name = digest([row.name, merged.checker.name])
         return await group.deliver(journal, arrival, row, answer)
+
+
+def _choosing_stage(stage: Stage, passed: list[StageResult]) -> Stage:
+    """The judge that picks among them. With none, it stands in for one that is to be validated."""
+    asked = {
+        "label": f"{stage.label}.{CHOICE}",
+        "message": choice_message(str(stage.choose), stage.message, passed),
+        "output_schema": choice_schema(len(passed or stage.best_of)),
+    }
+    return reading_stage(stage, rungs_of(stage)[0], asked)
 
 
 def _passed_at(candidate: Part) -> float:

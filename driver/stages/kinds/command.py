@@ -1,12 +1,14 @@
 """A stage that runs a command and no model. Its stdout is its answer."""
 
 import json
+import shlex
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from driver.checks.command import Purpose
 from driver.checks.finding import Finding
+from driver.checks.process import Purpose
 from driver.private_files import write_private
 from driver.process import table
 from driver.process.blocking import finish_despite_cancellation
@@ -15,11 +17,14 @@ from driver.record.lines import valid_unicode
 from driver.record.output import too_deep
 from driver.runs.answers import Answer
 from driver.runs.history import StageJournal
+from driver.runs.ledger import AskAllowance
 from driver.stages.context import RunContext
+from driver.stages.identity import Digester
+from driver.stages.kinds.base import BuildStage, StageKind
 from driver.stages.model import Check
 from driver.stages.policy import End, shut_out_in
 from driver.stages.prepared import PreparedStage
-from driver.stages.procedure import AskAllowance, record_work
+from driver.stages.procedure import Procedure, record_work
 from driver.stages.setup_commands import make_ignored_files, run_command, run_setup, words_for
 from driver.stages.workplaces.in_checkout import InCheckout
 from driver.store.folder import safe_name
@@ -30,15 +35,36 @@ from engines.events import FailKind
 COMMAND_FAILED = "command_failed"
 
 
-class CommandStage:
-    """A `Procedure`."""
+class CommandStage(StageKind):
+    """It is supervised and confined like a check, and takes no turn."""
 
+    key = "command"
+    asks_a_model = False
+    follows_its_schema = False
+
+    def in_words(self, mask: Callable[[str], str] = str) -> str:
+        return shlex.join(map(mask, self.stage.command or []))
+
+    def commands(self) -> list[Check]:
+        return [Check(command=self.stage.command), *super().commands()]
+
+    def own_fields(self, digester: Digester) -> dict[str, object]:
+        return {self.key: digester.arguments(self.stage.command or [])}
+
+    def procedure(self, stage: PreparedStage, context: RunContext, build: BuildStage) -> Procedure:
+        command = _RunCommand(stage, context)
+        if context.site:
+            context.set_ups.append(command.set_up_again)
+        return command
+
+
+class _RunCommand:
     turns_may_follow = False
 
     def __init__(self, stage: PreparedStage, context: RunContext) -> None:
         self._stage, self._context = stage, context
         self._label = stage.stage.label
-        self._in_checkout = context.work if isinstance(context.work, InCheckout) else None
+        self._in_checkout = context.workplace if isinstance(context.workplace, InCheckout) else None
         self._ignored_before: dict[Path, str] = {}
 
     async def run(self, journal: StageJournal, allowance: AskAllowance) -> End | None:
@@ -67,11 +93,11 @@ class CommandStage:
 
         Those are in no commit, so a checkout that is made again lacks them. Returns what failed.
         """
-        state, work = self._context.history.journal(self._label).state, self._in_checkout
-        if work is None or state.work is None or not state.work.left_ignored:
+        state, workplace = self._context.history.journal(self._label).state, self._in_checkout
+        if workplace is None or state.work is None or not state.work.left_ignored:
             return None
-        kept = work.made_by(self._label)
-        if work.checkout.supplies.use_made(kept):
+        kept = workplace.made_by(self._label)
+        if workplace.checkout.supplies.use_made(kept):
             return None
 
         async def run() -> str | None:
@@ -85,7 +111,7 @@ class CommandStage:
     async def _execute(self, timeout_s: float, marker: str | None) -> Finding:
         stage, context = self._stage, self._context
         # An earlier stage may have changed what is to be installed.
-        if self._in_checkout and stage.earlier.answer:
+        if self._in_checkout and stage.earlier:
             failed = await run_setup(stage, context, Purpose.SETUP)
             if failed:
                 return Finding("setup", "fail", failed)
@@ -135,13 +161,13 @@ class CommandStage:
             journal.write_now(row)
             return
         self._context.keep_home_of(self._stage)
-        work = self._in_checkout
-        if work:
-            work.keep_expected_files(self._stage, journal.state)
+        workplace = self._in_checkout
+        if workplace:
+            workplace.keep_expected_files(self._stage, journal.state)
             # A layer would take those files out of the driver's sight.
-            work.use_expected_files(self._label)
-            kept = work.made_by(self._label)
-            row.left_ignored = work.checkout.keep_made(kept, self._ignored_before)
+            workplace.use_expected_files(self._label)
+            kept = workplace.made_by(self._label)
+            row.left_ignored = workplace.checkout.keep_made(kept, self._ignored_before)
         record_work(journal, folder, row, Answer(found.stdout, _as_json(found.stdout)))
 
     def _end_for(self, found: Finding, log: Path) -> End:

@@ -5,18 +5,25 @@ conflict, the `merged_check` and the approval have passed.
 """
 
 import asyncio
+from collections.abc import Mapping
 from functools import partial
 
 from driver.record.changes import Span
 from driver.runs.answers import Answer
 from driver.runs.history import StageJournal
+from driver.runs.labels import CONFLICT, PART
+from driver.runs.ledger import AskAllowance
+from driver.runs.results import StageResult
 from driver.stages import parts
-from driver.stages.identity import digest
-from driver.stages.kinds.group import MERGE_CONFLICT, Group, Part, end_of
-from driver.stages.kinds.merged import CheckedMerge, Contribution, check_merged
-from driver.stages.model import Stage, StageResult
+from driver.stages.context import RunContext
+from driver.stages.group import MERGE_CONFLICT, Group, Part, end_of
+from driver.stages.identity import Digester, digest
+from driver.stages.kinds.base import BuildStage
+from driver.stages.merge_check import CheckedMerge, Contribution, check_merged
+from driver.stages.model import Stage
 from driver.stages.policy import End
-from driver.stages.procedure import AskAllowance
+from driver.stages.prepared import PreparedStage
+from driver.stages.procedure import Procedure
 from driver.stages.prompts import conflict_message
 from driver.stages.workplaces.in_part import MergeOf
 from driver.store.rows import WorkRow
@@ -24,13 +31,46 @@ from driver.workspace.merge import Merged, merge
 from engines.request import ConfigError
 
 
-class ForEach:
-    """A `Procedure`."""
+class ForEachStage(parts.StageWithParts):
+    """Its answer is the list of its parts' answers."""
 
+    key = "for_each"
+    follows_its_schema = False
+
+    @classmethod
+    def claims(cls, fields: Mapping[str, object]) -> bool:
+        return fields.get(cls.key) is not None  # an empty list has no parts, and passes
+
+    def own_fields(self, digester: Digester) -> dict[str, object]:
+        return {self.key: self.stage.for_each} | super().own_fields(digester)
+
+    def own_stage(self) -> Stage:
+        if self.writes():
+            return super().own_stage()
+        # There is no merge to check or approve, so the whole does that to its parts' answers.
+        update = {"check": self.stage.merged_check, "approve": self.stage.approve}
+        return super().own_stage().model_copy(update=update)
+
+    def part_labels(self) -> list[str]:
+        numbers = range(1, len(self.stage.for_each or ()) + 1)
+        return [f"{self.stage.label}.{PART}{number}" for number in numbers]
+
+    def parts_in_words(self) -> str:
+        return f"one for each of {', '.join(map(str, self.stage.for_each or ()))}"
+
+    def subject(self) -> str:
+        return f"Merge the parts of {self.stage.label}"  # its message is only a template
+
+    def procedure(self, stage: PreparedStage, context: RunContext, build: BuildStage) -> Procedure:
+        return _RunAndMerge(Group(self, stage, context, build))
+
+
+class _RunAndMerge:
     turns_may_follow = False
 
     def __init__(self, group: Group) -> None:
         self._group, self._label = group, group.written.label
+        self._items = list(group.written.for_each or ())
         self._helpers: list[Part] = []  # that resolved conflicts, or checked the merge
 
     async def run(self, journal: StageJournal, allowance: AskAllowance) -> End | None:
@@ -40,7 +80,7 @@ class ForEach:
             members = await asyncio.to_thread(self._parts)
         except ConfigError as error:  # an item lacks a key that the stage uses
             return End("blocked", "bad_reference", str(error))
-        results = await self._run_all(members)
+        results = await group.run_all(members)
         end = end_of(results)
         if end:
             return end
@@ -54,43 +94,25 @@ class ForEach:
             arrival, row.note = merged.arrival, merged.note
             self._helpers += [merged.checker] if merged.checker else []
         names = [part.name for part in (*members, *self._helpers) if part.state.turns]
-        row.name = digest([group.whole.earlier.answer, names])
+        row.name = digest([group.whole.earlier, names])
         return await group.deliver(journal, arrival, row, answer)
 
     def _parts(self) -> list[Part]:
         group = self._group
-        assert isinstance(group.written.for_each, list)
-        pairs = zip(group.whole.parts, group.written.for_each, strict=True)
+        pairs = zip(group.whole.parts, self._items, strict=True)
         return [
             group.part(label, partial(parts.as_a_part, label=label), item=item)
             for label, item in pairs
         ]
 
-    async def _run_all(self, members: list[Part]) -> list[StageResult]:
-        """One that fails stops no other, so that a rerun has only that one to do."""
-        slots = asyncio.Semaphore(self._group.written.parallel)
-
-        async def in_its_turn(part: Part) -> StageResult:
-            async with slots:
-                with self._group.sharing.member():
-                    return await part.run()
-
-        try:
-            async with asyncio.TaskGroup() as tasks:
-                running = [tasks.create_task(in_its_turn(part)) for part in members]
-        except ExceptionGroup as errors:
-            raise errors.exceptions[0] from None
-        return [task.result() for task in running]
-
     async def _merge_and_check(
         self, journal: StageJournal, members: list[Part], results: list[StageResult], answer: Answer
     ) -> CheckedMerge | End:
         group = self._group
-        assert isinstance(group.written.for_each, list)
         tree, contributions = group.tree, []
         for number, (part, result) in enumerate(zip(members, results, strict=True), 1):
             change = await part.change()
-            item = group.written.for_each[number - 1]
+            item = self._items[number - 1]
             contributions.append(Contribution(part.label, item, change.after))
             merged = await asyncio.to_thread(self._merge_one, tree, change, part.label)
             if not merged.conflicts:
@@ -105,7 +127,10 @@ class ForEach:
                 return End(end.outcome, cause, end.why, end.resets_at)
             tree = (await resolver.change()).after
         whole, approve = Span(group.tree, tree), group.written.approve
-        return await check_merged(group, journal, whole, contributions, answer, approve=approve)
+        cure = "Run it again to merge with them"
+        return await check_merged(
+            group, journal, whole, contributions, answer, approve=approve, cure=cure
+        )
 
     def _merge_one(self, onto: str, change: Span, label: str) -> Merged:
         with self._group.trees() as trees:
@@ -114,12 +139,11 @@ class ForEach:
     def _resolver(
         self, number: int, merged: Merged, onto: str, change: Span, result: StageResult
     ) -> Part:
-        label = f"{self._label}.{parts.CONFLICT}{number}"
-        assert isinstance(self._group.written.for_each, list)
+        label = f"{self._label}.{CONFLICT}{number}"
 
         def shape(stage: Stage) -> Stage:
             message = conflict_message(stage.message, merged, result.changes)
             return parts.helper_of(stage, label, message)
 
-        item, sides = self._group.written.for_each[number - 1], MergeOf(onto, change, merged)
+        item, sides = self._items[number - 1], MergeOf(onto, change, merged)
         return self._group.part(label, shape, item=item, start=merged.tree, merge=sides)

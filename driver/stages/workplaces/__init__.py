@@ -1,4 +1,4 @@
-"""What the stages of one run do about the files, in place or on a branch.
+"""Where a stage's files are: in the user's own folder, in a branch's checkout, or in a part's.
 
-`base` says what the runner asks at each moment. `in_place` and `on_branch` answer it.
+`base` says what the runner asks of a workplace at each moment, and the other files answer it.
 """

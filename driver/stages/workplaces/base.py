@@ -1,16 +1,21 @@
 """The moments at which a stage has to do with its files. All the methods block."""
 
+# ruff: noqa: B027
+
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from enum import Enum, auto
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from driver.checks import files
+from driver.events import Outcome
 from driver.record.changes import ChangesFields, Span
 from driver.runs.history import StageJournal
 from driver.runs.state import StageState, Step
 from driver.stages.prepared import PreparedStage
 from driver.store.rows import Checkpoint, ResetRow, StartRow
+from driver.store.run_rows import RunEnded
 from driver.workspace.ignored import is_lock_file
 from driver.workspace.repository import Repository
 from driver.workspace.trees import Edit, Trees, shown
@@ -18,23 +23,12 @@ from driver.workspace.trees import Edit, Trees, shown
 _MOST_NAMED = 12
 
 
-class Standing(Enum):
+class Remains(Enum):
     """How much of a passed stage's work is still there."""
 
     THERE = auto()  # or built upon, or not known to be gone
     PARTLY_GONE = auto()
     GONE = auto()
-
-
-class RunWork(NamedTuple):
-    """What a whole run leaves."""
-
-    changes: ChangesFields | None
-    branch: str | None = None
-    problem: str | None = None  # why the branch was not delivered
-    checkout: Path | None = None  # if it was kept
-    base: str | None = None  # the name of the commit that the branch starts from
-    base_commit: str | None = None
 
 
 class Present(NamedTuple):
@@ -54,8 +48,11 @@ class Arrival(NamedTuple):
     was_checked: bool  # so it may not be merged with anything more
 
 
-class Work(Protocol):
-    """Each method raises OSError if git fails where the run cannot go on without it."""
+class Workplace(ABC):
+    """A method that is not abstract does nothing, unless a workplace needs it to.
+
+    Each raises OSError if git fails where the run cannot go on without it.
+    """
 
     def follow_a_move(self) -> None:
         """Call it before anything else, as the repository or the run folder may have moved."""
@@ -63,27 +60,33 @@ class Work(Protocol):
     def save_cut_off_work(self, journals: list[StageJournal]) -> None:
         """Call it before any stage moves the folder on from what a dead driver or a person left."""
 
-    def standing(self, stage: PreparedStage, state: StageState) -> Standing:
+    @abstractmethod
+    def remains(self, stage: PreparedStage, state: StageState) -> Remains:
         """Looks for the work of a stage that has passed, or of any round in a checkout."""
 
+    @abstractmethod
     def begin_round(self, stage: PreparedStage, journal: StageJournal, row: StartRow) -> None:
         """Gets the folder ready for a new round, and fills in its row."""
 
+    @abstractmethod
     def before_turn(self, stage: PreparedStage, journal: StageJournal, step: Step) -> None:
         """Gets the folder ready for this step, which may mean a reset."""
 
     def after_turn(self, journal: StageJournal) -> None:
         """Takes note of what a turn has left."""
 
+    @abstractmethod
     def before_checks(self, stage: PreparedStage, journal: StageJournal) -> None:
         """Gets the folder ready for the checks of the last turn."""
 
+    @abstractmethod
     def tree_to_check(self, stage: PreparedStage, state: StageState) -> str | None:
         """The tree that the next check starts from. None where the stage changed no file."""
 
     def begin_commands(self, stage: PreparedStage, state: StageState) -> None:
         """Call it before the first check that runs code, which must see only the work."""
 
+    @abstractmethod
     def after_command(
         self, stage: PreparedStage, state: StageState, tree: str, *, keep_mend: bool
     ) -> Span | None:
@@ -92,9 +95,11 @@ class Work(Protocol):
     def end_commands(self) -> None:
         """Call it when those checks are over, however they ended."""
 
+    @abstractmethod
     def differences(self, stage: PreparedStage, state: StageState, trees: set[str]) -> list[str]:
         """The paths in which the work, as it would arrive now, differs from any of these trees."""
 
+    @abstractmethod
     def changes(self, stage: PreparedStage, state: StageState) -> ChangesFields | None:
         """What the round has changed so far. None if that was not observed."""
 
@@ -104,12 +109,15 @@ class Work(Protocol):
     def keep(self, stage: PreparedStage, state: StageState, message: str) -> str | None:
         """Call it when the stage has passed. Returns the commit that holds its work."""
 
+    @abstractmethod
     def fingerprint(self, stage: PreparedStage, state: StageState) -> object:
         """A JSON value that changes when the stage's files do."""
 
+    @abstractmethod
     def present_state(self, stage: PreparedStage, state: StageState) -> Present:
         """For a stage that works in a repository."""
 
+    @abstractmethod
     def apply(self, stage: PreparedStage, state: StageState, arrival: Arrival) -> str | None:
         """Makes a change from that state in the stage's files. Returns why it did not arrive."""
 
@@ -118,9 +126,15 @@ class Work(Protocol):
 
     def is_delivered(self, state: StageState) -> bool:
         """Whether the user has the work of this stage, which is the last and has passed."""
+        return True
 
-    def finish(self, passed: bool) -> RunWork:
-        """Call it when the run ends."""
+    def was_merged(self, states: list[StageState]) -> bool:
+        """Whether the base now holds what these stages delivered, so that it is not new work."""
+        return False
+
+    def finish(self, outcome: Outcome) -> RunEnded:
+        """Call it when the run ends. Delivers the work if it passed, and says what the run left."""
+        return RunEnded(outcome=outcome)
 
 
 def mend_in(trees: Trees, tree: str, edits: list[Edit], own: set[bytes]) -> Span | None:

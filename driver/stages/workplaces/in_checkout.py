@@ -20,15 +20,15 @@ from driver.private_files import make_private_folder
 from driver.process.leftovers import remove
 from driver.record.changes import ChangesFields, Span
 from driver.runs.history import StageJournal
+from driver.runs.outcomes import AWAITING_APPROVAL
 from driver.runs.state import StageState, Step
 from driver.stages.identity import digest
-from driver.stages.policy import AWAITING_APPROVAL
 from driver.stages.prepared import PreparedStage
 from driver.stages.workplaces.base import (
     Arrival,
     Present,
-    RunWork,
-    Standing,
+    Remains,
+    Workplace,
     mend_in,
     note_reset,
     some_of,
@@ -57,7 +57,7 @@ class FirstSetup(NamedTuple):
     is_the_users_own: bool  # no agent has written any of that commit
 
 
-class InCheckout:
+class InCheckout(Workplace):
     """What a branch and a part have in common. Making one touches no file."""
 
     def __init__(self, folder: RunFolder, site: Site, supplies: Supplies | None = None) -> None:
@@ -75,22 +75,22 @@ class InCheckout:
             return
         waiting = [each for each in journals if _needs_checkpoint(each.state)]
         last = max(journals, key=_last_worked_at)
-        with suppress(GitError):  # the commit that it builds on is gone, as `standing` will say
+        with suppress(GitError):  # the commit that it builds on is gone, as `remains` will say
             if _waits_for_a_person(last.state):
                 self._was_left_to_a_person = True
                 self._take_in_edits(last)
             elif waiting:
                 self._save_checkpoint(max(waiting, key=_last_worked_at))
 
-    def standing(self, stage: PreparedStage, state: StageState) -> Standing:
+    def remains(self, stage: PreparedStage, state: StageState) -> Remains:
         work = (
             state.accepted.commit if state.accepted else state.checkpoint and state.checkpoint.head
         )
         with suppress(GitError), self._trees() as trees:
             if work and state.start:
                 trees.git.run("rev-list", "--objects", "--quiet", work, f"^{state.start.base}")
-                return Standing.THERE
-        return Standing.GONE
+                return Remains.THERE
+        return Remains.GONE
 
     def begin_round(self, stage: PreparedStage, journal: StageJournal, row: StartRow) -> None:
         row.base = self._next_base()
@@ -261,15 +261,6 @@ class InCheckout:
         return (
             f"these files did not arrive in the checkout: {some_of(missing)}" if missing else None
         )
-
-    def stage_ended(self, stage: PreparedStage, state: StageState) -> None:
-        pass
-
-    def is_delivered(self, state: StageState) -> bool:
-        return False
-
-    def finish(self, passed: bool) -> RunWork:
-        return RunWork(None)
 
     def _shown_from(self, trees: Trees, state: StageState) -> str:
         """The tree that the stage's patch starts from."""

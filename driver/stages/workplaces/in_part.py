@@ -35,7 +35,7 @@ class MergeOf(NamedTuple):
 
 
 class InPart(InCheckout):
-    """A `Work`. In one that starts from a merge, no conflict passes until it is resolved."""
+    """A `Workplace`. In one that starts from a merge, no conflict passes until it is resolved."""
 
     def __init__(
         self, folder: RunFolder, site: Site, origin: Origin, merge: MergeOf | None

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from driver.events import Outcome
 from driver.record.changes import ChangesFields, Span
 from driver.runs.history import StageJournal
 from driver.runs.state import StageState, Step, Stretch
@@ -18,17 +19,17 @@ from driver.stages.prepared import PreparedStage
 from driver.stages.workplaces.base import (
     Arrival,
     Present,
-    RunWork,
-    Standing,
+    Remains,
+    Workplace,
     mend_in,
     note_reset,
     some_of,
     starts_afresh,
 )
-from driver.store.delivery import read_delivery, write_delivery
 from driver.store.folder import RunFolder
 from driver.store.places import born_at
 from driver.store.rows import ResetRow, StartRow
+from driver.store.run_rows import RunEnded
 from driver.workspace.changes import committed_since, describe, joined, was_committed
 from driver.workspace.git import users_git
 from driver.workspace.merge import merge
@@ -41,35 +42,29 @@ from driver.workspace.trees import Edit, Trees, open_trees, shown
 log = logging.getLogger("driver")
 
 
-class InPlace:
-    """A `Work`. `journals` are those of the pipeline's stages, in order."""
+class InPlace(Workplace):
+    """`journals` are those of the pipeline's stages, in order."""
 
     def __init__(
-        self, folder: RunFolder, name: str, journals: list[StageJournal], *, reset: bool
+        self, folder: RunFolder, journals: Sequence[StageJournal] = (), *, reset: bool = False
     ) -> None:
-        self._folder, self._name, self._journals, self._reset = folder, name, journals, reset
+        self._folder, self._journals, self._reset = folder, journals, reset
         self._repositories: dict[Path, Repository] = {}
         self._ended: list[tuple[PreparedStage, StageState]] = []
         self._trees_now: dict[Path, str] = {}  # by root, until something runs
         self._edits: dict[tuple[str, str], list[Edit]] = {}
         self._run_began_at = time.time()
 
-    def follow_a_move(self) -> None:
-        pass
-
-    def save_cut_off_work(self, journals: list[StageJournal]) -> None:
-        pass
-
-    def standing(self, stage: PreparedStage, state: StageState) -> Standing:
+    def remains(self, stage: PreparedStage, state: StageState) -> Remains:
         spans = _observed(state)
         if not spans or all(span.before == span.after for span in spans):
-            return Standing.THERE
+            return Remains.THERE
         try:
             with open_trees(self._repository(stage), self._folder) as trees:
-                return self._standing(trees, stage, state, joined(trees, spans))
+                return self._remains(trees, stage, state, joined(trees, spans))
         except OSError as error:  # in a new clone, the expected files and the checks decide
             log.debug("%s: its work cannot be looked for: %s", stage.stage.label, error)
-            return Standing.THERE
+            return Remains.THERE
 
     def begin_round(self, stage: PreparedStage, journal: StageJournal, row: StartRow) -> None:
         if self._reset and journal in self._journals:
@@ -82,9 +77,6 @@ class InPlace:
         if self._reset and starts_afresh(journal.state, step):
             self._undo(stage, [journal])
 
-    def after_turn(self, journal: StageJournal) -> None:
-        pass
-
     def before_checks(self, stage: PreparedStage, journal: StageJournal) -> None:
         self._trees_now.clear()
 
@@ -94,9 +86,6 @@ class InPlace:
             return None
         with open_trees(self._repository(stage), self._folder) as trees:
             return self._tree_now(trees)
-
-    def begin_commands(self, stage: PreparedStage, state: StageState) -> None:
-        pass
 
     def after_command(
         self, stage: PreparedStage, state: StageState, tree: str, *, keep_mend: bool
@@ -113,9 +102,6 @@ class InPlace:
                 self._put_back(trees, now, trees.with_entries(now.tree, back))
         return mend
 
-    def end_commands(self) -> None:
-        pass
-
     def differences(self, stage: PreparedStage, state: StageState, trees: set[str]) -> list[str]:
         with open_trees(self._repository(stage), self._folder) as opened:
             now, own = take_snapshot(opened).tree, _paths_changed(opened, state)
@@ -124,12 +110,6 @@ class InPlace:
 
     def changes(self, stage: PreparedStage, state: StageState) -> ChangesFields | None:
         return self._describe(stage, _observed(state))
-
-    def cannot_keep(self, state: StageState, answer: str) -> str | None:
-        return None
-
-    def keep(self, stage: PreparedStage, state: StageState, message: str) -> str | None:
-        return None
 
     def fingerprint(self, stage: PreparedStage, state: StageState) -> object:
         repository = self._repository(stage)
@@ -170,22 +150,14 @@ class InPlace:
         if state.spans and any(rung.access != "read" for rung in stage.rungs):
             self._ended.append((stage, state))
 
-    def is_delivered(self, state: StageState) -> bool:
-        return True
-
-    def finish(self, passed: bool) -> RunWork:
-        changes = None
+    def finish(self, outcome: Outcome) -> RunEnded:
+        end = RunEnded(outcome=outcome)
         spans = [span for _, state in self._ended for span in _observed(state)]
         with suppress(OSError):
-            if spans and all(_observed(state) for _, state in self._ended):
-                roots = {self._repository(stage).root for stage, _ in self._ended}
-                changes = self._describe(self._ended[0][0], spans) if len(roots) == 1 else None
-            file = self._folder.delivery(self._name)
-            delivery = read_delivery(file)
-            delivery.changes, delivery.branch = changes, None
-            delivery.base = delivery.base_commit = None
-            write_delivery(file, delivery)
-        return RunWork(changes)
+            roots = {self._repository(stage).root for stage, _ in self._ended}
+            if len(roots) == 1 and all(_observed(state) for _, state in self._ended):
+                end.changes = self._describe(self._ended[0][0], spans)
+        return end
 
     def _tree_now(self, trees: Trees) -> str:
         root = trees.repository.root
@@ -232,15 +204,15 @@ class InPlace:
             log.warning("%s: its changes could not be read: %s", stage.stage.label, error)
             return None
 
-    def _standing(
+    def _remains(
         self, trees: Trees, stage: PreparedStage, state: StageState, span: Span
-    ) -> Standing:
+    ) -> Remains:
         """Work is gone where a file is as it was before, unless a later stage put it so."""
         root = trees.repository.root
         own = {edit.path: edit.before for edit in trees.edits(span.before, span.after)}
         not_as_before = {edit.path for edit in trees.edits(span.before, self._tree_now(trees))}
         if own.keys() <= not_as_before:
-            return Standing.THERE
+            return Remains.THERE
         for name in state.released:
             own.pop(os.fsencode(os.path.relpath(stage.cwd / name, root)), None)
         later = self._edits_after(trees, stage.stage.label)
@@ -248,10 +220,10 @@ class InPlace:
             if edit.path in own and edit.after == own[edit.path]:
                 del own[edit.path]
         if own.keys() <= not_as_before:
-            return Standing.THERE
+            return Remains.THERE
         if state.start and was_committed(trees, span, later, state.start.at):
-            return Standing.THERE  # on a branch that is not checked out
-        return Standing.GONE if not_as_before.isdisjoint(own) else Standing.PARTLY_GONE
+            return Remains.THERE  # on a branch that is not checked out
+        return Remains.GONE if not_as_before.isdisjoint(own) else Remains.PARTLY_GONE
 
     def _edits_after(self, trees: Trees, label: str) -> list[Edit]:
         labels = [journal.label for journal in self._journals]

@@ -2,18 +2,21 @@
 
 from contextlib import suppress
 
+from driver.events import Outcome
 from driver.record.changes import Span
 from driver.runs.history import StageJournal
 from driver.runs.state import StageState, Step
 from driver.stages.commit_message import given_subject
 from driver.stages.prepared import PreparedStage
-from driver.stages.workplaces.base import RunWork, Standing
+from driver.stages.workplaces.base import Remains
 from driver.stages.workplaces.in_checkout import FirstSetup, InCheckout
 from driver.store.delivery import Delivery, read_delivery, write_delivery
 from driver.store.folder import RunFolder
+from driver.store.run_rows import RunEnded
 from driver.workspace.branch import Branch, base_commit, name_of_base
-from driver.workspace.changes import describe
+from driver.workspace.changes import describe, is_in_any
 from driver.workspace.commits import Finisher
+from driver.workspace.git import GitError, users_git
 from driver.workspace.gitdir import refs_of
 from driver.workspace.site import Site
 from driver.workspace.trees import Trees
@@ -21,7 +24,7 @@ from engines.request import ConfigError
 
 
 class OnBranch(InCheckout):
-    """A `Work`. Making one touches no file."""
+    """A `Workplace`. Making one touches no file."""
 
     def __init__(self, folder: RunFolder, name: str, site: Site) -> None:
         super().__init__(folder, site)
@@ -34,15 +37,15 @@ class OnBranch(InCheckout):
         self._agent_has_committed = False
         self._may_deliver = False
 
-    def standing(self, stage: PreparedStage, state: StageState) -> Standing:
-        standing = super().standing(stage, state)
+    def remains(self, stage: PreparedStage, state: StageState) -> Remains:
+        remains = super().remains(stage, state)
         base = state.start.base if state.start else None
-        if standing is Standing.THERE and base and self._tip not in (None, base):
+        if remains is Remains.THERE and base and self._tip not in (None, base):
             # A person has edited an earlier stage's work, and this stage's commit lacks the edit.
             with self._trees() as trees:
                 if trees.tree_of(base) != trees.tree_of(str(self._tip)):
-                    return Standing.GONE
-        return standing
+                    return Remains.GONE
+        return remains
 
     def before_turn(self, stage: PreparedStage, journal: StageJournal, step: Step) -> None:
         self._require_a_way_to_deliver()
@@ -61,11 +64,12 @@ class OnBranch(InCheckout):
             self.use_expected_files(stage.stage.label)
             self.checkout.supplies.use_made(self.made_by(stage.stage.label))
 
-    def finish(self, passed: bool) -> RunWork:
+    def finish(self, outcome: Outcome) -> RunEnded:
+        end, passed = RunEnded(outcome=outcome), outcome == "passed"
         if self._base is None or self._latest_tree is None:
-            return RunWork(None)
+            return end
         delivery = read_delivery(self._file)
-        delivery.changes, delivery.branch, delivery.unchanged, problem = None, None, None, None
+        delivery.changes = delivery.branch = delivery.unchanged = None
         if delivery.base_commit != self._base:
             delivery.base = name_of_base(self._source, self._workspace, self._base)
             delivery.base_commit = self._base
@@ -81,12 +85,34 @@ class OnBranch(InCheckout):
                     self._deliver(trees, delivery, self._base, self._tip)
             write_delivery(self._file, delivery)
         except (ConfigError, OSError) as error:
-            problem = str(error)
+            if passed:
+                end.outcome, end.cause, end.detail = "blocked", "branch", _with_the_cure(error)
         if delivery.branch or delivery.unchanged:
             with suppress(OSError):  # it only takes room, and the next run tries again
                 self._free()
-        kept = self.checkout.path if self.checkout.exists() else None
-        return RunWork(delivery.changes, delivery.branch, problem, kept, delivery.base, self._base)
+        end.changes, end.branch = delivery.changes, delivery.branch
+        end.base, end.base_commit = delivery.base, self._base
+        if self.checkout.exists():
+            end.checkout = self._folder.relative(self.checkout.path)
+        return end
+
+    def was_merged(self, states: list[StageState]) -> bool:
+        delivery = read_delivery(self._file)
+        passed = [state.accepted.commit for state in states if state.accepted]
+        if not (passed and passed[-1] and delivery.base_commit and delivery.branch):
+            return False
+        commit, began = passed[-1], delivery.base_commit
+        is_its_own = self._branch.has(delivery.finished.get(commit, commit))
+        if is_its_own and self._branch.name in delivery.commits:
+            return False  # the same command once more, which has nothing left to do
+        with suppress(GitError), self._trees() as trees:
+            # A merge may have squashed or rebased it, so its files are looked for, and not its id.
+            since = f"{began}..{base_commit(self._source, self._workspace)}"
+            work = Span(trees.tree_of(began), trees.tree_of(commit))
+            return is_in_any(
+                trees, work, users_git(self._source.root).run("rev-list", since).split()
+            )
+        return False
 
     def is_delivered(self, state: StageState) -> bool:
         commit = state.accepted.commit if state.accepted else None
@@ -144,3 +170,7 @@ class OnBranch(InCheckout):
             with self._trees() as trees:
                 Finisher(trees, self._workspace).try_signing()
             self._may_deliver = True
+
+
+def _with_the_cure(error: ConfigError | OSError) -> str:
+    return f"{str(error).rstrip('. ')}. Put that right and run it again, which pays for nothing"

@@ -10,20 +10,19 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
-from driver.process.blocking import finish_despite_cancellation
+from driver.checks.registry import kind_of_check
 from driver.record.changes import Span
 from driver.runs.answers import Answer
 from driver.runs.history import StageJournal
+from driver.runs.labels import MERGE
 from driver.stages import parts
-from driver.stages.kinds.group import MERGE_CONFLICT, Group, Part, end_of
+from driver.stages.group import MERGE_CONFLICT, Group, Part, end_of
 from driver.stages.model import Check, Stage
 from driver.stages.policy import End
-from driver.stages.procedure import AskAllowance, record_work
+from driver.stages.procedure import GivenAnswer
 from driver.stages.prompts import merged_message
 from driver.stages.workplaces.base import Arrival, some_of
 from driver.stages.workplaces.in_part import MergeOf
-from driver.store.folder import RunFolder
-from driver.store.rows import WorkRow
 from driver.workspace.merge import Merged
 
 
@@ -51,14 +50,18 @@ async def check_merged(
     answer: Answer,
     *,
     approve: bool,
+    cure: str,
 ) -> CheckedMerge | End:
-    """Brings the change up to the whole's present files, and has the result checked."""
+    """Brings the change up to the whole's present files, and has the result checked.
+
+    `cure` says what to do if a person's edits conflict with it.
+    """
     merged = await group.onto_the_present(journal, change)
     if merged.conflicts:
         why = "these files changed in your folder while the parts ran: "
-        why += f"{some_of(list(merged.conflicts))}. {_cure(group)}"
+        why += f"{some_of(list(merged.conflicts))}. {cure}"
         return End("blocked", MERGE_CONFLICT, why)
-    label, folder = f"{group.written.label}.{parts.MERGE}", group.context.folder
+    label, folder = f"{group.written.label}.{MERGE}", group.context.folder
     # A repair or a person may yet change the tree, and a part's own pass would then say nothing.
     may_change = approve or bool(group.written.merged_check)
     others = [each for each in contributions if may_change or each.tree != merged.tree]
@@ -77,7 +80,7 @@ async def check_merged(
         checks = {"check": [*repeated, *stage.merged_check], "approve": approve}
         return helper.model_copy(update=effort | rungs | checks)
 
-    given = _AlreadyDone(folder, answer, whole_change)
+    given = GivenAnswer(folder, answer, whole_change, turns_may_follow=True)
     sides = MergeOf(group.tree, whole_change, Merged(merged.tree, {}, []))
     make = partial(group.part, label, shape, start=merged.tree, builds_on=answer, procedure=given)
     checker = await asyncio.to_thread(make, merge=sides, expected=ignored)
@@ -89,31 +92,11 @@ async def check_merged(
     return CheckedMerge(arrival, checker, result.note)
 
 
-def _cure(group: Group) -> str:
-    if group.written.best_of:
-        return "Put them back, or run it with --fresh"
-    return "Run it again to merge with them"
-
-
 def _checks_of(group: Group, label: str, contributions: list[Contribution]) -> list[Check]:
     """Each once. A judge was asked about one part's answer, and is not paid again."""
     site, checks = group.site_of(label), []
     for each in contributions:
         for check in group.build(site, each.item).check:
-            if not check.judge and check not in checks:
+            if kind_of_check(check).runs_code and check not in checks:
                 checks.append(check)
     return checks
-
-
-class _AlreadyDone:
-    """A `Procedure` for the part that checks the merge, which starts from the merged tree."""
-
-    turns_may_follow = True
-
-    def __init__(self, folder: RunFolder, answer: Answer, change: Span) -> None:
-        self._folder, self._answer, self._change = folder, answer, change
-
-    async def run(self, journal: StageJournal, allowance: AskAllowance) -> End | None:
-        row = WorkRow(label=journal.label, ok=True, span=self._change)
-        await finish_despite_cancellation(record_work, journal, self._folder, row, self._answer)
-        return None

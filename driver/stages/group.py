@@ -12,20 +12,21 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from driver.checks.files import FileWatch
-from driver.pipeline.references import NO_ITEM
 from driver.process.blocking import finish_despite_cancellation
 from driver.record.changes import Span
 from driver.runs.answers import Answer
 from driver.runs.history import StageJournal
+from driver.runs.outcomes import gravity
+from driver.runs.results import StageResult
 from driver.runs.state import StageState
 from driver.stages.budget_shares import Sharing
 from driver.stages.context import RunContext
 from driver.stages.identity import digest
-from driver.stages.model import Stage, StageResult
-from driver.stages.parts import writes
+from driver.stages.kinds.base import NO_ITEM, BuildStage, StageKind
+from driver.stages.model import Stage
 from driver.stages.policy import End
-from driver.stages.prepared import Earlier, PreparedStage, prepare_stage
+from driver.stages.prepare import prepare_stage
+from driver.stages.prepared import PreparedStage
 from driver.stages.procedure import Procedure, record_work
 from driver.stages.runner import StageRunner
 from driver.stages.workplaces.base import Arrival, Present
@@ -37,10 +38,6 @@ from driver.workspace.site import Site, site_of
 from driver.workspace.trees import Trees, open_trees
 
 MERGE_CONFLICT = "merge_conflict"
-_GRAVEST_FIRST = ("parked", "blocked", "not_run", "failed")
-
-# Gives the stage as it was written, with its paths in that site and that item filled in.
-BuildStage = Callable[[Site | None, object], Stage]
 
 
 class Part:
@@ -51,7 +48,7 @@ class Part:
     ) -> None:
         self.label = stage.stage.label
         self.runner = StageRunner(stage, context, whole, procedure)
-        self._journal, self._work = context.history.journal(self.label), context.work
+        self._journal, self._workplace = context.history.journal(self.label), context.workplace
 
     @property
     def state(self) -> StageState:
@@ -66,32 +63,32 @@ class Part:
 
     async def run(self) -> StageResult:
         """Runs it, or keeps its pass. A checkout that has passed is freed."""
-        await finish_despite_cancellation(self._work.follow_a_move)
-        await finish_despite_cancellation(self._work.save_cut_off_work, [self._journal])
-        result = await self.runner.run()
+        await finish_despite_cancellation(self._workplace.follow_a_move)
+        await finish_despite_cancellation(self._workplace.save_cut_off_work, [self._journal])
+        result = (await self.runner.run()).result
         if result.outcome == "passed":
             await self.free()
         return result
 
     async def free(self) -> None:
         """Removes its checkout, if it has one."""
-        if isinstance(self._work, InPart):
-            await finish_despite_cancellation(self._work.free)
+        if isinstance(self._workplace, InPart):
+            await finish_despite_cancellation(self._workplace.free)
 
     async def change(self) -> Span:
         """What a part that writes has changed."""
-        assert isinstance(self._work, InPart)
-        return await asyncio.to_thread(self._work.change_of, self.state)
+        assert isinstance(self._workplace, InPart)
+        return await asyncio.to_thread(self._workplace.change_of, self.state)
 
 
 class Group:
     """The parts of one stage, in one run."""
 
     def __init__(
-        self, written: Stage, whole: PreparedStage, context: RunContext, build: BuildStage
+        self, kind: StageKind, whole: PreparedStage, context: RunContext, build: BuildStage
     ) -> None:
-        self.written, self.whole, self.context = written, whole, context
-        self.writes = writes(written)
+        self.written, self.whole, self.context = kind.stage, whole, context
+        self.writes = kind.writes()
         self.sharing = Sharing()
         self.build = build
         self._present: Present | None = None
@@ -106,7 +103,7 @@ class Group:
         """Call it first. A merge that a crash cut short is made again from the same tree."""
         if self.writes:
             state = journal.state
-            look = self.context.work.present_state
+            look = self.context.workplace.present_state
             present = await finish_despite_cancellation(look, self.whole, state)
             onto = state.begun.onto if state.begun else None
             self._present = present._replace(tree=onto or present.tree)
@@ -143,22 +140,22 @@ class Group:
             in_place: It only reads, so it needs no checkout.
         """
         context = self.context
-        own = replace(context, dropped=[], set_ups=[], sharing=self.sharing)
+        # It is the whole that may take other stages' files away, so a part watches none.
+        own = replace(context, dropped=[], set_ups=[], sharing=self.sharing, file_watch=None)
         is_guest = in_place or not self.writes
         if is_guest:
-            own.work = InPlace(context.folder, "", [], reset=False)
+            own.workplace = InPlace(context.folder)
         else:
             own.site = self.site_of(label)
-            own.work = InPart(context.folder, own.site, self._origin(start), merge)
-            own.checkout = own.work.checkout
+            own.workplace = InPart(context.folder, own.site, self._origin(start), merge)
+            own.checkout = own.workplace.checkout
             own.checkout.supplies.expected[:0] = reversed(expected)
-        earlier = Earlier(digest([self.whole.earlier.answer, start, builds_on]))
-        stage = shape(self.build(own.site, item))
+        earlier = digest([self.whole.earlier, start, builds_on])
+        stage = StageKind(shape(self.build(own.site, item)))
         args = (stage, earlier, context.folder, context.pipeline, own.site)
         prepared = prepare_stage(*args, is_guest=is_guest)
         prepared.identity = replace(prepared.identity, is_part=True)
         prepared.keys = self.whole.keys
-        own.file_watch = FileWatch()  # it is the whole that may take other stages' files away
         return Part(prepared, own, self.written, procedure)
 
     def site_of(self, label: str) -> Site:
@@ -170,6 +167,29 @@ class Group:
             return context.site._replace(checkout=path)
         workspace = context.workspace.model_copy(update={"branch": "part", "reset": None})
         return site_of(workspace, self._present.repository, path)
+
+    async def run_all(
+        self, members: list[Part], *, until_one_passes: bool = False
+    ) -> list[StageResult]:
+        """The results of those that ended, in order. One that fails stops no other."""
+        slots = asyncio.Semaphore(self.written.parallel)
+        running: list[asyncio.Task[StageResult]] = []
+
+        async def in_its_turn(part: Part) -> StageResult:
+            async with slots:
+                with self.sharing.member():
+                    result = await part.run()
+                if until_one_passes and result.outcome == "passed":
+                    for other in set(running) - {asyncio.current_task()}:
+                        other.cancel()
+                return result
+
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                running += [tasks.create_task(in_its_turn(part)) for part in members]
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
+        return [task.result() for task in running if not task.cancelled()]
 
     async def onto_the_present(self, journal: StageJournal, change: Span) -> Merged:
         """Merges it with the whole's files as they are now, which a person may have edited."""
@@ -185,12 +205,12 @@ class Group:
         self, journal: StageJournal, arrival: Arrival | None, row: WorkRow, answer: Answer
     ) -> End | None:
         """Makes the change in the whole's own files, and journals its work."""
-        work, folder = self.context.work, self.context.folder
+        workplace, folder = self.context.workplace, self.context.folder
         if arrival:
             begun = BeginRow(label=journal.label, onto=arrival.change.before, chosen=row.chosen)
             await journal.write(begun)
             problem = await finish_despite_cancellation(
-                work.apply, self.whole, journal.state, arrival
+                workplace.apply, self.whole, journal.state, arrival
             )
             if problem:
                 return End("blocked", MERGE_CONFLICT, f"{problem}. The parts are kept for a rerun")
@@ -201,7 +221,7 @@ class Group:
     def _origin(self, start: str | None) -> Origin:
         assert self._present
         checkout = self.context.checkout
-        is_the_users_own = start is None and not self.whole.earlier.answer
+        is_the_users_own = start is None and not self.whole.earlier
         supplies = checkout.supplies if checkout else None
         return Origin(start or self.tree, self._present.head, supplies, is_the_users_own)
 
@@ -211,7 +231,7 @@ def end_of(results: Sequence[StageResult]) -> End | None:
     failed = [result for result in results if result.outcome != "passed"]
     if not failed:
         return None
-    first = min(failed, key=lambda result: _GRAVEST_FIRST.index(result.outcome))
+    first = min(failed, key=lambda result: gravity(result.outcome))
     others = [result.label for result in failed if result is not first]
     also = f" (and {len(others)} more did not pass)" if others else ""
     why = f"{first.label}{also}: {first.detail}"

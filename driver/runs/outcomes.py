@@ -1,0 +1,44 @@
+"""How outcomes add up, and the word that the views have for each."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from driver.events import Outcome
+
+AWAITING_APPROVAL = "awaiting_approval"
+# The causes of a run that has not ended, and so is `not_run`.
+RUNNING, STOPPED, CUT_OFF = "running", "stopped", "cut_off"
+
+# What the views say. It is the outcome, unless the cause says more.
+State = Outcome | Literal["waiting", "cut off", "stopped", "running", "queued"]
+NEED_A_PERSON: tuple[State, ...] = ("waiting", "failed", "blocked", "cut off", "stopped")
+# The order in which the views list them.
+LISTED: tuple[State, ...]
+LISTED = (*NEED_A_PERSON, "parked", "running", "queued", "not_run", "passed", "skipped")
+
+# What can still go on comes first, since it says what the caller should do next.
+_GRAVEST_FIRST: tuple[State, ...] = (
+    *("running", "waiting", "parked", "blocked", "cut off", "stopped", "not_run", "queued"),
+    *("failed", "passed", "skipped"),
+)
+_STATE_OF_A_CAUSE: dict[str | None, State] = {
+    AWAITING_APPROVAL: "waiting",
+    RUNNING: "running",
+    STOPPED: "stopped",
+    CUT_OFF: "cut off",
+}
+
+
+def gravity(state: State) -> int:
+    """The lowest stands for a whole stage or batch, and decides the exit code."""
+    return _GRAVEST_FIRST.index(state)
+
+
+def gravest(states: Iterable[State]) -> State:
+    """The one that stands for them all."""
+    return min(states, key=gravity, default="passed")
+
+
+def state_of(outcome: Outcome, cause: str | None) -> State:
+    """The views' word for how a stage, a job or a run stands."""
+    return _STATE_OF_A_CAUSE.get(cause, outcome)

@@ -1,0 +1,86 @@
+"""The rows about a whole run, in `_driver/runs/`, and about a job, in a batch's `results.jsonl`.
+
+A run's file is replaced each time that the run is taken up, so it tells of the last time alone.
+What its stages did and spent before that is in their journals.
+"""
+
+from typing import Any
+
+from msgspec import Struct
+
+from driver.events import Outcome
+from driver.record.changes import ChangesFields
+from driver.store.rows import Amount, Count, EndRow, UsageFields
+from engines.fields import Json
+
+
+class Definition(Struct, kw_only=True):
+    """What a run was. Secrets are masked, and variables and functions are there by name alone."""
+
+    source: str = ""  # its file
+    stages: list[Json] = []  # each with its values filled in, and a stand-in for each answer
+    workspace: Json = {}
+    budget: Json = {}
+
+
+class RunBegan(Struct, tag_field="type", tag="run", kw_only=True):
+    """A run began, or was taken up again."""
+
+    format: int = 1
+    id: str
+    at: Amount
+    labels: list[str] = []
+    former_labels: list[str] = []  # of the stages that it once had, which its budget still counts
+    definition: Definition | None = None
+    selected: list[str] | None = None  # of a batch: the jobs that `only` picked
+
+
+class StageReached(Struct, tag_field="type", tag="stage_reached", kw_only=True):
+    """The run is done with one stage. Its row is copied, as a later run may take the label."""
+
+    format: int = 1
+    end: EndRow
+    reused: bool = False
+
+
+class RunEnded(Struct, tag_field="type", tag="run_end", kw_only=True):
+    """The run ended. `PipelineResult` describes the fields."""
+
+    format: int = 1
+    outcome: Outcome
+    cause: str | None = None
+    detail: str | None = None
+    changes: ChangesFields | None = None
+    branch: str | None = None
+    base: str | None = None
+    base_commit: str | None = None
+    checkout: str | None = None  # relative to the run folder
+    usage: UsageFields | None = None
+    cost_usd: Amount | None = None
+
+
+RunRow = RunBegan | StageReached | RunEnded
+
+
+class JobRow(Struct, kw_only=True):
+    """A row of a batch's `results.jsonl`. `JobResult` describes the fields."""
+
+    format: int = 1
+    id: str
+    outcome: Outcome
+    stage: str | None = None
+    cause: str | None = None
+    detail: str | None = None
+    resets_at: Amount | None = None
+    turns: Count = 0
+    usage: UsageFields | None = None
+    cost_usd: Amount | None = None
+    changes: ChangesFields | None = None
+    branch: str | None = None
+    base: str | None = None
+    base_commit: str | None = None
+    advice: list[str] = []
+    text: str | None = None
+    output: Any = None
+    run_dir: str | None = None
+    inputs_sha256: str | None = None

@@ -1,0 +1,150 @@
+"""`open_run`: a stored run for Python. `approve`, `reject` and `diff` are built on this too.
+
+A `StoredRun` holds nothing but its place. Each call reads the folder anew, so it also serves for a
+run that is still going on. Only a reply is ever written. Every call blocks.
+"""
+
+import time
+from pathlib import Path
+
+from driver.batch.results import BATCH, BatchResult, batch_result, job_result, read_results
+from driver.process import table
+from driver.record.lines import valid_unicode
+from driver.runs.history import RunHistory
+from driver.runs.inferred import runs_in
+from driver.runs.outcomes import CUT_OFF, RUNNING
+from driver.runs.record import RunRecord, read_record
+from driver.runs.results import PipelineResult
+from driver.store import journal, lock
+from driver.store.folder import RunFolder
+from driver.store.rows import ReplyRow
+from driver.userfiles import nearest
+from driver.views.changes import changes_of
+from driver.views.runs import listed_jobs, read_run
+from driver.views.targets import FoundStage, Target, find_folder
+from engines.fields import Json
+from engines.inputs import PathLike
+from engines.request import ConfigError
+
+
+class StoredRun:
+    """One run, or a batch. Get one from `open_run`.
+
+    A `target` is the name of a job, a stage, a part or an attempt, as the commands take it. Without
+    one it is the whole run. Each method raises ConfigError where its command would refuse.
+    """
+
+    def __init__(self, run_dir: Path, id: str) -> None:
+        self.run_dir = run_dir
+        self.id = id
+        self._folder = RunFolder(run_dir, read_only=True)
+
+    def result(self) -> PipelineResult | BatchResult:
+        """What the runner returned. One that has not ended is `not_run`, with a cause."""
+        if self._folder.throttle.exists():
+            return self._batch_result()
+        history = RunHistory(self._folder)
+        return self._record(history).result(history, {})
+
+    def stages(self) -> list[Json]:
+        """Its stages as they were written, with their values filled in and with no secret.
+
+        It is empty for a batch, whose jobs each have a run, and for a run of an earlier release.
+        """
+        record = read_record(self._folder, self._folder.run_record(self.id))
+        return record.began.definition.stages if record and record.began.definition else []
+
+    def approve(self, target: str | None = None, note: str = "") -> None:
+        """Approves the stage that waits. The same pipeline, run again, then goes on."""
+        reply_to(self._target(target), approved=True, note=note)
+
+    def reject(self, target: str | None, note: str) -> None:
+        """Sends the stage that waits back. The note tells the agent what to change."""
+        reply_to(self._target(target), approved=False, note=note)
+
+    def diff(self, target: str | None = None) -> str:
+        """The patch of what it has changed, so far. `os.fsencode` gives back the exact bytes."""
+        with changes_of(self._target(target)) as found:
+            patches = [changes.patch.read_bytes() for _, changes in found]
+        return b"".join(patches).decode(errors="surrogateescape")
+
+    def _target(self, name: str | None) -> Target:
+        return Target(read_run(self._folder, self.id), name).or_refuse()
+
+    def _record(self, history: RunHistory) -> RunRecord:
+        stored = read_record(self._folder, self._folder.run_record(self.id))
+        return stored or _record_of(history, self.id)
+
+    def _batch_result(self) -> BatchResult:
+        folder, rows = self._folder, read_results(self._folder)
+        cause = RUNNING if lock.claims(folder) else CUT_OFF
+        ids = listed_jobs(folder) or list(rows)
+        jobs = [rows.get(name) or job_result(folder, name, "not_run", cause) for name in ids]
+        record = read_record(folder, folder.run_record(BATCH))
+        return batch_result(folder, jobs, record.began.selected if record else None)
+
+
+def open_run(folder: PathLike = ".", id: str | None = None) -> StoredRun:
+    """Opens the newest run in a folder, or the batch there. It writes nothing.
+
+    Args:
+        folder: A run folder, a batch's folder, or a project whose default run folder is meant.
+        id: The `id` of another run's result, or that of one of the batch's jobs.
+
+    Raises:
+        ConfigError: There is no such run.
+    """
+    found = RunFolder(find_folder(Path(folder)).run_dir, read_only=True)
+    if found.throttle.exists():
+        if id is None:
+            return StoredRun(found.run_dir, BATCH)
+        found, id = found.job(id), None
+    return StoredRun(found.run_dir, _record_of(RunHistory(found), id).began.id)
+
+
+def waiting_in(target: Target) -> list[FoundStage]:
+    """The stages and parts that have asked for approval, and have no reply."""
+    return [stage for stage in target.stages if stage.ending.asks]
+
+
+def reply_to(target: Target, *, approved: bool, note: str, every: bool = False) -> list[FoundStage]:
+    """Journals a person's reply, on which the next run acts. Returns those that got it."""
+    if not approved and not note.strip():
+        raise ConfigError("the note is empty; say what the agent must change")
+    chosen = _chosen_in(target, every)
+    if table.is_inside_a_turn():
+        raise ConfigError("a process inside a turn or a check cannot give or refuse approval")
+    for stage in chosen:
+        row = ReplyRow(label=stage.ending.name, shown=str(stage.ending.asks), approved=approved)
+        row.note, row.at = valid_unicode(note).replace("\0", ""), round(time.time(), 3)
+        journal.append(stage.folder.journal(row.label), row)
+    return chosen
+
+
+def _chosen_in(target: Target, every: bool) -> list[FoundStage]:
+    """Raises ConfigError unless it is plain which is meant."""
+    found = waiting_in(target)
+    if not found and waiting_in(Target(target.run)):
+        raise ConfigError(f"{target.name!r} does not wait for approval")
+    if not found:
+        raise ConfigError("nothing waits for approval here")
+    exact = [each for each in found if target.name and target.name in (each.written_name, each.job)]
+    if every or len(found) == 1:
+        return found
+    if len(exact) != 1:
+        names = "\n".join(f"  {each.written_name}" for each in found)
+        raise ConfigError(
+            f"{len(found)} stages wait for approval. Name one, or give --all:\n{names}"
+        )
+    return exact
+
+
+def _record_of(history: RunHistory, run_id: str | None) -> RunRecord:
+    records = runs_in(history)
+    found = [record for record in records if run_id in (None, record.began.id)]
+    if not found:
+        hint = (
+            f" {run_id!r}{nearest(run_id, [each.began.id for each in records])}" if run_id else ""
+        )
+        raise ConfigError(f"{history.folder.run_dir} has no run{hint}")
+    return found[-1]
