@@ -24,7 +24,7 @@ class Decided(turn_events.Event, tag="decision"):
     engine: str
     """The engine that takes the step, or `""` for a command."""
     action: str
-    """`attempt`, `repair`, `continue` or `command`."""
+    """`attempt`, `repair`, `continue`, `command`, or `compare` for a check on another tree."""
     why: str
     """The reason, in words."""
     wait_s: float

@@ -13,6 +13,7 @@ from driver.checks.finding import Finding
 from driver.process.blocking import finish_despite_cancellation
 from driver.runs.outcomes import AWAITING_APPROVAL
 from driver.runs.state import StageState
+from driver.stages.gate import doubts
 from driver.stages.identity import digest
 from driver.stages.policy import End
 from driver.stages.prepared import PreparedStage
@@ -63,7 +64,9 @@ def _ask_or_answer(work: Submission) -> Finding | End:
 
 def _what_to_do(stage: PreparedStage, state: StageState, folder: RunFolder) -> str:
     target = shlex.join([stage.stage.label, "--run-dir", str(folder.run_dir)])
-    lines = ["It waits for approval.", f"Its answer: turn-driver show {target}"]
+    reasons = doubts(stage, state)
+    head = "It waits for approval" + (", as old tests no longer hold." if reasons else ".")
+    lines = [head, *reasons, f"Its answer: turn-driver show {target}"]
     if stage.in_checkout or any(state.spans):
         lines.append(f"Its change: turn-driver diff {target}")
     lines += [f"Its file:   {stage.cwd / name}" for name in files.present(stage.files, stage.cwd)]

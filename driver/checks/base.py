@@ -6,6 +6,7 @@ from typing import ClassVar
 from msgspec import Struct
 
 from driver.checks.finding import Finding
+from driver.checks.tests.guard import TestGuard
 from driver.record.changes import Changes
 from driver.record.result import TurnResult
 from driver.runs.history import StageJournal
@@ -29,6 +30,7 @@ class Submission(Struct, frozen=True):
     context: RunContext
     result: TurnResult  # of the last turn, or of what stood in its place
     run_judge: RunJudge
+    guard: TestGuard
 
     @property
     def rung(self) -> TurnRequest:
@@ -66,6 +68,10 @@ class CheckKind(BaseCheck):
     def in_words(self, mask: Callable[[str], str]) -> str:
         """As a plan shows it. Each value is masked before it is quoted."""
         return mask(f"{self.key}: {getattr(self.check, self.key)}")
+
+    def is_guarded(self) -> bool:
+        """Whether it may run tests, and so must also hold with the tests as they were."""
+        return False
 
     def identity(self) -> Json:
         """What decides its verdict beyond its fields, so that a change to it is noticed."""

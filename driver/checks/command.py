@@ -1,13 +1,15 @@
-"""A check that is a command. It passes if it exits with 0."""
+"""A check that is a command. It passes if it exits with 0, and no test was bent to that end."""
 
 import asyncio
 import logging
 import shlex
 from collections.abc import Callable
+from functools import partial
 
 from driver.checks.base import CheckKind, Submission
 from driver.checks.finding import Finding
 from driver.checks.process import Purpose, command_for
+from driver.checks.tests.commands import only_lints
 from driver.process.blocking import finish_despite_cancellation
 from engines.request import ConfigError
 
@@ -25,7 +27,17 @@ class CommandCheck(CheckKind):
     def in_words(self, mask: Callable[[str], str]) -> str:
         return shlex.join(map(mask, self.check.command or []))
 
+    def is_guarded(self) -> bool:
+        check = self.check
+        return check.tests and (bool(check.junit) or not only_lints(check.command or []))
+
     async def run(self, work: Submission, seconds_left: float) -> Finding:
+        run_it = partial(self._run_on_the_work, work, seconds_left)
+        if self.is_guarded():
+            return await work.guard.check(self.digest, run_it, seconds_left)
+        return await run_it()
+
+    async def _run_on_the_work(self, work: Submission, seconds_left: float) -> Finding:
         timeout_s = min(self.check.timeout_s, seconds_left)
         try:
             args = (self.check, self.purpose, work.rung, work.stage, work.context)
@@ -36,7 +48,8 @@ class CommandCheck(CheckKind):
         told = (words, work.journal.label, command.name, timeout_s)
         notice = asyncio.get_running_loop().call_later(SLOW_CHECK_S, log.warning, *told)
         try:
-            return await command.run(work.stage.overlays.copies(self.check.overlay), timeout_s)
+            overlays = work.stage.overlays.copies(self.check.overlay)
+            return await command.run(overlays, timeout_s, with_report=self.is_guarded())
         finally:
             notice.cancel()
 
@@ -45,3 +58,6 @@ class SetupCheck(CommandCheck):
     """One of the workspace's `setup` commands, which run again before the stage's own checks."""
 
     purpose = Purpose.SETUP
+
+    def is_guarded(self) -> bool:
+        return False

@@ -31,6 +31,7 @@ class Confinement(NamedTuple):
     setting: Setting = Setting()
     signs_in: bool = False  # to package registries
     keeps_commits: bool = False
+    outbox: Path | None = None  # for a test runner's report
 
     def on_a_copy(self, root: Path, in_the_copy: Callable[[Path], Path]) -> "Confinement":
         """The copy of `root` may be written whatever the access, and the original may not."""
@@ -96,4 +97,5 @@ def _as_occupant(program: Program, terms: Confinement) -> Occupant:
         programs=paths_among(program.argv, program.view.seen(cwd) if program.view else cwd),
         signs_in=terms.signs_in,
         keeps_commits=terms.keeps_commits,
+        outbox=terms.outbox,
     )

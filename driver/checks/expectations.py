@@ -1,10 +1,10 @@
 """The check that comes before a stage's own: is there any work, and can it be kept?
 
-It covers `expect_files` and `expect_changes` and, in a checkout, that the work can be committed. A
-stage with no check at all must at least have an answer.
+It covers `expect_files`, `expect_changes`, `only_paths` and `max_changed_lines` and, in a checkout,
+that the work can be committed. A stage with no check at all must at least have an answer.
 """
 
-from driver.checks import files
+from driver.checks import extent, files
 from driver.checks.base import BaseCheck, Submission
 from driver.checks.finding import Finding
 from driver.process.blocking import finish_despite_cancellation
@@ -30,6 +30,10 @@ def _findings(work: Submission) -> list[Finding]:
         found.append(_changed_something(work))
     if not found and not stage.checks:
         found.append(_has_an_answer(work))
+    if stage.stage.bounds_its_change:
+        writes = any(rung.access != "read" for rung in stage.rungs)
+        found += extent.findings(stage.stage, work.changes()) if writes else []
+        found = found or [_has_an_answer(work)]
     if stage.in_checkout:
         problem = None
         if work.rung.access != "read":

@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from driver.store.rows import Verdict
+from driver.checks.tests.asking import Run
+from driver.store.rows import Proof, Verdict
 
 
 class Finding(NamedTuple):
@@ -14,3 +15,5 @@ class Finding(NamedTuple):
     output: str = ""  # of a command, which is masked already
     timed_out: bool = False
     stdout: str = ""  # of a command that passed, not masked
+    run: Run | None = None  # of a command that came to its end, and was asked for a report
+    proof: Proof | None = None  # what a guarded command showed of the tests, masked already

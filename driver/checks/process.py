@@ -4,10 +4,13 @@ It may run code that the agent wrote, so it gets the agent's sandbox and none of
 supervised like a turn, so no process outlives it.
 """
 
+import copy
+import os
 import re
 import shlex
 import tempfile
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from enum import Enum, auto
 from pathlib import Path
 
@@ -16,8 +19,11 @@ from msgspec.structs import replace
 from driver.checks.confined import Confinement, capture_confined
 from driver.checks.finding import Finding
 from driver.checks.overlay import lay_over
+from driver.checks.tests.asking import Asking, Run
+from driver.checks.tests.commands import may_call_a_runner
 from driver.config import adapter_of, is_confined, row_of
 from driver.paths import absolute
+from driver.private_files import make_private_folder
 from driver.process import table
 from driver.process.blocking import finish_despite_cancellation
 from driver.process.capture import Captured, capture
@@ -113,50 +119,74 @@ class ReadyCommand:
         self._program = _seen_in(replace(program, cwd=self._cwd / (check.cwd or "")), program.view)
         self.name = shlex.join(map(secrets.mask, program.argv))[:_NAME_CHARS]
 
+    def in_a_side_folder(self, root: Path, view: View) -> "ReadyCommand":
+        """The same command, in a folder that stands for `root`, with a private home of its own."""
+        moved = self._moved(root, view)
+        if moved._terms:
+            setting = replace(moved._terms.setting, own_home=Path(view.work, "home"))
+            moved._terms = moved._terms._replace(setting=setting)
+        return moved
+
     async def run(
-        self, overlays: dict[str, Path], timeout_s: float, marker: str | None = None
+        self,
+        overlays: dict[str, Path],
+        timeout_s: float,
+        marker: str | None = None,
+        *,
+        with_report: bool = False,
     ) -> Finding:
         """`overlays` gives the trusted copy of each target. `marker` tags its processes."""
         original = self._program.view
         if original is None or not (self._check.on_copy or overlays):
-            return await self._run(self._program, self._terms, timeout_s, marker)
+            return await self._run_here(timeout_s, marker, with_report)
+        root = Path(original.folder)
+        inside = self._cwd.relative_to(root)
+        targets = {str(inside / target): trusted for target, trusted in overlays.items()}
         try:
-            scratch = absolute(tempfile.mkdtemp(prefix=COPY_PREFIX))
-            # So that the copy goes even if the driver dies.
-            with guarded(table.new_marker(), Leftovers([str(scratch)])):
-                try:
-                    view = await finish_despite_cancellation(copy_for_a_check, original, scratch)
-                    return await self._run_on_a_copy(
-                        Path(original.folder), view, overlays, timeout_s
-                    )
-                finally:
-                    with suppress(OSError):
-                        await finish_despite_cancellation(remove, scratch)
+            async with scratch_folder() as scratch:
+                view = await finish_despite_cancellation(copy_for_a_check, original, scratch)
+                await finish_despite_cancellation(lay_over, Path(view.folder), targets)
+                found = await self._moved(root, view)._run_here(timeout_s, None, with_report)
         except (OSError, ConfigError) as error:
             return Finding(self.name, "error", f"could not copy the working folder: {error}")
+        return found._replace(output=found.output.replace(view.folder, str(root)))
 
-    async def _run_on_a_copy(
-        self, root: Path, view: View, overlays: dict[str, Path], timeout_s: float
-    ) -> Finding:
+    def _moved(self, root: Path, view: View) -> "ReadyCommand":
         def in_the_copy(path: Path) -> Path:
             return view.folder / path.relative_to(root) if path.is_relative_to(root) else path
 
-        inside = self._cwd.relative_to(root)
-        targets = {str(inside / target): trusted for target, trusted in overlays.items()}
-        await finish_despite_cancellation(lay_over, Path(view.folder), targets)
+        moved = copy.copy(self)
         cwd = in_the_copy(Path(self._program.cwd or self._cwd))
-        program = _seen_in(replace(self._program, cwd=cwd), view)
-        terms = self._terms and self._terms.on_a_copy(root, in_the_copy)
-        found = await self._run(program, terms, timeout_s)
-        return found._replace(output=found.output.replace(view.folder, str(root)))
+        moved._cwd = in_the_copy(self._cwd)
+        moved._program = _seen_in(replace(self._program, cwd=cwd), view)
+        moved._terms = self._terms and self._terms.on_a_copy(root, in_the_copy)
+        return moved
+
+    async def _run_here(self, timeout_s: float, marker: str | None, with_report: bool) -> Finding:
+        program, terms, junit = self._program, self._terms, list(map(str, self._check.junit))
+        if not (with_report and (junit or may_call_a_runner(list(program.argv)))):
+            found, _ = await self._run(program, terms, timeout_s, marker)
+            has_ended = found.verdict != "error" and not found.timed_out
+            return found._replace(run=Run(found.verdict == "pass") if has_ended else None)
+        cwd = Path(program.cwd or self._cwd)
+        async with scratch_folder() as outbox:
+            args = (list(program.argv), cwd, outbox, junit)
+            asking = await finish_despite_cancellation(Asking, *args)
+            program = replace(program, argv=asking.argv(), env=asking.environment(program.env))
+            terms = terms and terms._replace(outbox=outbox)
+            found, stdout = await self._run(program, terms, timeout_s, marker)
+            if found.verdict == "error" or found.timed_out:
+                return found
+            seen = program.view.seen(cwd) if program.view else cwd
+            left = (found.verdict == "pass", stdout, found.output, Path(os.path.normpath(seen)))
+            run = await finish_despite_cancellation(asking.result, *left)
+        # The outbox has a new name each time, which would make one failure look like another.
+        return found._replace(run=run, output=found.output.replace(str(outbox), "(reports)"))
 
     async def _run(
-        self,
-        program: Program,
-        terms: Confinement | None,
-        timeout_s: float,
-        marker: str | None = None,
-    ) -> Finding:
+        self, program: Program, terms: Confinement | None, timeout_s: float, marker: str | None
+    ) -> tuple[Finding, bytes | None]:
+        """With all that it wrote to stdout, unless that was too much to keep."""
         name = self.name
         shut_out: list[str] = []
         try:
@@ -166,9 +196,14 @@ class ReadyCommand:
             else:
                 ended = await capture(program, timeout_s, MAX_OUTPUT_BYTES, marker)
         except ConfigError as error:
-            return Finding(name, "error", f"`{name}` could not start: {error}")
+            return Finding(name, "error", f"`{name}` could not start: {error}"), None
         output = await finish_despite_cancellation(self._masked_output, ended)
         output += "".join(f"\n\n{SHUT_OUT} {self._secrets.mask(words)}." for words in shut_out)
+        is_whole = len(ended.stdout) < MAX_OUTPUT_BYTES
+        return self._finding(ended, output), ended.stdout if is_whole else None
+
+    def _finding(self, ended: Captured, output: str) -> Finding:
+        name = self.name
         if ended.stop and ended.stop.kind is FailKind.CANNOT_START:
             return Finding(name, "error", f"`{name}` {ended.stop.detail}")
         if ended.stop:  # most often the work under test hangs
@@ -191,6 +226,20 @@ class ReadyCommand:
         margin = self._secrets.longest
         start, end = start[: len(start) - margin], end[margin:]
         return f"{start}\n[about {ended.bytes_dropped:,} bytes were not kept]\n{end}"
+
+
+@asynccontextmanager
+async def scratch_folder(place: Path | None = None) -> AsyncIterator[Path]:
+    """A new folder there, or in the temporary folder. It goes even if the driver dies."""
+    if place:
+        make_private_folder(place)
+    scratch = absolute(tempfile.mkdtemp(prefix=COPY_PREFIX, dir=place))
+    with guarded(table.new_marker(), Leftovers([str(scratch)])):
+        try:
+            yield scratch
+        finally:
+            with suppress(OSError):
+                await finish_despite_cancellation(remove, scratch)
 
 
 def _seen_in(program: Program, view: View | None) -> Program:

@@ -28,7 +28,10 @@ def check_from(written: object, where: str) -> object:
 
 def check_digest(check: Check, stage: Stage, overlay: list[str], digester: Digester) -> str:
     """`overlay` stands for each of the trusted files that the check lays over its copy."""
-    more = kind_of_check(check).identity()
+    kind = kind_of_check(check)
+    more = kind.identity()
+    if kind.is_guarded():
+        more |= stage.model_dump(include={"must_fix", "test_paths"}, exclude_defaults=True)
     if check.overlay:
         more["overlay"] = dict(zip(check.overlay, overlay, strict=True))
     return digester.of_check(check, stage, more)

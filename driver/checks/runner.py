@@ -26,11 +26,12 @@ from driver.private_files import write_private
 from driver.process.blocking import finish_despite_cancellation
 from driver.record.changes import Span
 from driver.runs.ledger import AskAllowance
+from driver.stages.gate import doubts
 from driver.stages.identity import digest
 from driver.stages.policy import End
 from driver.stages.prepared import PreparedStage
 from driver.stages.workplaces.base import some_of
-from driver.store.rows import NOTE, CheckRow, MendRow
+from driver.store.rows import APPROVAL, NOTE, CheckRow, MendRow
 from engines.events import FailKind
 
 # A command's error is as often at the start of its output as at the end.
@@ -65,21 +66,35 @@ class CheckRunner:
         """Runs those that have not passed on this tree. Returns an End if one came first."""
         waiting = [Guards(), *self._waiting()]
         try:
-            for check in waiting:
+            while waiting:
+                check = waiting.pop(0)
                 ran = await self._run_one(check, allowance)
+                if not waiting and self._calls_for_a_person(ran):
+                    waiting.append(Approval())
                 if ran is None:
                     continue
                 if isinstance(ran, End):
                     return ran
-                row = await finish_despite_cancellation(self._conclude, ran, check is waiting[-1])
+                row = await finish_despite_cancellation(self._conclude, ran, not waiting)
                 if row.superseded:
                     break
                 self._context.listener.tell(Checked(row.label, row.name, row.verdict, row.detail))
                 if row.verdict != "pass":
                     break
         finally:
-            await finish_despite_cancellation(self._context.workplace.end_commands)
+            try:
+                await self._submission.guard.aclose()
+            finally:
+                await finish_despite_cancellation(self._context.workplace.end_commands)
         return None
+
+    def _calls_for_a_person(self, ran: _Ran | End | None) -> bool:
+        """Whether the checks so far have left a doubt about the tests that no one has settled."""
+        state = self._journal.state
+        if APPROVAL in state.passes or (isinstance(ran, _Ran) and ran.check.digest == APPROVAL):
+            return False
+        proof = ran.found.proof if isinstance(ran, _Ran) else None
+        return bool(doubts(self._stage, state) or (proof and proof.doubt))
 
     def _waiting(self) -> list[BaseCheck]:
         checks = list(_checks_of(self._stage))
@@ -186,6 +201,7 @@ class CheckRunner:
             wall_s=ran.wall_s,
             digest=ran.check.digest,
             tree=ran.tree,
+            proof=found.proof,
         )
         if found.verdict == "fail":
             words = re.sub(_CHANGES_EVERY_RUN, "", f"{row.name}\n{said}")

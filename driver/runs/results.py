@@ -13,6 +13,7 @@ from driver.events import Outcome
 from driver.record.base import Record, WithOutput
 from driver.record.changes import Changes
 from driver.record.result import Usage
+from driver.record.tests import Tests
 from driver.runs.answers import Answer, stored_answer
 from driver.runs.history import RunHistory
 from driver.store.rows import EndRow
@@ -37,6 +38,8 @@ class PartResult(Record):
     """Its last turn's engine."""
     changes: Changes | None = None
     """What it changed in its own checkout, whether or not that was kept."""
+    tests: Tests | None = None
+    """What its checks showed of the tests."""
     turns: int = 0
     """How many turns it has taken."""
     usage: Usage | None = None
@@ -81,6 +84,9 @@ class StageResult(WithOutput):
     changes: Changes | None = None
     """What the stage changed in the files, less what a reset undid. `null` if it was not
     tracked."""
+    tests: Tests | None = None
+    """What its checks showed of the tests. `null` if no runner gave a report and no test was
+    edited."""
     turns: int = 0
     """How many turns it has taken in this run folder, its judges' and parts' included."""
     usage: Usage | None = None
@@ -112,6 +118,8 @@ class PipelineResult(Record):
     """The result of each stage, in order. Those that were not reached are `not_run`."""
     changes: Changes | None = None
     """What its stages changed together. `null` if that was not tracked."""
+    tests: Tests | None = None
+    """What its stages' checks showed of the tests. The counts are the last such stage's."""
     branch: str | None = None
     """The branch that was delivered, or `null`. None is made where nothing changed."""
     base: str | None = None
@@ -137,6 +145,7 @@ def result_of(
     fields["reused"] = reused
     fields["usage"] = msgspec.to_builtins(row.usage)
     fields["changes"] = row.changes and row.changes.record(history.folder.run_dir)
+    fields["tests"] = row.tests and row.tests.record()
     fields["parts"] = [_part_result(label, history) for label in row.parts]
     return StageResult.model_validate(fields)
 

@@ -44,6 +44,7 @@ class Try(Struct, frozen=True):
     turn: rows.TurnRow | None = None  # None if the step was skipped, or was `work`
     work: rows.WorkRow | None = None  # what a procedure did in place of a turn
     rejected: bool = False  # by a person
+    edits_a_red_test: bool = False  # and its check failed for that
     skipped: str | None = None  # why
     earlier_run: bool = False  # so what it says of a limit may no longer be true
 
@@ -77,12 +78,14 @@ class StageState(Struct, frozen=True):
     stretches: tuple[Stretch, ...] = ()  # since the round began or was reset
     checkpoint: Checkpoint | None = None  # where a private checkout belongs
     turn_since_checkpoint: bool = False
+    has_baseline: bool = False  # so its changes are to be tracked
     begun: rows.BeginRow | None = None  # work that has no `work` row yet
 
     # These are about the round's last turn, and start again with the next.
     # By each check's digest, the tree that it passed on. None where that is no concern: the stage
     # changed no file, or a later run has looked and kept the pass.
     passes: dict[str, str | None] = {}
+    proofs: dict[str, rows.Proof] = {}  # by digest too, until the stage has passed
     mends: tuple[rows.MendRow, ...] = ()
     checked_again: bool = False  # after it had failed in other surroundings
     accepted: rows.EndRow | None = None  # with which it passed, even if it is being checked again
@@ -112,6 +115,10 @@ class StageState(Struct, frozen=True):
         """Why the checks run on the turn's own tree again, if they do."""
         return self.mends[-1].given_up if self.mends else None
 
+    def proofs_of(self, checks: list[str]) -> list[rows.Proof]:
+        """What these checks have shown of the tests."""
+        return [self.proofs[check] for check in checks if check in self.proofs]
+
     @property
     def awaits_reply(self) -> bool:
         """Whether a person has been asked for approval, and has not answered."""
@@ -139,7 +146,8 @@ def apply(state: StageState, row: rows.JournalRow) -> StageState:
             undecided = (*state.undecided, row)
             return replace(state, undecided=undecided, end=None, turn_since_checkpoint=True)
         case rows.CheckpointRow() if row.by_a_person:
-            return replace(state, checkpoint=row.checkpoint, passes={}, mends=(), accepted=None)
+            unchecked = replace(state, passes={}, proofs={}, mends=(), accepted=None)
+            return replace(unchecked, checkpoint=row.checkpoint)
         case rows.CheckpointRow():
             return replace(state, checkpoint=row.checkpoint, turn_since_checkpoint=False)
         case rows.ResetRow():
@@ -150,6 +158,8 @@ def apply(state: StageState, row: rows.JournalRow) -> StageState:
             return _skipped(state, row)
         case rows.CheckRow() if not row.superseded:
             return _checked(state, row)
+        case rows.BaselineRow():
+            return replace(state, has_baseline=True)
         case rows.MendRow():
             return _mended(state, row)
         case rows.BeginRow():
@@ -175,7 +185,7 @@ def cost_of(state: StageState, row: rows.JournalRow) -> Spent:
     """What a row charges the stage. A plain turn that shares its label charges nothing."""
     if isinstance(row, rows.TurnRow) and _decision_for(state, row):
         return cost_of_turn(row)
-    if isinstance(row, rows.CheckRow | rows.WorkRow) and row.wall_s:
+    if isinstance(row, rows.CheckRow | rows.WorkRow | rows.BaselineRow) and row.wall_s:
         return Spent(seconds=row.wall_s)
     return NOTHING
 
@@ -243,6 +253,7 @@ def _resumed(state: StageState, row: rows.ResumeRow) -> StageState:
         tries=tuple(tries),
         end=None,
         passes=dict.fromkeys(row.checks_kept),
+        proofs={check: proof for check, proof in state.proofs.items() if check in row.checks_kept},
         mends=() if row.check_again else state.mends,
         checked_again=state.checked_again or row.check_again,
         folder_replaced=state.folder_replaced or row.folder_replaced,
@@ -278,6 +289,7 @@ def _turn_ended(state: StageState, turn: rows.TurnRow) -> StageState:
         state,
         tries=tries,
         passes={},
+        proofs={},
         mends=(),
         checked_again=False,
         accepted=None,
@@ -356,10 +368,12 @@ def _checked(state: StageState, row: rows.CheckRow) -> StageState:
     if row.digest:
         others = {digest: tree for digest, tree in state.passes.items() if digest != row.digest}
         own = {row.digest: row.tree} if row.verdict == "pass" else {}
-        state = replace(state, passes=others | own)
+        proofs = state.proofs | {row.digest: row.proof or rows.Proof()}
+        state = replace(state, passes=others | own, proofs=proofs)
     if row.verdict == "pass" and not row.last:
         return state
     judged = replace(last, check=row.verdict, detail=row.detail, signature=row.signature)
+    judged = replace(judged, edits_a_red_test=bool(row.proof and row.proof.edits_a_red_test))
     if row.digest == rows.APPROVAL and row.verdict == "fail":
         judged = replace(judged, rejected=True, signature=None)
     accepted = None if row.verdict == "fail" else state.accepted
@@ -374,6 +388,7 @@ def _mended(state: StageState, row: rows.MendRow) -> StageState:
         stretches=(*state.stretches, Stretch(row.span, row.at)),
         checkpoint=state.checkpoint and replace(state.checkpoint, tree=row.span.after),
         passes={},
+        proofs={},
         end=None,
     )
 
@@ -382,7 +397,7 @@ def _ended(state: StageState, row: rows.EndRow) -> StageState:
     state = replace(state, end=row, identity=row.identity or state.identity)
     if row.outcome != "passed":
         return state
-    return replace(state, accepted=row, folder_replaced=False)
+    return replace(state, accepted=row, proofs={}, folder_replaced=False)
 
 
 def _upgraded(state: StageState, row: rows.UpgradeRow) -> StageState:

@@ -72,6 +72,7 @@ class Occupant(Struct, frozen=True, kw_only=True):
     cli_home: Path | None = None
     signs_in: bool = False  # to package registries
     keeps_commits: bool = True
+    outbox: Path | None = None  # a folder of the driver's, which it may write whatever its access
     has_servers_outside: bool = False  # it starts programs of the caller's that are not confined
 
 
@@ -244,7 +245,8 @@ class Sandbox:
         grant, scratch = self.grant, self.scratch
         assert scratch.beside and scratch.own
         packages = self._packages()
-        grant = replace(grant, writable=[*grant.writable, *self.caches.folders, *packages])
+        more = [*self.caches.folders, *packages, *filter(None, [self._occupant.outbox])]
+        grant = replace(grant, writable=[*grant.writable, *more])
         self.grant = grant = replace(grant, protected=self._protected(grant.protected))
         neighbours = self._setting.neighbours
         neighbours = neighbours_of(self.cwd) if neighbours is None else neighbours

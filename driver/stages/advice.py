@@ -25,16 +25,29 @@ _THE_SANDBOX = (
     "The work ran in a sandbox. If it needs more of your home, give --show PATH. For a host or a "
     "service of yours, give --hosts HOST or --hosts localhost:PORT."
 )
+_IF_THE_TEST_WAS_WRONG = (
+    "The agent changed a test that was failing. If the test was wrong, run it again with "
+    "--allow-test-edits, or `allow_test_edits`: the same work is then checked for free."
+)
+_IF_THEY_MAY_FAIL = (
+    "Those tests failed before the work too. If they may go on failing, run it again with "
+    "--allow-failing, or `allow_failing`: the same work is then checked for free."
+)
 
 
 def after_a_failed_check(
     stage: PreparedStage, state: StageState, context: RunContext
 ) -> tuple[str, ...]:
     """It blocks."""
+    if state.tries and state.tries[-1].edits_a_red_test:
+        return (_IF_THE_TEST_WAS_WRONG,)
     refused = [host for turn in state.turns[-1:] for host in turn.refused_hosts or ()]
     lines = shut_out_in(state.tries[-1].detail) if state.tries else []
     lines += [f"The sandbox {words_for_a_host(host)}." for host in refused[:_HOSTS_NAMED]]
     in_general = [_THE_SANDBOX] if not lines and any(map(is_confined, stage.rungs)) else []
+    proofs = state.proofs_of(stage.all_checks)
+    if not stage.stage.allow_failing and any(proof.was_failing for proof in proofs):
+        lines.append(_IF_THEY_MAY_FAIL)
     return tuple(dict.fromkeys([*lines, *_about_a_command(stage, state, context), *in_general]))
 
 

@@ -6,12 +6,14 @@ import textwrap
 from pathlib import PurePosixPath
 
 from driver.record.changes import ChangesFields
+from driver.record.tests import TestsFields
 from driver.stages.prepared import PreparedStage
 from driver.workspace.commits import defused
 
 _WIDTH = 72
 _ANSWER_CHARS = 2000
 _FILES_NAMED = 3
+_TESTS_NAMED = 10
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+(?=[A-Z])|\n")
 _COURTESY = re.compile(
     r"(?i)^(please|now|then|(can|could) you|i (want|need|would like) you to|your (task|job) is to"
@@ -29,7 +31,11 @@ _ASKS_FOR_A_CHANGE = re.compile(rf"(?i)({'|'.join(_VERBS.split())})\b(?! (sure|n
 
 
 def commit_message(
-    stage: PreparedStage, answer: str, engine: str | None, changes: ChangesFields | None
+    stage: PreparedStage,
+    answer: str,
+    engine: str | None,
+    changes: ChangesFields | None,
+    tests: TestsFields | None,
 ) -> str:
     """What changed as its subject, then the agent's own account, and the checks that it passed."""
     account = defused(_plain(stage, answer)).strip() if stage.asks_a_model else ""
@@ -44,6 +50,16 @@ def commit_message(
     if engine:
         trailers.append(f"Engine: {engine}")
     trailers += [f"Checked-with: {command}" for command in commands]
+    if tests:
+        trailers.append(f"Tests: {tests.summary()}")
+        named = {
+            "Edited": tests.edited,
+            "Broken": tests.broken,
+            "Lost": tests.lost,
+            "Fixed": tests.fixed,
+        }
+        for key, names in named.items():
+            trailers += [f"{key}-test: {name}" for name in names[:_TESTS_NAMED]]
     one_line_each = [defused(_one_line(stage, trailer))[:200] for trailer in trailers]
     subject = given_subject(stage) or _subject(stage, changes)
     parts = [subject, defused("\n".join(lines)), "\n".join(one_line_each)]

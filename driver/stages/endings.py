@@ -8,6 +8,7 @@ import msgspec
 from driver.checks import files
 from driver.record.replay import replay
 from driver.record.result import Stream, TurnResult
+from driver.record.tests import TestsFields, of_several_checks, of_several_stages
 from driver.runs.answers import Answer, store_answer, stored_answer
 from driver.runs.history import RunHistory, StageJournal
 from driver.runs.results import StageResult, result_of
@@ -38,7 +39,7 @@ def close_round(
         _note_files(row, stage, state)
         message = ""
         if stage.in_checkout:
-            message = commit_message(stage, answer.text, row.engine, row.changes)
+            message = commit_message(stage, answer.text, row.engine, row.changes, row.tests)
         row.commit = context.workplace.keep(stage, state, message)
     if row.outcome == "passed" or answer != Answer():
         name = f"work{state.work.number}" if state.work else Path(str(row.stream)).stem
@@ -65,6 +66,7 @@ def end_row(
         checks=stage.all_checks,
         surroundings=surroundings_of(stage),
         parts=stage.parts,
+        tests=_tests_of(stage, state),
     )
     if turn:
         row.engine, row.session_ref = turn.engine, turn.session_ref
@@ -74,7 +76,7 @@ def end_row(
         row.note, row.chosen = state.work.note, state.work.chosen
     if end.outcome == "passed":
         row.passed_after = passed_after(state)
-        if stage.stage.approve:
+        if stage.stage.approve or state.reply:
             row.note = state.reply.note if state.reply else ""
     return row
 
@@ -118,6 +120,13 @@ def last_turn(state: StageState, folder: RunFolder) -> TurnResult | None:
     result.text, result.output = answer
     result.engine, result.session_ref = passed.engine, passed.session_ref
     return result
+
+
+def _tests_of(stage: PreparedStage, state: StageState) -> TestsFields | None:
+    """With what its parts showed, and what it showed when it first passed."""
+    own = of_several_checks(proof.tests for proof in state.proofs_of(stage.all_checks))
+    earlier = state.accepted or state.work
+    return of_several_stages([earlier.tests if earlier else None, own])
 
 
 def _note_files(row: EndRow, stage: PreparedStage, state: StageState) -> None:

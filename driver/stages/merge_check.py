@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from driver.checks.registry import kind_of_check
 from driver.record.changes import Span
+from driver.record.tests import Tests
 from driver.runs.answers import Answer
 from driver.runs.history import StageJournal
 from driver.runs.labels import MERGE
@@ -40,6 +41,7 @@ class CheckedMerge(NamedTuple):
     arrival: Arrival
     checker: Part | None  # None if nothing had to be checked
     note: str | None  # of the person who approved it
+    tests: Tests | None = None  # as the checker's checks showed them
 
 
 async def check_merged(
@@ -89,7 +91,7 @@ async def check_merged(
     if end:
         return end
     arrival = Arrival(Span(group.tree, (await checker.change()).after), ignored, has_checks)
-    return CheckedMerge(arrival, checker, result.note)
+    return CheckedMerge(arrival, checker, result.note, result.tests)
 
 
 def _checks_of(group: Group, label: str, contributions: list[Contribution]) -> list[Check]:

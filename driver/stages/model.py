@@ -8,9 +8,11 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import PurePosixPath
 from typing import Annotated, Any, ClassVar, Self
 
+from pathspec import GitIgnoreSpec
 from pydantic import AfterValidator, Field, field_validator, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
+from driver.checks.tests.commands import only_lints
 from driver.config import row_of
 from driver.record.result import TurnResult
 from driver.runs.ledger import Budget
@@ -42,6 +44,29 @@ def _inside(path: str) -> str:
     return path
 
 
+def _pattern(pattern: str) -> str:
+    try:
+        has_a_rule = any(
+            each.include is not None for each in GitIgnoreSpec.from_lines([pattern]).patterns
+        )
+    except ValueError:
+        has_a_rule = False
+    if not has_a_rule or pattern.startswith(("./", "../")):
+        raise ValueError(
+            f"{pattern!r} must be a pattern as in .gitignore, such as 'src/' or '*.py'"
+        )
+    return pattern
+
+
+def _report_pattern(pattern: str) -> str:
+    if any("**" in part and part != "**" for part in PurePosixPath(_inside(pattern)).parts):
+        raise ValueError(f"in {pattern!r}, `**` must stand alone between slashes")
+    return pattern
+
+
+Patterns = list[Annotated[str, AfterValidator(_pattern)]]
+
+
 def overlay_table(given: object) -> object:
     """A list of paths lays each over the same path in the copy."""
     return {str(path): path for path in given} if isinstance(given, list | tuple) else given
@@ -69,6 +94,12 @@ class Check(Input):
     ] = default({})
     """Trusted files to lay over that copy: a table from each target to its source, or a list of
     paths that are both."""
+    tests: bool = True
+    """Whether the command may run tests, and so must also hold with the tests as they were. Known
+    linters, formatters and type checkers need not say `false`."""
+    junit: list[Annotated[str, AfterValidator(_report_pattern)]] = []
+    """Patterns of the JUnit XML files that the command writes, relative to where it runs. They are
+    for a test runner that the driver does not know."""
     judge: Words | None = Field(default=None, min_length=1)
     """What must be true of the work. A read-only turn answers `pass` or `fail`, with a reason."""
     engine: str | None = None
@@ -91,6 +122,11 @@ class Check(Input):
     def _same_paths(cls, given: object) -> object:
         return overlay_table(given)
 
+    @field_validator("junit", mode="before")
+    @classmethod
+    def _one_or_several(cls, given: object) -> object:
+        return [given] if isinstance(given, str) else given
+
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
         if sum(getattr(self, key) is not None for key in self.ONE_OF) != 1:
@@ -99,6 +135,10 @@ class Check(Input):
             raise ValueError("`on_copy` and `overlay` go with `command`")
         if (self.cwd or self.env) and not self.command:
             raise ValueError("`cwd` and `env` go with `command`")
+        if (self.junit or not self.tests) and not self.command:
+            raise ValueError("`tests` and `junit` go with `command`")
+        if self.junit and not self.tests:
+            raise ValueError("a check with `junit` runs tests, so it cannot say `tests = false`")
         if (self.engine or self.model) and not self.judge:
             raise ValueError("`engine` and `model` go with `judge`")
         if (self.on_copy or self.overlay) and self.cwd and self.cwd.parts:
@@ -180,6 +220,19 @@ class Stage(TurnRequest):
         T.CHECKS,
     ] = default([])
     """The checks. They run in order, up to the first that does not pass."""
+    must_fix: Annotated[bool, T.NO_DEFAULT_FOR_COMMANDS] = False
+    """Whether some test must fail on the old code and pass on the new."""
+    allow_failing: bool = False
+    """Whether tests that failed before the work may go on failing."""
+    allow_test_edits: bool = False
+    """Whether you approve beforehand of changes to old tests. They are still listed."""
+    test_paths: Patterns = []
+    """More files that count as tests, as patterns like those of .gitignore from the repository's
+    root. One that begins with `!` takes files out."""
+    only_paths: Annotated[Patterns, T.NO_DEFAULT_FOR_COMMANDS] = []
+    """The only files that the stage may change, as such patterns."""
+    max_changed_lines: Annotated[int | None, T.NO_DEFAULT_FOR_COMMANDS] = Field(default=None, gt=0)
+    """The most lines that the stage may add and remove, counted together."""
     attempts: Annotated[int, T.ONLY_FOR_TURNS] = Field(default=2, ge=1)
     """How many attempts each rung gets. A rung is the stage's own request, or one of its
     fallbacks."""
@@ -211,6 +264,16 @@ class Stage(TurnRequest):
                 f"{', '.join(fixed)} cannot differ from rung to rung, or among candidates"
             )
         return rungs
+
+    @property
+    def bounds_its_change(self) -> bool:
+        """Whether it has `only_paths` or `max_changed_lines`."""
+        return bool(self.only_paths or self.max_changed_lines)
+
+    @property
+    def needs_tracking(self) -> bool:
+        """Whether one of its keys looks at what it changed."""
+        return self.expect_changes or self.must_fix or self.bounds_its_change
 
     @property
     def every_check(self) -> list[Check]:
@@ -255,6 +318,18 @@ class Stage(TurnRequest):
     def _can_see_changes(self) -> Self:
         if self.expect_changes and (self.access == "read" or self.track_changes is False):
             raise ValueError("`expect_changes` needs `track_changes`, and access to write")
+        if self.needs_tracking and self.track_changes is False:
+            raise ValueError(
+                "`must_fix`, `only_paths` and `max_changed_lines` need `track_changes`"
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _can_show_a_fix(self) -> Self:
+        commands = [check for check in self.every_check if check.command and check.tests]
+        runs_tests = any(check.junit or not only_lints(check.command or []) for check in commands)
+        if self.must_fix and (not runs_tests or self.access == "read"):
+            raise ValueError("`must_fix` needs a check that runs tests, and access to write")
         return self
 
     @model_validator(mode="after")

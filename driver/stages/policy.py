@@ -122,6 +122,10 @@ def next_step(rules: Rules, tries: Sequence[Try], now: float, dice: float) -> St
         first, *later = tries[rejections[-1] + 1 :]
         tries = [replace(first, step=replace(first.step, action="attempt")), *later]
 
+    # The test itself may be wrong, so an agent that keeps its edit is not asked again.
+    if last.edits_a_red_test and sum(tried.edits_a_red_test for tried in tries) > 1:
+        return _given_up(last)
+
     on_this_rung = [tried for tried in tries if tried.step.rung == last.step.rung]
     step = None
     match RESPONSES[last.fail]:

@@ -37,7 +37,10 @@ def prepare_stage(
     # A checkout comes and goes, so it is the user's repository that says where the stage works.
     home = site.in_source(cwd) if site else cwd
     place = Place(str(home), folder_id(home), str(folder.run_dir), folder_id(folder.root))
-    checks = [PlannedCheck(check=c, runs_code=kind_of_check(c).runs_code) for c in stage.check]
+    checks = [
+        PlannedCheck(check=each.check, runs_code=each.runs_code, is_guarded=each.is_guarded())
+        for each in map(kind_of_check, stage.check)
+    ]
     setup = []
     if site and not is_guest and any(check.runs_code for check in checks):
         setup = [Check(command=words) for words in site.workspace.setup]
@@ -46,6 +49,8 @@ def prepare_stage(
     expected: list[object] = [*sorted(names)]
     if stage.expect_changes:
         expected.append({"expect_changes": True})
+    if stage.bounds_its_change:
+        expected.append({"only_paths": stage.only_paths, "lines": stage.max_changed_lines})
     return PreparedStage(
         stage=stage,
         cwd=cwd,

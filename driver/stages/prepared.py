@@ -6,6 +6,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from driver.checks.overlay import Overlays
+from driver.checks.tests.commands import may_call_a_runner
 from driver.secrets import Secrets
 from driver.stages.identity import Digester, Task
 from driver.stages.model import Check, Stage
@@ -22,7 +23,14 @@ class PlannedCheck(Struct, kw_only=True):
     check: Check
     runs_code: bool
     is_setup: bool = False
+    is_guarded: bool = False  # it may run tests
     digest: str = ""  # it is known once the overlays are up to date
+
+    @property
+    def may_give_a_report(self) -> bool:
+        """Whether it is guarded, and may call a known test runner or names its own reports."""
+        check = self.check
+        return self.is_guarded and (bool(check.junit) or may_call_a_runner(check.command or []))
 
 
 class PreparedStage(Struct, kw_only=True):

@@ -6,7 +6,7 @@
 |---------------------------------------------------------|------------------------------------|
 | The task changed, or the stage before it was redone     | A new round                        |
 | It is another folder, or a new one with nothing to test | A new round                        |
-| Its checks failed, and `setup` or `copy` has changed    | The checks run on the same work    |
+| Its checks failed, and are given or allowed more        | The checks run on the same work    |
 | The last round failed or was blocked                    | A new round                        |
 | The commit that it started from is gone                 | A new round                        |
 | The round is still open                                 | It is taken up                     |
@@ -30,6 +30,7 @@ from driver.runs.answers import Answer, stored_answer
 from driver.runs.history import StageJournal
 from driver.runs.labels import JUDGE_SUFFIX
 from driver.runs.state import StageState
+from driver.stages.gate import doubts
 from driver.stages.identity import EARLIER_STAGE, changed_fields, digest
 from driver.stages.policy import CHECK_FAILED, SANDBOX
 from driver.stages.prepare import digest_checks
@@ -37,6 +38,11 @@ from driver.stages.prepared import PreparedStage
 from driver.stages.workplaces.base import Remains, Workplace
 from driver.store.folder import RunFolder
 from driver.store.rows import APPROVAL, EndRow, Place
+
+_TERMS = {
+    *("allow_failing", "allow_test_edits", "must_fix"),
+    *("test_paths", "only_paths", "max_changed_lines"),
+}
 
 
 class Keep(Struct):
@@ -102,6 +108,8 @@ def plan_rerun(
     unchecked = last.turn if last and last.fail is None else None
     if unchecked and not (folder.run_dir / unchecked.stream.file).is_file():
         return StartAgain("the last turn's stream is gone", same_work=True)
+    if doubts(stage, state) and end and end.surroundings != surroundings_of(stage):
+        return TakeUp("its tests are judged on other terms", _judges_passed(stage, state), replaced)
     if (
         state.asked
         and state.awaits_checks
@@ -121,9 +129,14 @@ def failed_in_other_surroundings(stage: PreparedStage, end: EndRow) -> bool:
 
 
 def surroundings_of(stage: PreparedStage) -> str:
-    """A digest of what the workspace and the sandbox give its checks."""
+    """A digest of what the workspace and the sandbox give its checks, and of what is allowed."""
     workspace = stage.site.workspace.surroundings if stage.site else {}
-    return digest([workspace, [(is_confined(r), r.hosts, r.show) for r in stage.rungs]])
+    given: list[object] = [workspace, [(is_confined(r), r.hosts, r.show) for r in stage.rungs]]
+    terms = stage.stage.model_dump(include=_TERMS, exclude_defaults=True)
+    reports = [(check.tests, check.junit) for check in stage.written_checks]
+    if terms or any(each != (True, []) for each in reports):  # so older digests stay as they are
+        given += [terms, reports]
+    return digest(given)
 
 
 def plan_by_looking(

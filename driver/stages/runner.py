@@ -10,12 +10,13 @@ import math
 import random
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 
 from msgspec.structs import replace
 
 from driver.checks.base import Submission
 from driver.checks.runner import CheckRunner
+from driver.checks.tests.guard import TestGuard
 from driver.config import adapter_of, row_of
 from driver.events import Decided, StageEnded
 from driver.process.blocking import finish_despite_cancellation
@@ -166,7 +167,7 @@ class StageRunner:
             step = policy.next_step(self._rules, state.tries, time.time(), random.random())
             if isinstance(step, End):
                 return await self._with_its_true_cause(step)
-            end = await self._out_of_budget()
+            end = await self._out_of_budget() or await self._take_baselines()
             if end:
                 return end
             if not state.tries and state.start:
@@ -174,6 +175,15 @@ class StageRunner:
             end = await self._take(step)
             if end:
                 return end
+
+    async def _take_baselines(self) -> End | None:
+        """Before the round's first turn, which may change what no tree holds."""
+        stage, journal = self._stage, self._journal
+        if journal.state.tries:
+            return None
+        async with aclosing(TestGuard(stage, journal, self._context)) as guard:
+            problem = await guard.take_baselines((await self._allowance()).seconds)
+        return End("blocked", policy.CHECK_ERROR, problem) if problem else None
 
     async def _follow(self, procedure: Procedure) -> End | None:
         workplace, journal = self._context.workplace, self._journal
@@ -195,7 +205,9 @@ class StageRunner:
             await self._start_again(StartAgain("the last turn's stream is damaged", same_work=True))
             return None
         await finish_despite_cancellation(context.workplace.before_checks, stage, journal)
-        checks = CheckRunner(Submission(stage, journal, context, self._result, self._run_judge))
+        guard = TestGuard(stage, journal, context)
+        work = Submission(stage, journal, context, self._result, self._run_judge, guard)
+        checks = CheckRunner(work)
         async with self._watching_the_folder():
             end = await checks.run(self._allowance)
         state = journal.state
@@ -319,7 +331,8 @@ class StageRunner:
 
     def _must_track(self, rung: TurnRequest) -> bool:
         """Outside git, tracking is off unless something needs it."""
-        needed = self._stage.stage.expect_changes or self._context.workspace.resets or rung.protect
+        for_checks = self._stage.stage.needs_tracking or self._journal.state.has_baseline
+        needed = for_checks or self._context.workspace.resets or rung.protect
         return bool(needed) and rung.access != "read" and rung.track_changes is None
 
     @asynccontextmanager

@@ -13,6 +13,7 @@ from driver.events import Outcome
 from driver.process import table
 from driver.record.changes import ChangesFields, Span
 from driver.record.meta import Tracking
+from driver.record.tests import TestsFields
 from engines.events import FailKind, Spend
 
 Action = Literal["attempt", "repair", "continue"]  # only the first costs an attempt
@@ -230,6 +231,22 @@ class SkipRow(StageRow, tag="skip", kw_only=True):
     wait_s: Amount = 0.0
 
 
+class Proof(Struct, frozen=True):
+    """What one command check showed of the tests."""
+
+    tests: TestsFields | None = None
+    doubt: str | None = None  # why a person must approve, though the check passed
+    edits_a_red_test: bool = False  # which is why it failed
+    was_failing: bool = False  # it failed only for tests that failed in the baseline too
+    shows_a_fix: bool = False  # for `must_fix`
+
+
+class BaselineRow(StageRow, tag="baseline", kw_only=True):
+    """The checks ran on the code as it was, before the round's first turn."""
+
+    wall_s: Amount = 0.0
+
+
 class CheckRow(StageRow, tag="check", kw_only=True):
     """A check gave its verdict on a turn."""
 
@@ -245,6 +262,7 @@ class CheckRow(StageRow, tag="check", kw_only=True):
     output: str | None = None  # the file with all that a command printed
     tree: str | None = None  # that it started from; null where the stage changed no file
     superseded: bool = False  # the `mend` row after it starts the checks again, on another tree
+    proof: Proof | None = None
 
 
 class MendRow(StageRow, tag="mend", kw_only=True):
@@ -283,6 +301,7 @@ class WorkRow(StageRow, tag="work", kw_only=True):
     stream: str | None = None
     chosen: str | None = None
     note: str | None = None  # of an approval that a part was given
+    tests: TestsFields | None = None  # as the checks of its parts showed them
 
 
 class AskRow(StageRow, tag="approval_asked", kw_only=True):
@@ -333,6 +352,7 @@ class EndRow(StageRow, tag="stage", kw_only=True):
     parts: list[str] = []  # their labels
     advice: list[str] = []
     surroundings: str | None = None  # a digest of what the checks were given
+    tests: TestsFields | None = None
 
 
 class ReleaseRow(StageRow, tag="files_released", kw_only=True):
@@ -371,6 +391,7 @@ JournalRow = (
     | DecisionRow
     | WaitRow
     | SkipRow
+    | BaselineRow
     | CheckRow
     | MendRow
     | BeginRow

@@ -36,7 +36,9 @@ def checkout_in(
     """A clean checkout, with the ignored files that the site's own is given."""
     checkout = Checkout(site._replace(checkout=scratch / site.checkout.name), folder, supplies)
     checkout.put_at(state, clean_git=True)
-    return checkout.view()
+    view = checkout.view()
+    # With no mounts, paths have been turned towards the site's checkout, and are now turned again.
+    return view if view.is_mounted else replace(view, at=str(site.checkout))
 
 
 def copy_in(

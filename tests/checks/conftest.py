@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 from tests.conftest import OUTER_ENVIRONMENT
-from tests.helpers import ROOT
+from tests.helpers import ROOT, make_repository
+from tests.workspace.conftest import Agent
 
 JS_RUNNERS = ROOT / ".engines/runners/node_modules"
 
@@ -22,3 +23,14 @@ def runners(home, monkeypatch, tmp_path_factory):
     monkeypatch.setenv("NPM_CONFIG_OFFLINE", "true")
     monkeypatch.setenv("PYTEST_ADDOPTS", "-p no:hypothesispytest -p no:asyncio -p no:anyio")
     (home / ".npmrc").write_text("update-notifier=false\n")
+
+
+@pytest.fixture
+def start(work):
+    """Commits a project, with any more files, and gives the agent that works on it."""
+
+    def make(project, more=None):
+        make_repository(work / "repo", project.files | (more or {}))
+        return Agent(work / "repo", work)
+
+    return make

@@ -48,7 +48,7 @@ def change_of(trees: Trees, span: Span, scope: Scope) -> Change:
     if not scope.has_run_tests or scope.named:
         is_needed = any(_is_of_the_tests(edit, scope) or _is_shared(edit) for edit in edits)
         old_paths = list(map(shown, trees.entries(span.before))) if is_needed else []
-    had_tests = scope.has_run_tests or not old_paths or any(map(scope.paths.holds_tests, old_paths))
+    had_tests = scope.has_run_tests or not old_paths or any(map(scope.paths.checks_code, old_paths))
     new_and_named = [
         name
         for name in scope.named

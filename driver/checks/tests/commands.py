@@ -79,6 +79,12 @@ def meaning_of(command: list[str], read: ReadFile) -> Meaning:
     return reader.meaning
 
 
+def may_call_a_runner(command: list[str]) -> bool:
+    """Whether it calls one, or the project's files decide that."""
+    asked: list[str] = []
+    return bool(meaning_of(command, asked.append).calls or asked)
+
+
 def only_lints(command: list[str]) -> bool:
     """Whether its own words show that it runs no test, whatever the project's files say."""
     return not meaning_of(command, lambda _: None).may_run_tests
@@ -121,9 +127,10 @@ class _Reader:
     def _follow_make(self, words: list[str]) -> None:
         files = makefiles.files_of(words)
         self.meaning.files.update(files)
-        self.meaning.runs_other_code = True  # a Makefile can do more than is seen here
         makefile = next(filter(None, map(self._read, files)), "")
-        for line in makefiles.recipes_for(words, makefile):
+        lines = makefiles.recipes_for(words, makefile)
+        self.meaning.runs_other_code |= not lines or "include " in makefile
+        for line in lines:
             self._follow_script(line, None)
 
     def _follow_package_manager(

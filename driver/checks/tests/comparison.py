@@ -60,6 +60,7 @@ class Comparison(NamedTuple):
     fault: str = ""  # of the current run as a whole; it goes on from the command's name
     # The tests that keep it from passing, each with its error.
     errors: dict[str, str] = {}
+    current_fails: bool = False  # so the tests as they were need not run
 
 
 def compare(runs: Runs, terms: Terms) -> Comparison:
@@ -73,7 +74,7 @@ def compare(runs: Runs, terms: Terms) -> Comparison:
     has_excuse = runs.current.ends_with_its_tests and bool(now.red())
     if errors or fault or not (runs.current.has_passed or has_excuse):
         broken = [name for name in errors if _has_passed(before, name)]
-        return Comparison(Outcome.FAILED, _record(runs, broken=broken), fault, errors)
+        return Comparison(Outcome.FAILED, _record(runs, broken=broken), fault, errors, True)
 
     old_tests = runs.as_they_were or runs.current
     then = _report_of(old_tests)
@@ -101,18 +102,22 @@ def newly_red(baseline: Run | None, run: Run) -> list[str]:
     return [name for name in _report_of(run).red() if _has_passed(before, name)]
 
 
-def need_the_new_code(current: Run, on_old_code: Run) -> list[str]:
-    """The current tests that pass, and do not when they are run on the old code."""
+def need_the_new_code(current: Run, on_old_code: Run, added: Collection[str]) -> list[str]:
+    """The current tests that pass, and do not when they are run on the old code.
+
+    Where a whole file cannot be loaded on the old code, only its `added` tests count.
+    """
     if on_old_code.has_passed:
         return []
     old = _report_of(on_old_code)
-    broken_files = _broken_files(old)
-    return [
-        name
-        for name, case in _report_of(current).cases.items()
-        if case.status is Status.PASSED
-        and (_is_red(old, name) or on_old_code.report is None or case.file in broken_files)
-    ]
+    broken_files, added = _broken_files(old), set(added)
+    found = []
+    for name, case in _report_of(current).cases.items():
+        could_not_load = on_old_code.report is None or case.file in broken_files
+        has_failed = _is_red(old, name) or (could_not_load and name in added)
+        if has_failed and case.status is Status.PASSED:
+            found.append(name)
+    return found
 
 
 def has_run_a_test(run: Run | None) -> bool:

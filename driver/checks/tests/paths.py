@@ -55,6 +55,10 @@ class TestPaths:
             return said
         return self._usual.match_file(path) or ends_with_one_of(path, self._reported)
 
+    def checks_code(self, path: str) -> bool:
+        """Whether a project that has this file has tests of some kind."""
+        return path in self._invoked or self.holds_tests(path)
+
     def is_a_setting(self, path: str, *, is_new: bool) -> bool:
         """Whether it says which tests run, or how."""
         if self._own.check_file(path).include is False:

@@ -136,7 +136,7 @@ class _RunAndChoose:
         row = WorkRow(label=self._label, chosen=winner.label, note=result.note)
         row.engine, row.session_ref, row.stream = result.engine, result.session_ref, result.stream
         row.name = digest([group.whole.earlier, winner.name])
-        answer, arrival = Answer(result.text, result.output), None
+        answer, arrival, tests = Answer(result.text, result.output), None, result.tests
         if group.writes:
             change = await winner.change()
             own = [Contribution(winner.label, NO_ITEM, change.after)]
@@ -149,8 +149,10 @@ class _RunAndChoose:
             if isinstance(merged, End):
                 return merged
             arrival, row.note = merged.arrival, merged.note or row.note
+            tests = merged.tests or tests
             if merged.checker and merged.checker.state.turns:
                 row.name = digest([row.name, merged.checker.name])
+        row.tests = tests.fields() if tests else None
         return await group.deliver(journal, arrival, row, answer)
 
 

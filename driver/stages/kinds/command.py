@@ -140,7 +140,7 @@ class _RunCommand:
         row = BeginRow(label=self._label, number=len(journal.rows), marker=table.new_marker())
         row.driver = table.own_identity()
         if stage.track_changes is not False:
-            needed = stage.track_changes or stage.expect_changes or self._context.workspace.resets
+            needed = stage.track_changes or stage.needs_tracking or self._context.workspace.resets
             row.tracking = tracker.begin(also_outside_git=bool(needed))
         journal.write_now(row)
 

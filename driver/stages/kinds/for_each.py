@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from functools import partial
 
 from driver.record.changes import Span
+from driver.record.tests import of_several_stages
 from driver.runs.answers import Answer
 from driver.runs.history import StageJournal
 from driver.runs.labels import CONFLICT, PART
@@ -87,11 +88,13 @@ class _RunAndMerge:
         outputs = [each.text if each.output is None else each.output for each in results]
         answer = Answer("\n\n".join(each.text for each in results), outputs)
         row, arrival = WorkRow(label=self._label), None
+        row.tests = of_several_stages(each.tests.fields() for each in results if each.tests)
         if group.writes:
             merged = await self._merge_and_check(journal, members, results, answer)
             if isinstance(merged, End):
                 return merged
             arrival, row.note = merged.arrival, merged.note
+            row.tests = merged.tests.fields() if merged.tests else row.tests
             self._helpers += [merged.checker] if merged.checker else []
         names = [part.name for part in (*members, *self._helpers) if part.state.turns]
         row.name = digest([group.whole.earlier, names])

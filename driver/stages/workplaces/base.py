@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from driver.checks import files
 from driver.events import Outcome
+from driver.process.view import View
 from driver.record.changes import ChangesFields, Span
 from driver.runs.history import StageJournal
 from driver.runs.state import StageState, Step
@@ -17,6 +18,7 @@ from driver.stages.prepared import PreparedStage
 from driver.store.rows import Checkpoint, ResetRow, StartRow
 from driver.store.run_rows import RunEnded
 from driver.workspace.ignored import is_lock_file
+from driver.workspace.model import Workspace
 from driver.workspace.repository import Repository
 from driver.workspace.trees import Edit, Trees, shown
 
@@ -38,6 +40,28 @@ class Present(NamedTuple):
     root: Path  # of the folder that the stage works in
     tree: str
     head: str | None
+
+
+class Compared(NamedTuple):
+    """The work, and the same files without it."""
+
+    repository: Repository
+    root: Path  # of the folder that the stage works in
+    span: Span
+
+
+class Tree(NamedTuple):
+    """A state of the files in which checks can be run."""
+
+    id: str
+    without: tuple[str, ...] = ()  # files that no tree holds, and that are not to be there
+
+
+class SideFolder(NamedTuple):
+    """A throwaway folder, which stands for the one that the stage works in."""
+
+    original: Path
+    view: View
 
 
 class Arrival(NamedTuple):
@@ -102,6 +126,29 @@ class Workplace(ABC):
     @abstractmethod
     def changes(self, stage: PreparedStage, state: StageState) -> ChangesFields | None:
         """What the round has changed so far. None if that was not observed."""
+
+    @abstractmethod
+    def compared(self, stage: PreparedStage, state: StageState) -> Compared | None:
+        """For comparing the tests. None if the stage's files are not tracked."""
+
+    def written_outside_the_tree(self, stage: PreparedStage, journal: StageJournal) -> list[str]:
+        """The ignored files that the work may have written, and that its checks see."""
+        return []
+
+    def place_for_side_folders(self) -> Path | None:
+        """None for the temporary folder."""
+        return None
+
+    @abstractmethod
+    def side_folder(
+        self,
+        stage: PreparedStage,
+        state: StageState,
+        tree: Tree,
+        scratch: Path,
+        workspace: Workspace,
+    ) -> SideFolder:
+        """Makes one in `scratch`, for a stage that can be `compared`."""
 
     def cannot_keep(self, state: StageState, answer: str) -> str | None:
         """What the agent must put right before its work can be kept."""

@@ -26,8 +26,11 @@ from driver.stages.identity import digest
 from driver.stages.prepared import PreparedStage
 from driver.stages.workplaces.base import (
     Arrival,
+    Compared,
     Present,
     Remains,
+    SideFolder,
+    Tree,
     Workplace,
     mend_in,
     note_reset,
@@ -41,7 +44,9 @@ from driver.workspace.changes import MAX_UNSAVED_NAMED, describe
 from driver.workspace.checkout import Checkout
 from driver.workspace.git import GitError
 from driver.workspace.links import links_for_ignored_folders, stranded_gitlinks
+from driver.workspace.model import Workspace
 from driver.workspace.partial import fetch_files_of
+from driver.workspace.side_folders import checkout_in
 from driver.workspace.site import Site
 from driver.workspace.supplies import SETUP_PREFIX, Supplies, lay_files
 from driver.workspace.trees import Trees, open_trees, shown
@@ -62,7 +67,7 @@ class InCheckout(Workplace):
 
     def __init__(self, folder: RunFolder, site: Site, supplies: Supplies | None = None) -> None:
         self._folder, self._source, self._workspace = folder, site.source, site.workspace
-        self._copied = site.copied
+        self._site, self._copied = site, site.copied
         self.checkout = Checkout(site, folder, supplies)
         self._used_in_this_run = False
         self._was_left_to_a_person = False  # by the last run, for an approval
@@ -199,6 +204,27 @@ class InCheckout(Workplace):
             return describe(
                 trees, Span(self._shown_from(trees, state), state.checkpoint.tree, unsaved)
             )
+
+    def compared(self, stage: PreparedStage, state: StageState) -> Compared | None:
+        assert state.checkpoint
+        with self._trees() as trees:
+            span = Span(self._shown_from(trees, state), state.checkpoint.tree)
+        return Compared(self._source, self.checkout.path, span)
+
+    def place_for_side_folders(self) -> Path | None:
+        return self._folder.checkouts  # where layers are known to work
+
+    def side_folder(
+        self,
+        stage: PreparedStage,
+        state: StageState,
+        tree: Tree,
+        scratch: Path,
+        workspace: Workspace,
+    ) -> SideFolder:
+        at = Checkpoint(tree.id, _base_of(state))
+        view = checkout_in(scratch, self._site, self._folder, self.checkout.supplies, at)
+        return SideFolder(self.checkout.path, view)
 
     def cannot_keep(self, state: StageState, answer: str) -> str | None:
         assert state.checkpoint

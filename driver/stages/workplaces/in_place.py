@@ -18,8 +18,11 @@ from driver.runs.state import StageState, Step, Stretch
 from driver.stages.prepared import PreparedStage
 from driver.stages.workplaces.base import (
     Arrival,
+    Compared,
     Present,
     Remains,
+    SideFolder,
+    Tree,
     Workplace,
     mend_in,
     note_reset,
@@ -33,8 +36,11 @@ from driver.store.run_rows import RunEnded
 from driver.workspace.changes import committed_since, describe, joined, was_committed
 from driver.workspace.git import users_git
 from driver.workspace.merge import merge
+from driver.workspace.model import Workspace
 from driver.workspace.repository import Repository
 from driver.workspace.restore import not_as_in, obstacles, restore, set_with_ignored, without
+from driver.workspace.side_folders import copy_in, ignored_files_since
+from driver.workspace.site import why_not_mounted
 from driver.workspace.snapshot import Snapshot, take_snapshot
 from driver.workspace.tracker import alone_in, tracked_folder
 from driver.workspace.trees import Edit, Trees, open_trees, shown
@@ -110,6 +116,40 @@ class InPlace(Workplace):
 
     def changes(self, stage: PreparedStage, state: StageState) -> ChangesFields | None:
         return self._describe(stage, _observed(state))
+
+    def compared(self, stage: PreparedStage, state: StageState) -> Compared | None:
+        """The old tree is today's less the stage's own edits, so a person's count on both sides."""
+        spans, repository = _observed(state), self._repository(stage)
+        will_be_tracked = stage.asks_a_model and all(
+            rung.access != "read" and rung.track_changes is not False for rung in stage.rungs
+        )
+        if not spans and (state.spans or not will_be_tracked):
+            return None
+        with open_trees(repository, self._folder) as trees:
+            now = self._without_records(trees).tree
+            own = joined(trees, spans) if spans else Span(now, now)
+            undone = {edit.path: edit.before for edit in trees.edits(own.before, own.after)}
+            span = Span(trees.with_entries(now, undone), now, own.unsaved)
+        return Compared(repository, repository.root, span)
+
+    def written_outside_the_tree(self, stage: PreparedStage, journal: StageJournal) -> list[str]:
+        starts = [row for row in journal.rows if isinstance(row, StartRow) and not row.same_work]
+        began_at = starts[-1].at if starts else self._run_began_at
+        return ignored_files_since(self._repository(stage), self._folder, began_at)
+
+    def side_folder(
+        self,
+        stage: PreparedStage,
+        state: StageState,
+        tree: Tree,
+        scratch: Path,
+        workspace: Workspace,
+    ) -> SideFolder:
+        repository, is_mounted = self._repository(stage), why_not_mounted(workspace) is None
+        view = copy_in(
+            scratch, repository, self._folder, tree.id, left_out=tree.without, is_mounted=is_mounted
+        )
+        return SideFolder(repository.root, view)
 
     def fingerprint(self, stage: PreparedStage, state: StageState) -> object:
         repository = self._repository(stage)
