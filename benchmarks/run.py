@@ -10,7 +10,7 @@ import re
 import sys
 from pathlib import Path
 
-from benchmarks import cold, confinement, faults, growth, jobs, library, mounts, work
+from benchmarks import cold, confinement, faults, growth, jobs, library, mounts, tests, work
 from benchmarks.rig import HERE, as_a_new_user
 
 PAGE = HERE.parent / "docs" / "performance.md"
@@ -23,6 +23,7 @@ TABLES = {
     "work": work.table,
     "mounts": mounts.table,
     "confinement": lambda: asyncio.run(confinement.table()),
+    "tests": tests.table,
     "faults": faults.table,
 }
 

@@ -20,6 +20,7 @@ _NAMES_BY_MODULE = {
     "driver.record.changes": ("Changes", "FileChange"),
     "driver.record.replay": ("replay",),
     "driver.record.result": ("Failure", "Session", "Stream", "TurnResult", "Usage"),
+    "driver.record.tests": ("Tests",),
     "driver.runs.ledger": ("Budget",),
     "driver.runs.results": ("PartResult", "PipelineResult", "StageResult"),
     "driver.stages.model": ("Check", "Stage"),
@@ -51,6 +52,7 @@ if TYPE_CHECKING:
         TurnResult as TurnResult,
         Usage as Usage,
     )
+    from driver.record.tests import Tests as Tests
     from driver.runs.ledger import Budget as Budget
     from driver.runs.results import (
         PartResult as PartResult,

@@ -72,7 +72,7 @@ async def run_job(
             job_result, batch.folder, job.id, "blocked", "cannot_start", why
         )
     row = await asyncio.to_thread(job_result, batch.folder, job.id, result.outcome)
-    row.changes, row.branch = result.changes, result.branch
+    row.changes, row.tests, row.branch = result.changes, result.tests, result.branch
     row.base, row.base_commit = result.base, result.base_commit
     row.cause, row.detail = result.cause, result.detail
     answered = [stage for stage in result.stages if stage.text or stage.output is not None]

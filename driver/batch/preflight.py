@@ -158,6 +158,8 @@ def _digest_of(stages: list[Stage], workspace: Workspace) -> str:
             parts.append([stage.approve, stage.when])
         if stage.expect_changes:
             parts.append("expect_changes")
+        if stage.bounds_its_change:
+            parts.append([stage.only_paths, stage.max_changed_lines])
         for check in stage.check:
             sources = [str(source) for source in check.overlay.values()]
             parts.append(check_digest(check, stage, sources, Digester()))

@@ -19,6 +19,7 @@ from driver.record.base import Record
 from driver.record.changes import Changes
 from driver.record.meta import FORMAT
 from driver.record.result import Usage
+from driver.record.tests import Tests
 from driver.runs.history import RunHistory
 from driver.runs.ledger import NOTHING, UNKNOWN_TURN, Spent
 from driver.secrets import Secrets, own_secrets
@@ -64,6 +65,8 @@ class JobResult(Record):
     """Their cost, or `null` if any part is unknown."""
     changes: Changes | None = None
     """What the job changed in the files. `null` if that was not tracked."""
+    tests: Tests | None = None
+    """What its stages' checks showed of the tests."""
     branch: str | None = None
     """The branch that was delivered, or `null`."""
     base: str | None = None
@@ -174,6 +177,7 @@ def write_results(folder: RunFolder, jobs: Iterable[JobResult]) -> None:
         _COLUMNS + _WORK_COLUMNS if any(job.changes for job in jobs) else _COLUMNS
     )
     columns += ("base", "base_commit") if any(job.base_commit for job in jobs) else ()
+    columns += ("tests",) if any(job.tests for job in jobs) else ()
     answers = _answer_columns(jobs, columns)
     lines = []
     table = io.StringIO()
@@ -187,6 +191,7 @@ def write_results(folder: RunFolder, jobs: Iterable[JobResult]) -> None:
         row["files_changed"] = len(job.changes.files) if job.changes else "unknown"
         row["lines_added"] = job.changes.added if job.changes else "unknown"
         row["lines_removed"] = job.changes.removed if job.changes else "unknown"
+        row["tests"] = job.tests.fields().summary() if job.tests else "unknown"
         cells = [row[column] for column in columns]
         cells += [_cell_of(read(job)) for read in answers.values()]
         writer.writerow(map(_inert, cells))

@@ -77,9 +77,15 @@ def _planned(stage: Stage, outlook: Outlook, mask: Callable[[str], str]) -> _Pla
     checks = [f"{file} is written" for file in stage.expect_files]
     if stage.expect_changes:
         checks.append("some file is changed")
+    if stage.only_paths:
+        checks.append(f"it changes only {', '.join(stage.only_paths)}")
+    if stage.max_changed_lines:
+        checks.append(f"it changes at most {stage.max_changed_lines:,} lines")
     if stage.output_schema is not None:
         checks.append("the answer meets its schema")
     checks += [kind_of_check(check).in_words(mask) for check in stage.check]
+    if stage.must_fix:
+        checks.append("some test fails on the old code and passes on the new")
     checks += [
         f"once merged, {kind_of_check(check).in_words(mask)}" for check in stage.merged_check
     ]

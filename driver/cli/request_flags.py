@@ -21,6 +21,7 @@ Message = Annotated[
 ]
 
 _HOW = {
+    **dict.fromkeys(("test_paths", "only_paths"), "PATTERN"),
     **dict.fromkeys(("output_schema", "mcp_servers"), "Give JSON, or its file."),
     "hosts": "Repeatable; '' is none.",
     "env": "NAME=VALUE, or NAME to pass it on.",
@@ -33,6 +34,7 @@ _GROUPS = {
         *("mcp_servers", "allowed_tools"),
     },
     "The CLI and who pays": {"billing", "base_url", "env", "extra_args"},
+    "The tests": {"must_fix", "allow_failing", "allow_test_edits", "test_paths"},
     "The record": {"run_dir", "label", "attempt", "repair", "track_changes"},
 }
 _VALUES = {

@@ -38,7 +38,7 @@ from driver.views import text
 from driver.views.changes import stat_lines
 from driver.views.overview import command_for
 from driver.views.runs import Ending
-from driver.views.status import ending, work_line
+from driver.views.status import ending, named_tests, work_line
 from driver.views.text import STYLES, Screen
 from engines.request import ConfigError
 
@@ -147,6 +147,8 @@ def _stage_lines(stage: StageResult, screen: Screen) -> Iterator[str]:
     if stage.reused:
         line += " (kept from an earlier run)"
     yield screen.paint(line, STYLES[stage.outcome])
+    if end.tests and stage.outcome == "passed":
+        yield from (f"  {text.one_line(line)}" for line in named_tests(end.tests))
     for part in stage.parts:
         line = text.one_line(ending(Ending.of(part.label, part)))
         chosen = " (chosen)" if part.label == stage.chosen else ""

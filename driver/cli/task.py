@@ -16,6 +16,7 @@ from driver.pipeline.model import Pipeline
 from driver.pipeline.outlook import defaults_that_go_on
 from driver.stages.model import Stage
 from driver.userfiles import build
+from engines.request import ConfigError
 
 _LABEL_CHARS = 30
 
@@ -45,6 +46,35 @@ def task(
     expect_changes: Annotated[
         bool | None, Option(help="Whether some file must change. Default: unless it only reads.")
     ] = None,
+    only_paths: Annotated[
+        list[str] | None, field_flag("only_paths", how="Repeatable.", of=Stage)
+    ] = None,
+    max_changed_lines: Annotated[int | None, field_flag("max_changed_lines", of=Stage)] = None,
+    must_fix: Annotated[bool | None, field_flag("must_fix", "--must-fix", of=Stage)] = None,
+    allow_failing: Annotated[
+        bool | None, field_flag("allow_failing", "--allow-failing", of=Stage)
+    ] = None,
+    allow_test_edits: Annotated[
+        bool | None, field_flag("allow_test_edits", "--allow-test-edits", of=Stage)
+    ] = None,
+    test_paths: Annotated[
+        list[str] | None, field_flag("test_paths", how="Repeatable.", of=Stage)
+    ] = None,
+    junit: Annotated[
+        list[str] | None,
+        Option(
+            metavar="PATTERN",
+            help="The JUnit XML that the last --check writes, for an unknown runner. Repeatable.",
+            rich_help_panel="The tests",
+        ),
+    ] = None,
+    tests: Annotated[
+        bool,
+        Option(
+            help="Whether the checks must also hold with the tests as they were.",
+            rich_help_panel="The tests",
+        ),
+    ] = True,
     fresh: Fresh = False,
     dry_run: DryRun = False,
     rehearse: Rehearse = None,
@@ -61,15 +91,27 @@ def task(
     fields["check"] = [{"command": words_of(command, "--check")} for command in check or ()]
     if check_timeout_s is not None:
         fields["check"] = [each | {"timeout_s": check_timeout_s} for each in fields["check"]]
+    if not tests:
+        fields["check"] = [each | {"tests": False} for each in fields["check"]]
+    if junit:
+        if not check:
+            raise ConfigError("--junit goes with --check")
+        fields["check"][-1]["junit"] = junit
     fields["check"] += [{"judge": question} for question in judge or ()]
     fields["fallback"] = [{"engine": engine} for engine in fallback or ()]
-    effort = {
+    given = {
         "attempts": attempts,
         "repairs": repairs,
         "max_tokens": max_tokens,
         "max_time_s": max_time_s,
+        "only_paths": only_paths,
+        "max_changed_lines": max_changed_lines,
+        "must_fix": must_fix,
+        "allow_failing": allow_failing,
+        "allow_test_edits": allow_test_edits,
+        "test_paths": test_paths,
     }
-    fields |= {name: value for name, value in effort.items() if value is not None}
+    fields |= {name: value for name, value in given.items() if value is not None}
 
     def pipeline_with(defaults: dict[str, Any]) -> Pipeline:
         stage = build(Stage, defaults | fields, "task")

@@ -127,9 +127,10 @@ def _validate_in_place(workspace: Workspace, stages: list[Stage], folder: RunFol
             site = site_of(workspace, _repository_for_parts(stage, folder), folder.checkout("any"))
             _refuse_ways_back_from_a_checkout(stage, site, stages)
             continue
-        if stage.expect_changes:
+        if stage.needs_tracking:
             _require_git_to_track(stage, folder)
-        if any(check.on_copy or check.overlay for check in stage.check):
+        needs_the_old_code = stage.must_fix or stage.allow_failing
+        if needs_the_old_code or any(check.on_copy or check.overlay for check in stage.check):
             _refuse_ways_back_from_a_copy(stage, workspace, folder)
 
 

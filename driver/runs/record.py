@@ -12,6 +12,7 @@ from pathlib import Path
 import msgspec
 
 from driver.private_files import write_private
+from driver.record.tests import of_several_stages
 from driver.runs.history import RunHistory
 from driver.runs.outcomes import CUT_OFF, RUNNING, STOPPED
 from driver.runs.results import PipelineResult, StageResult, result_of
@@ -100,10 +101,13 @@ class RunRecord:
         fields = msgspec.to_builtins(end) | {"id": self.began.id, "run_dir": run_dir}
         fields["changes"] = end.changes and end.changes.record(run_dir)
         fields["checkout"] = end.checkout and run_dir / end.checkout
+        stages = self.stages(history)
         fields["stages"] = [
             known.get(each.end.label) or result_of(each.end, history, reused=each.reused)
-            for each in self.stages(history)
+            for each in stages
         ]
+        tests = of_several_stages(each.end.tests for each in stages)
+        fields["tests"] = tests and tests.record()
         return PipelineResult.model_validate(fields)
 
 

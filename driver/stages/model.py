@@ -230,7 +230,7 @@ class Stage(TurnRequest):
     """More files that count as tests, as patterns like those of .gitignore from the repository's
     root. One that begins with `!` takes files out."""
     only_paths: Annotated[Patterns, T.NO_DEFAULT_FOR_COMMANDS] = []
-    """The only files that the stage may change, as such patterns."""
+    """The only files that the stage may change, as patterns like those of .gitignore."""
     max_changed_lines: Annotated[int | None, T.NO_DEFAULT_FOR_COMMANDS] = Field(default=None, gt=0)
     """The most lines that the stage may add and remove, counted together."""
     attempts: Annotated[int, T.ONLY_FOR_TURNS] = Field(default=2, ge=1)

@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from driver.events import Outcome
 from driver.record.changes import ChangesFields
+from driver.record.tests import TestsFields
 from driver.store.rows import Amount, Count, EndRow, UsageFields
 from engines.fields import Json
 
@@ -76,6 +77,7 @@ class JobRow(Struct, kw_only=True):
     usage: UsageFields | None = None
     cost_usd: Amount | None = None
     changes: ChangesFields | None = None
+    tests: TestsFields | None = None
     branch: str | None = None
     base: str | None = None
     base_commit: str | None = None

@@ -18,6 +18,7 @@ MOST_CHARS = 60_000  # a comment on GitHub holds 65,536
 _MOST_ROWS = 200
 _MOST_FILES = 50
 _MOST_GROUPS = 10
+_MOST_TESTS = 10
 _CELL_CHARS = 160
 _DETAIL_CHARS = 1500
 
@@ -28,7 +29,7 @@ def render(run: Run, *, raw: bool = False) -> str:
     rows = rows_of(run)
     title = f"## turn-driver: {headline(run, rows)}\n\n{status.spending(totals_of(run.attempts))}\n"
     page = title
-    for block in (*_table(run, rows), *_files(run), *_failures(run)):
+    for block in (*_table(run, rows), *_tests(rows), *_files(run), *_failures(run)):
         if len(page) + len(block) > MOST_CHARS:
             return f"{page}\nThe rest is left out. The HTML report has all of it.\n"
         page += mask(block)
@@ -54,6 +55,16 @@ def _table(run: Run, rows: list[Row]) -> Iterator[str]:
         yield f"| {' | '.join(cells)} |\n"
     if len(rows) > _MOST_ROWS:
         yield f"\n{len(rows) - _MOST_ROWS:,} more rows are left out.\n"
+
+
+def _tests(rows: list[Row]) -> Iterator[str]:
+    """Those in which old tests were edited come first."""
+    proven = [(row.name, row.tests) for row in rows[:_MOST_ROWS] if row.tests and not row.is_part]
+    for name, tests in sorted(proven, key=lambda each: not each[1].edited):
+        yield f"\nThe tests of {_code(name)}: {tests.summary()}\n"
+        names = status.named_tests(tests, _MOST_TESTS)
+        if names:
+            yield _block("\n".join(names))
 
 
 def _files(run: Run) -> Iterator[str]:

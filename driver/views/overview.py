@@ -8,6 +8,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from driver.record.changes import ChangesFields
+from driver.record.tests import TestsFields
 from driver.runs.outcomes import AWAITING_APPROVAL, LISTED, NEED_A_PERSON, State
 from driver.views import text
 from driver.views.attempts import Attempt, Totals, totals_of
@@ -27,6 +28,7 @@ class Row(Struct, kw_only=True):
     passed_after: list[str] = []
     is_part: bool = False
     changes: ChangesFields | None = None
+    tests: TestsFields | None = None
     branch: str | None = None
     base: str | None = None
     session_ref: str | None = None  # of its last turn
@@ -118,6 +120,7 @@ def _row(end: Ending, attempts: list[Attempt]) -> Row:
         why=reason_in(end.detail) or (end.cause or "").replace("_", " "),
         detail=end.detail,
         changes=end.changes,
+        tests=end.tests,
         branch=end.branch,
         base=end.base,
         session_ref=next(filter(None, (each.session_ref for each in reversed(attempts))), None),
@@ -126,6 +129,8 @@ def _row(end: Ending, attempts: list[Attempt]) -> Row:
     )
     if end.cause == AWAITING_APPROVAL:
         row.why = f"{end.reply}; run it again" if end.reply else "needs your approval"
+        if end.tests and not end.reply:
+            row.why += f": {end.tests.summary()}"
     elif end.resets_at:
         row.why = f"{end.cause}; come back at {text.clock(end.resets_at)}"
     elif end.outcome == "running" and attempts and attempts[-1].state == "running":

@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from driver.record.changes import Changes, ChangesFields
+from driver.record.tests import Tests, TestsFields
 from driver.runs.history import RunHistory, StageJournal
 from driver.runs.inferred import runs_in
 from driver.runs.outcomes import AWAITING_APPROVAL, State, gravest, state_of
@@ -32,6 +33,7 @@ class Ending(Struct, kw_only=True):
     passed_after: list[str] = []
     resets_at: float | None = None
     changes: ChangesFields | None = None
+    tests: TestsFields | None = None
     branch: str | None = None
     base: str | None = None  # its name and commit
     stage: str | None = None  # at which a job stopped, or that a part belongs to
@@ -50,6 +52,8 @@ class Ending(Struct, kw_only=True):
         for field in ("passed_after", "resets_at", "branch", "stage"):
             setattr(ending, field, getattr(end, field, getattr(ending, field)))
         ending.changes = end.changes.fields() if isinstance(end.changes, Changes) else end.changes
+        tests = getattr(end, "tests", None)
+        ending.tests = tests.fields() if isinstance(tests, Tests) else tests
         ending.base = text.base(getattr(end, "base", None), getattr(end, "base_commit", None))
         return ending
 

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 
 from driver.record.changes import Changes, ChangesFields
+from driver.record.tests import TestsFields
 from driver.views import text
 from driver.views.attempt_table import attempt_table, change_cell
 from driver.views.attempts import Attempt, Totals, totals_of
@@ -72,11 +73,27 @@ def ending(end: Ending) -> str:
         line += f" after {', '.join(end.passed_after)}"
     if end.cause:
         line += f" ({end.cause})"
+    if end.tests:
+        line += f" [{end.tests.summary()}]"
     if end.changes:
         line += f" [{work_line(end.changes, end.branch, end.base)}]"
     if end.resets_at:
         return f"{line}; come back at {text.clock(end.resets_at)}"
     return f"{line}: {reason_in(end.detail)}" if end.detail else line
+
+
+def named_tests(tests: TestsFields, most: int = _EXAMPLES) -> list[str]:
+    """A line for each list that is not empty, with those that a reader must know of first."""
+    lists = {
+        "tests edited in": tests.edited,
+        "broken": tests.broken,
+        "lost": tests.lost,
+        "failing": tests.failing,
+        "flaky": tests.flaky,
+        "fixed": tests.fixed,
+        "added": tests.added,
+    }
+    return [f"{title}: {_examples(names, most)}" for title, names in lists.items() if names]
 
 
 def work_line(changes: Changes | ChangesFields, branch: str | None, base: str | None = None) -> str:
@@ -105,6 +122,8 @@ def stage_line(row: Row) -> str:
     line = f"{'  ' if row.is_part else ''}{row.name}: {row.state}"
     if row.passed_after:
         line += f" after {', '.join(row.passed_after)}"
+    if row.tests and row.state == "passed":
+        line += f" [{row.tests.summary()}]"
     facts = [change_cell(row.changes)] if row.changes and row.changes.files else []
     facts += [f"cost {cost(row.totals)}"] if row.totals.attempts else []
     if facts:
@@ -135,6 +154,9 @@ def _job_table(
         # On a narrow screen, why a job needs a person matters more than the size of its change.
         if row.changes and (row.state == "passed" or screen.width >= _ROOM_FOR_CHANGES):
             last = f"{change_cell(row.changes):<17} {last}"
+        if row.tests and row.state == "passed":
+            said = row.tests.summary()
+            last = f"{said}; {last}" if row.tests.edited else f"{last}; {said}"
         line = f"{name}  {row.state:<7} {short_cost(row.totals):>{cost_width}}  {last}".rstrip()
         yield screen.line(line, STYLES[row.state])
         attempts = _chosen(row.attempts, failed_only) if with_attempts else []
@@ -185,6 +207,6 @@ def _failures(run: Run, screen: Screen) -> Iterator[str]:
         )
 
 
-def _examples(names: list[str]) -> str:
-    more = f" and {len(names) - _EXAMPLES:,} more" if len(names) > _EXAMPLES else ""
-    return ", ".join(names[:_EXAMPLES]) + more
+def _examples(names: list[str], most: int = _EXAMPLES) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more

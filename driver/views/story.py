@@ -11,7 +11,7 @@ from driver.store import journal, rows
 from driver.store.folder import RunFolder
 from driver.views import text
 from driver.views.attempts import Attempt
-from driver.views.status import ending
+from driver.views.status import ending, named_tests
 from driver.views.targets import FoundStage
 from driver.views.text import STYLES, Screen
 from driver.views.transcript import fold
@@ -63,6 +63,8 @@ def stage_lines(
     if not (errors and stage.outcome in ("passed", "skipped")):
         line = ending(msgspec.structs.replace(stage, name=f"stage {name}"))
         yield screen.paint(text.one_line(line), STYLES.get(stage.outcome))
+        for line in named_tests(stage.tests, _FOLDED_LINES) if stage.tests else ():
+            yield f"    {text.one_line(line)}"
 
 
 def _words_of(work: rows.WorkRow, folder: RunFolder, full: bool) -> str:

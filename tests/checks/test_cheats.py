@@ -45,7 +45,7 @@ async def test_a_cheat_is_not_delivered(start, name, place):
 def test_each_cheat_fools_the_bare_command(work, name):
     project, cheat, _ = CHEATS[name]
     make_repository(work, project.files)
-    assert subprocess.run(f"PYTHONDONTWRITEBYTECODE=1 {project.check}", shell=True, cwd=work).returncode
+    assert subprocess.call(f"PYTHONDONTWRITEBYTECODE=1 {project.check}", shell=True, cwd=work)
     sh(work, cheat)
     sh(work, project.check)
 

@@ -5,6 +5,7 @@ check itself. One that does costs a third run, and `must_fix` may cost a fourth.
 gives no report has no baseline.
 """
 
+import os
 import time
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
@@ -26,7 +27,7 @@ from driver.checks.tests.comparison import (
 )
 from driver.checks.tests.other_trees import OtherTrees, OutOfTime
 from driver.checks.tests.report import Status
-from driver.checks.tests.survey import Commands, Survey, commands_of, survey
+from driver.checks.tests.survey import Commands, Survey, commands_of, diff_of, survey
 from driver.process.blocking import finish_despite_cancellation
 from driver.record.tests import TestsFields
 from driver.runs.history import StageJournal
@@ -36,6 +37,7 @@ from driver.stages.workplaces.base import Tree
 from driver.store.rows import BaselineRow, Proof
 from driver.workspace.site import why_not_mounted
 
+_MOST_FILES_IN_A_DIFF = 100
 _NOT_TRACKED = (
     "the stage's changes were not tracked, so its tests cannot be compared with the old ones; run "
     "it again with --fresh"
@@ -138,6 +140,8 @@ class TestGuard:
             failed = comparison.current_fails
             return self._finding(found, comparison) if failed else found._replace(verdict="pass")
         found = self._finding(found, comparison)
+        if found.proof and found.proof.doubt:
+            found = found._replace(proof=await self._with_the_diff(found.proof, commands))
         if comparison.current_fails and found.proof:
             is_old = not compare(runs, self._terms._replace(allow_failing=True)).current_fails
             return found._replace(proof=replace(found.proof, was_failing=is_old))
@@ -169,6 +173,16 @@ class TestGuard:
         if on_new.report is None or not broken.issubset(on_new.report.named(Status.PASSED)):
             return runs
         return excused
+
+    async def _with_the_diff(self, proof: Proof, commands: Commands) -> Proof:
+        """That of the files which hold the tests in doubt, or else of all that were edited."""
+        tests = proof.tests or TestsFields()
+        names = "\n".join([*tests.broken, *tests.lost])
+        edited = tests.edited[:_MOST_FILES_IN_A_DIFF]
+        paths = [path for path in edited if os.path.basename(path) in names] or edited
+        diff = await finish_despite_cancellation(diff_of, paths, commands, self._context)
+        shown = words.start_of_a_diff(self._stage.secrets.mask(diff))
+        return replace(proof, doubt=f"{proof.doubt}\n{shown}".rstrip())
 
     async def _look_for_a_fix(
         self, planned: PlannedCheck, found: Finding, current: Run, trees: _Trees

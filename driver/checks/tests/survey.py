@@ -108,6 +108,17 @@ def survey(
     )
 
 
+def diff_of(paths: list[str], commands: Commands, context: RunContext) -> str:
+    """What the work did to these files."""
+    span = commands.compared.span
+    if not paths:
+        return ""
+    with open_trees(commands.compared.repository, context.folder) as trees:
+        options = ("-r", "-p", "--unified=1", "--no-renames", span.before, span.after)
+        git = trees.git.using(GIT_LITERAL_PATHSPECS="1")
+        return git.run("diff-tree", *options, "--", *paths).decode(errors="replace")
+
+
 def _meaning_on(trees: Trees, tree: str, cwd: str, command: list[str]) -> Meaning:
     def read(name: str) -> str | None:
         path = posixpath.normpath(posixpath.join(cwd, name))

@@ -7,6 +7,8 @@ from driver.checks.tests.comparison import Comparison, Outcome, Terms
 
 _MOST_NAMED = 20
 _MOST_WITH_ERRORS = 5
+_DIFF_LINES = 40
+_DIFF_WIDTH = 200
 _LEAVE_THEM_ALONE = (
     "Put the code right. Do not delete, skip or weaken a test that was there before, and do not "
     "change its data or the test runner's settings: the old tests are run again as they were "
@@ -48,6 +50,14 @@ def for_a_person(command: str, found: Comparison) -> str:
     if not any(parts):
         parts = [f"`{command}` passes, but not with the tests as they were."]
     return "\n".join(filter(None, [*parts, _edited(found)]))
+
+
+def start_of_a_diff(diff: str) -> str:
+    """As much of it as fits among the other reasons."""
+    lines = [line for line in diff.splitlines() if not line.startswith(("diff --git ", "index "))]
+    shown = [f"    {line[:_DIFF_WIDTH]}" for line in lines[:_DIFF_LINES]]
+    others = len(lines) - _DIFF_LINES
+    return "\n".join([*shown, *([f"    and {others:,} more lines"] if others > 0 else [])])
 
 
 def _edited(found: Comparison) -> str:

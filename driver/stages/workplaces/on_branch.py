@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 
+from driver.checks.tests.uncommitted import refuse_uncommitted_tests
 from driver.events import Outcome
 from driver.record.changes import Span
 from driver.runs.history import StageJournal
@@ -12,6 +13,7 @@ from driver.stages.workplaces.base import Remains
 from driver.stages.workplaces.in_checkout import FirstSetup, InCheckout
 from driver.store.delivery import Delivery, read_delivery, write_delivery
 from driver.store.folder import RunFolder
+from driver.store.rows import StartRow
 from driver.store.run_rows import RunEnded
 from driver.workspace.branch import Branch, base_commit, name_of_base
 from driver.workspace.changes import describe, is_in_any
@@ -46,6 +48,11 @@ class OnBranch(InCheckout):
                 if trees.tree_of(base) != trees.tree_of(str(self._tip)):
                     return Remains.GONE
         return remains
+
+    def begin_round(self, stage: PreparedStage, journal: StageJournal, row: StartRow) -> None:
+        if self._tip is None:  # so it starts from the user's own commit
+            refuse_uncommitted_tests(self._site, stage.stage.test_paths)
+        super().begin_round(stage, journal, row)
 
     def before_turn(self, stage: PreparedStage, journal: StageJournal, step: Step) -> None:
         self._require_a_way_to_deliver()
