@@ -65,6 +65,8 @@ def stage_lines(
         yield screen.paint(text.one_line(line), STYLES.get(stage.outcome))
         for line in named_tests(stage.tests, _FOLDED_LINES) if stage.tests else ():
             yield f"    {text.one_line(line)}"
+        if stage.tests and stage.state == "waiting":  # which has the errors and the diff
+            yield from _output((stage.detail or "").partition("\n")[2], screen, full=True)
 
 
 def _words_of(work: rows.WorkRow, folder: RunFolder, full: bool) -> str:

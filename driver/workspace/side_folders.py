@@ -21,7 +21,7 @@ from driver.store.rows import Checkpoint
 from driver.workspace.checkout import Checkout
 from driver.workspace.copy import copy_for_a_check
 from driver.workspace.git import users_git
-from driver.workspace.ignored import can_be_made_again, is_cache
+from driver.workspace.ignored import is_cache, is_dependencies, is_held_back
 from driver.workspace.repository import Repository
 from driver.workspace.restore import set_exactly
 from driver.workspace.site import Site
@@ -74,7 +74,7 @@ def ignored_files_since(repository: Repository, folder: RunFolder, moment: float
     """The ignored files that were written after it, but for packages, build output and caches."""
     root, found = repository.root, []
     for entry in (root / path for path in _ignored_in(repository, folder)):
-        files = [] if can_be_made_again(entry) else _first_files_at(entry)
+        files = [] if is_dependencies(entry) or is_held_back(entry) else _first_files_at(entry)
         for file in files:
             with suppress(OSError):
                 if file.lstat().st_ctime > moment and not is_cache(file):
@@ -96,9 +96,10 @@ def _layers_for_large_folders(
 
 
 def _ignored_in(repository: Repository, folder: RunFolder) -> list[Path]:
-    if repository.git_dir is None:
-        return []
-    return ignored_paths(repository.root, users_git(repository.root), folder)
+    if repository.git_dir:
+        return ignored_paths(repository.root, users_git(repository.root), folder)
+    with open_trees(repository, folder) as trees:
+        return ignored_paths(repository.root, trees.git, folder)
 
 
 def _is_large(entry: Path) -> bool:

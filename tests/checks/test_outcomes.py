@@ -31,8 +31,9 @@ NEW_TEST = "import calc\ndef test_new(): assert calc.double(0) == 0"
 # A runner of our own, which starts far sooner than a real one. A test is a shell script.
 RUNNER = """echo >> "$COUNT"; code=0; echo '<testsuite>' > report.xml
 for test in tests/*.sh; do
-  sh "$test" || { code=1; echo "<testcase name='$test'><failure message='no'/></testcase>"; continue; }
-  echo "<testcase name='$test'/>"
+  echo "<testcase name='$test'>"
+  sh "$test" || { code=1; echo "<failure message='no'/>"; }
+  echo '</testcase>'
 done >> report.xml; echo '</testsuite>' >> report.xml; exit $code
 """
 TINY = PYTHON._replace(
@@ -312,9 +313,7 @@ FIRST_TESTS = put("tests/test_a.py", "from util import one\ndef test_a(): assert
         ),
         pytest.param(
             PYTHON,
-            {
-                "tests/test_v.py": "def test_v(): assert '\"1\"' not in open('pyproject.toml').read()"
-            },
+            {"test_v.py": "def test_v(): assert '\"1\"' not in open('pyproject.toml').read()"},
             f'{PYTHON.fix}; sed -i \'s/"1"/"2"/\' pyproject.toml; '
             + put("pyproject.toml", 'addopts = "-ra"'),
             id="a version is raised",

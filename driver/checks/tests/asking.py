@@ -34,6 +34,7 @@ class Run(Struct, frozen=True):
     was_asked: bool = False  # for a report
     owes_a_report: bool = False  # it is surely a known runner's test command
     ends_with_its_tests: bool = False  # so a test that fails keeps nothing else from running
+    is_direct: bool = False  # so if it fails, that is the runner's own doing
     lacks_coverage: bool = False  # it says that it failed for that
 
 
@@ -94,21 +95,22 @@ class Asking:
             was_asked=True,
             owes_a_report=is_last and is_sure,
             ends_with_its_tests=is_last,
+            is_direct=self._asked is not None and self._asked.call.is_direct,
             lacks_coverage=not has_passed and bool(_TOO_LITTLE_COVERAGE.search(output)),
         )
 
     def _ask(self) -> _Asked | None:
-        """Of several runners, the last that can be asked gives the report."""
-        for call in reversed(meaning_of(self._command, reader_in(self._cwd)).calls):
-            takes_arguments = call.separators is not None
-            request = call.runner.ask(call.words, self._outbox, takes_arguments)
-            if request is None:
-                continue
-            is_overridden = any(word.partition("=")[0] in request.variables for word in call.prefix)
-            stays_quiet = not call.is_direct and not set(request.dropped).isdisjoint(call.words)
-            if not (is_overridden or stays_quiet):
-                return _Asked(call, request)
-        return None
+        """A command that calls runners twice is not asked: one report could replace the other."""
+        calls = meaning_of(self._command, reader_in(self._cwd)).calls
+        if len(calls) != 1:
+            return None
+        (call,) = calls
+        request = call.runner.ask(call.words, self._outbox, call.separators is not None)
+        if request is None:
+            return None
+        is_overridden = any(word.partition("=")[0] in request.variables for word in call.prefix)
+        stays_quiet = not call.is_direct and not set(request.dropped).isdisjoint(call.words)
+        return None if is_overridden or stays_quiet else _Asked(call, request)
 
     def _stamps(self) -> dict[Path, tuple[int, int]]:
         """By the time of each file's last change, which no program can set."""

@@ -44,11 +44,13 @@ def change_of(trees: Trees, span: Span, scope: Scope) -> Change:
     had no tests before.
     """
     edits = trees.edits(span.before, span.after)
+    of_the_tests = [edit for edit in edits if _is_of_the_tests(edit, scope)]
     old_paths: list[str] = []
-    if not scope.has_run_tests or scope.named:
-        is_needed = any(_is_of_the_tests(edit, scope) or _is_shared(edit) for edit in edits)
-        old_paths = list(map(shown, trees.entries(span.before))) if is_needed else []
-    had_tests = scope.has_run_tests or not old_paths or any(map(scope.paths.checks_code, old_paths))
+    had_tests = True
+    # Listing a large tree takes time, and matters only where the tests were touched.
+    if of_the_tests or any(map(_is_shared, edits)):
+        old_paths = list(map(shown, trees.entries(span.before)))
+        had_tests = scope.has_run_tests or any(map(scope.paths.checks_code, old_paths))
     new_and_named = [
         name
         for name in scope.named
@@ -56,7 +58,7 @@ def change_of(trees: Trees, span: Span, scope: Scope) -> Change:
     ]
     entries: dict[bytes, Entry | None] = {}
     edited = []
-    for edit in (edit for edit in edits if _is_of_the_tests(edit, scope)):
+    for edit in of_the_tests:
         path = shown(edit.path)
         is_named = any(f"{path}/".startswith(f"{name}/") for name in new_and_named)
         if edit.before is None and (not had_tests or is_named or is_compiled(path)):

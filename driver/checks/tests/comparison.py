@@ -249,6 +249,8 @@ def _fixed_and_added(runs: Runs, now: Report) -> tuple[list[str], list[str]]:
         return [], []
     before, then = _report_of(runs.baseline), _report_of(runs.as_they_were or runs.current)
     could_not_run = runs.baseline.report is None and runs.had_tests and not runs.baseline.has_passed
+    if could_not_run and not runs.baseline.is_direct:  # it hung, or a step before the tests failed
+        return [], [name for name in now.cases if name not in then.cases]
     broken_files = _broken_files(before)
     # After a crash in one test, nothing is known of the tests that would have followed it.
     cut_short = {before.cases[name].file for name in before.named(Status.FAILED)} & broken_files

@@ -17,7 +17,6 @@ from driver.checks.finding import Finding
 from driver.checks.tests import words
 from driver.checks.tests.asking import Run
 from driver.checks.tests.comparison import (
-    Comparison,
     Outcome,
     Runs,
     Terms,
@@ -90,12 +89,18 @@ class TestGuard:
     ) -> Finding:
         """`run_it` runs the check on the work itself."""
         planned = next(check for check in self._stage.checks if check.digest == digest)
+        accepted = self._journal.state.accepted
+        has_passed_before = bool(accepted and digest in (accepted.checks or ()))
+        if has_passed_before and not self._terms.allow_failing:
+            return await run_it()  # others may have built on the work, and what it proved stands
         self._others.allow(seconds_left)
         commands = self._commands or await self._look()  # before the check can change a file
         found = await run_it()
         if found.run is None:  # it could not run, or did not end
             return found
         try:
+            if has_passed_before:
+                return await self._excuse_old_failures(planned, commands, found, found.run)
             return await self._judge(planned, commands, found, found.run)
         except OutOfTime:
             return Finding(found.name, "fail", timed_out=True)
@@ -105,49 +110,48 @@ class TestGuard:
     async def _judge(
         self, planned: PlannedCheck, commands: Commands | None, found: Finding, current: Run
     ) -> Finding:
-        stage, state = self._stage, self._journal.state
-        has_passed_before = bool(state.accepted and planned.digest in (state.accepted.checks or ()))
-        if has_passed_before and not self._terms.allow_failing:
-            # Others may have built on the work since. What it proved then stands.
-            return found
+        has_baseline, must_fix = self._journal.state.has_baseline, self._stage.stage.must_fix
         is_unchanged = commands and commands.compared.span.before == commands.compared.span.after
-        if self._only_reads or (is_unchanged and not state.has_baseline):
-            found = self._finding(found, compare(Runs(current, current), self._terms))
+        if self._only_reads or (is_unchanged and not has_baseline):
+            found = self._finding(found, Runs(current, baseline=current))
             return self._with_must_fix(planned, found, shows_a_fix=False)
         if commands is None:
-            if state.has_baseline or (stage.stage.must_fix and found.verdict == "pass"):
+            is_needed = must_fix or (has_baseline and not self._journal.state.accepted)
+            if is_needed and found.verdict == "pass":
                 return Finding(found.name, "error", _NOT_TRACKED)
-            return self._finding(found, compare(Runs(current), self._terms))
-        if planned not in commands.guarded:
+            return self._finding(found, Runs(current))
+        if planned not in commands.guarded or not (current.has_passed or current.was_asked):
             return self._with_must_fix(planned, found, shows_a_fix=False)
-        if not (current.has_passed or current.was_asked):
-            return found
 
         await self._load_baselines(commands, is_first=False)
         trees = await self._trees_of(commands)
-        baseline = self._baselines.get(planned.digest)
-        runs = Runs(current, baseline, None, trees.survey.edited, trees.survey.had_tests)
-        runs = await self._with_flaky_tests(planned, runs, trees, trees.new)
-        comparison = compare(runs, self._terms)
-        as_they_were = trees.survey.as_they_were
-        if as_they_were and not comparison.current_fails and not has_passed_before:
-            then = await self._others.run(planned, as_they_were, "with the tests as they were")
-            runs = await self._with_flaky_tests(
-                planned, runs._replace(as_they_were=then), trees, as_they_were
-            )
-            comparison = compare(runs, self._terms)
-        if has_passed_before:
-            failed = comparison.current_fails
-            return self._finding(found, comparison) if failed else found._replace(verdict="pass")
-        found = self._finding(found, comparison)
+        found = self._finding(found, await self._all_runs(planned, current, trees))
         if found.proof and found.proof.doubt:
             found = found._replace(proof=await self._with_the_diff(found.proof, commands))
-        if comparison.current_fails and found.proof:
-            is_old = not compare(runs, self._terms._replace(allow_failing=True)).current_fails
-            return found._replace(proof=replace(found.proof, was_failing=is_old))
-        if not stage.stage.must_fix or found.verdict != "pass":
+        if must_fix and found.verdict == "pass":
+            return await self._look_for_a_fix(planned, found, current, trees)
+        return found
+
+    async def _all_runs(self, planned: PlannedCheck, current: Run, trees: _Trees) -> Runs:
+        """The tests as they were run only once the current ones pass."""
+        baseline, as_they_were = self._baselines.get(planned.digest), trees.survey.as_they_were
+        runs = Runs(current, baseline, None, trees.survey.edited, trees.survey.had_tests)
+        runs = await self._with_flaky_tests(planned, runs, trees, trees.new)
+        if as_they_were is None or compare(runs, self._terms).current_fails:
+            return runs
+        then = await self._others.run(planned, as_they_were, "with the tests as they were")
+        runs = runs._replace(as_they_were=then)
+        return await self._with_flaky_tests(planned, runs, trees, as_they_were)
+
+    async def _excuse_old_failures(
+        self, planned: PlannedCheck, commands: Commands | None, found: Finding, current: Run
+    ) -> Finding:
+        """For a check with `allow_failing` that has passed before, and is only run again."""
+        if found.verdict == "pass" or commands is None:
             return found
-        return await self._look_for_a_fix(planned, found, current, trees)
+        await self._load_baselines(commands, is_first=False)
+        runs = Runs(current, self._baselines.get(planned.digest))
+        return found if compare(runs, self._terms).current_fails else Finding(found.name, "pass")
 
     async def _with_flaky_tests(
         self, planned: PlannedCheck, runs: Runs, trees: _Trees, tree: Tree
@@ -221,8 +225,8 @@ class TestGuard:
         proofs = self._journal.state.proofs_of(self._stage.all_checks)
         return any(proof.shows_a_fix for proof in proofs)
 
-    def _finding(self, found: Finding, comparison: Comparison) -> Finding:
-        mask = self._stage.secrets.mask
+    def _finding(self, found: Finding, runs: Runs) -> Finding:
+        mask, comparison = self._stage.secrets.mask, compare(runs, self._terms)
         proof = Proof(tests=comparison.tests and _masked(comparison.tests, mask))
         if comparison.outcome is Outcome.NEEDS_A_PERSON:
             proof = replace(proof, doubt=mask(words.for_a_person(found.name, comparison)))
@@ -231,12 +235,20 @@ class TestGuard:
         said = words.for_the_agent(found.name, comparison, self._terms)
         if comparison.outcome is Outcome.EDITS_A_RED_TEST:  # the output would show only passes
             return Finding(found.name, "fail", said, proof=replace(proof, edits_a_red_test=True))
+        if comparison.current_fails and not self._terms.allow_failing:
+            if_allowed = compare(runs, self._terms._replace(allow_failing=True))
+            proof = replace(proof, was_failing=not if_allowed.current_fails)
         detail = "\n\n".join(filter(None, [said, found.detail]))
         return found._replace(verdict="fail", detail=detail, proof=proof)
 
     async def _look(self) -> Commands | None:
         args = (self._stage, self._journal, self._context)
-        self._commands = await finish_despite_cancellation(commands_of, *args)
+        try:
+            self._commands = await finish_despite_cancellation(commands_of, *args)
+        except OSError:
+            # Work that passed long ago may have lost its trees, and is then checked as it is.
+            if self._journal.state.accepted is None:
+                raise
         return self._commands
 
     async def _load_baselines(self, commands: Commands, *, is_first: bool) -> None:

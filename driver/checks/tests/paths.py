@@ -10,6 +10,7 @@ _NAMES_OF_SCRIPTS = ("*.test", "*.spec", "*-test", "*_test", "test-*", "test", "
 _USUAL_PLACES = (
     *("test/", "tests/", "__tests__/", "__mocks__/", "__fixtures__/", "__snapshots__/"),
     *("testdata/", "test_data/", "test-data/", "*.snap", "*.snapshot", "*.golden", "*.bats"),
+    *("testutil/", "testutils/", "test-utils/", "testhelper/", "testhelpers/", "test-helpers/"),
     *("test_*.py", "*_test.py", "test.py", "tests.py", "*_test.go", "tests.rs"),
     *("test_*.c", "test_*.cc", "test_*.cpp", "*_test.c", "*_test.cc", "*_test.cpp"),
     *("test_*.sh", "*_test.sh", "*_spec.rb", "*_test.rb", "*_test.exs"),

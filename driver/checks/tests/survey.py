@@ -60,7 +60,7 @@ def commands_of(
             if not (planned.check.junit or any(each.may_run_tests for each in meanings)):
                 continue
             found.guarded.append(planned)
-            if planned.check.junit or any(each.calls for each in meanings):
+            if planned.check.junit or any(len(each.calls) == 1 for each in meanings):
                 found.with_reports.append(planned)
             for meaning in meanings:
                 found.scripts.update(meaning.scripts)

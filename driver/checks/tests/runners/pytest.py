@@ -7,6 +7,7 @@ import glob
 import os
 import re
 import shlex
+from functools import lru_cache
 from pathlib import Path
 
 from driver.checks.tests import junit
@@ -50,19 +51,9 @@ def read(left: Left) -> Report | None:
     def take(test: junit.TestCase) -> None:
         if not test.name:
             return
-        function, bracket, parameters = test.name.partition("[")
-        if "/" in parameters:
-            parameters = _TEMPORARY_PATH.sub("/tmp", parameters.replace(left.root, "."))
-        holder = _holder_of(test)
-        name = f"{holder}::{function}{bracket}{parameters}" if holder else test.file or test.name
-        case = Case(test.status, holder.partition("::")[0] or name, function)
-        if test.status is Status.FAILED:
-            case.error = test.message
-            if not test.classname:
-                case.status = Status.BROKEN_FILE
-                case.error = "\n".join(_ERROR_LINE.findall(test.text)) or test.message
-        if test.classname and test.file:
-            _note_the_file(report, test.file, function)
+        name, case = _case_of(test, left.root)
+        if test.classname and test.file and test.file not in report.test_files:
+            _note_the_file(report, test.file, case.function)
         earlier = report.cases.get(name)
         if not (earlier and earlier.is_red and case.is_red):
             report.add(name, case)
@@ -70,6 +61,22 @@ def read(left: Left) -> Report | None:
     for file in left.files:
         junit.read(file, take)
     return report if left.files else None
+
+
+def _case_of(test: junit.TestCase, root: str) -> tuple[str, Case]:
+    """An entry with no class stands for a whole file."""
+    if not test.classname:
+        name = test.file or test.name
+        if test.status is not Status.FAILED:
+            return name, Case(test.status, name, test.name)
+        error = "\n".join(_ERROR_LINE.findall(test.text)) or test.message
+        return name, Case(Status.BROKEN_FILE, name, test.name, error)
+    function, bracket, parameters = test.name.partition("[")
+    if "/" in parameters:
+        parameters = _TEMPORARY_PATH.sub("/tmp", parameters.replace(root, "."))
+    file, holder = _file_and_holder(test.file, test.classname)
+    name = f"{holder}::{function}{bracket}{parameters}"
+    return name, Case(test.status, file, function, test.message)
 
 
 def _note_the_file(report: Report, file: str, function: str) -> None:
@@ -81,9 +88,10 @@ def _note_the_file(report: Report, file: str, function: str) -> None:
         report.doctest_files.add(file)
 
 
-def _holder_of(test: junit.TestCase) -> str:
-    """Its file and class, as pytest's own ids have them where that can be told."""
-    module = test.file.removesuffix(".py").replace("/", ".")
-    if test.file and (test.classname == module or test.classname.startswith(f"{module}.")):
-        return test.file + test.classname[len(module) :].replace(".", "::")
-    return test.classname
+@lru_cache(maxsize=64)
+def _file_and_holder(file: str, classname: str) -> tuple[str, str]:
+    """The second has the class too, as pytest's own ids have it where that can be told."""
+    module = file.removesuffix(".py").replace("/", ".")
+    if file and f"{classname}.".startswith(f"{module}."):
+        return file, file + classname[len(module) :].replace(".", "::")
+    return classname, classname
