@@ -53,7 +53,8 @@ def test_examples(page, work, home, monkeypatch):
             make_repository(work / "code" / name, PASSING_TEST)
     for language, name, text in blocks:
         if language == "python" and not name:
-            subprocess.run([sys.executable, "-c", text], cwd=work, check=True)
+            printed = subprocess.check_output([sys.executable, "-c", text], cwd=work, text=True)
+            assert "round-" not in text or "round-3 passed False" in printed
             ran += 1
         for variable, value in re.findall(r"(?m)^export (\w+)=(.*)", text):
             monkeypatch.setenv(variable, value)
@@ -78,6 +79,13 @@ def test_the_tables_of_fields_are_those_of_the_models():
     assert listed == {
         name for name in driver.__all__ if hasattr(getattr(driver, name), "model_dump")
     }
+
+
+def test_the_architecture_names_files_that_exist():
+    names = re.findall(r"`(\w+/[\w/]*(?:\.py)?)`", (ROOT / "docs/architecture.md").read_text())
+    places = [ROOT, ROOT / "driver"]
+    missing = [name for name in names if not any((place / name).exists() for place in places)]
+    assert len(names) > 50 and missing == ["_driver/work"]
 
 
 def test_the_contract_lists_every_failure_kind():

@@ -1,16 +1,23 @@
 """`turn-driver stop`: ending a run from outside."""
 
+from typing import Annotated
+
 import typer
 
 from driver.cli.common import FAILED, Folder, print_lines
-from driver.ops.stop import stop_run
+from driver.ops.stop import stop_runs
 from driver.views import text
 from driver.views.targets import find_folder
 
 
-def stop(directory: Folder = None) -> None:
+def stop(
+    directory: Folder = None,
+    run_id: Annotated[
+        str | None, typer.Option("--run", metavar="ID|BRANCH", help="Only this one of its runs.")
+    ] = None,
+) -> None:
     """End a run's driver and its turns."""
-
-    said = list(stop_run(find_folder(directory, follow_the_index=False)))
+    folders = find_folder(directory, follow_the_index=False).with_its_branches()
+    said = [line for folder in folders for line in stop_runs(folder, run_id)]
     print_lines(map(text.clean, said or ["nothing was running"]))
     raise typer.Exit(FAILED if any(line.startswith("could not") for line in said) else 0)

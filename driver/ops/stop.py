@@ -8,7 +8,7 @@ from signal import SIGCONT, SIGKILL, SIGTERM
 from driver.ops.recovery import tree_of
 from driver.process import table
 from driver.process.tree import Tree, stop_all
-from driver.record.meta import read_meta
+from driver.record.meta import header_of, read_meta
 from driver.runs.history import RunHistory
 from driver.runs.outcomes import STOPPED
 from driver.runs.record import read_record
@@ -21,11 +21,14 @@ _DRIVER_S = 12.0  # a driver needs up to ten seconds to stop its turns
 _KILLED_S = 2.0
 
 
-def stop_run(folder: RunFolder) -> Iterator[str]:
-    """Yields a line for each thing that it ended, or could not end."""
-    claims = lock.claims(folder)
-    drivers = _drivers_of(folder, claims)
-    turns = _live_turns(folder)
+def stop_runs(folder: RunFolder, only: str | None = None) -> Iterator[str]:
+    """Yields a line for each thing that it ended, or could not end. `only` is an id or a branch."""
+    claims = [each for each in lock.claims(folder) if not only or only in (each.run, each.branch)]
+    drivers = _drivers_of(claims)
+    turns = _live_turns(folder, drivers if only else None)
+    if not only:
+        drivers |= _drivers_of_lone_turns(folder)
+    drivers = {driver for driver in drivers if table.is_alive(driver) and driver.pid != os.getpid()}
     _end_drivers(drivers)
     stop_all(turns.values())
     _note_the_stop(folder, claims)
@@ -46,26 +49,29 @@ def _note_the_stop(folder: RunFolder, claims: list[lock.Claim]) -> None:
             record.write(record.end_for(STOPPED, RunHistory(folder)))
 
 
-def _drivers_of(folder: RunFolder, claims: list[lock.Claim]) -> set[table.Identity]:
+def _drivers_of(claims: list[lock.Claim]) -> set[table.Identity]:
     for claim in claims:
         if claim.shared:
             raise ConfigError("a Dask worker runs this job; stop the batch's folder instead")
         if claim.machine != table.machine():
             raise ConfigError(f"its driver runs on {claim.machine.split()[0]}; stop it there")
-    drivers = {claim.driver for claim in claims}
-    for stream in journal.streams_without_row(folder):  # a plain turn holds no folder
-        header = read_meta(stream).header
-        if header and header.machine == table.machine() and is_running(stream):
-            drivers.add(header.driver)
-    return {driver for driver in drivers if table.is_alive(driver) and driver.pid != os.getpid()}
+    return {claim.driver for claim in claims}
 
 
-def _live_turns(folder: RunFolder) -> dict[str, Tree]:
+def _drivers_of_lone_turns(folder: RunFolder) -> set[table.Identity]:
+    """A turn that belongs to no stage makes no claim."""
+    headers = map(header_of, filter(is_running, journal.streams_without_row(folder)))
+    return {header.driver for header in headers if header and header.machine == table.machine()}
+
+
+def _live_turns(folder: RunFolder, of_drivers: set[table.Identity] | None) -> dict[str, Tree]:
     turns = {}
     for each in (folder, *folder.jobs()):
         for stream in journal.streams_without_row(each):
-            tree = tree_of(stream, read_meta(stream))
-            if tree and tree.alive():
+            meta = read_meta(stream)
+            tree = tree_of(stream, meta)
+            is_meant = of_drivers is None or (meta.header and meta.header.driver in of_drivers)
+            if tree and is_meant and tree.alive():
                 turns[folder.relative(stream)] = tree
     return turns
 

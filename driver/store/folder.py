@@ -220,6 +220,11 @@ class RunFolder:
         """The run folder of a branch whose stages are busy here for another branch."""
         return RunFolder(self.run_dir / "branches" / safe_name(branch))
 
+    def with_its_branches(self) -> list["RunFolder"]:
+        """This folder, and those."""
+        branches = self.run_dir / "branches"
+        return [self, *(RunFolder(branches / name) for name in _names(branches))]
+
     def job(self, job_id: str) -> "RunFolder":
         """The run folder of one job of this batch."""
         return RunFolder(self.run_dir / "jobs" / safe_name(job_id), read_only=self.is_read_only)

@@ -105,12 +105,15 @@ def _refuse_a_clash(folder: RunFolder, claim: Claim) -> None:
         if other is None:
             _remove(path)
         elif claim.clashes_with(other):
-            what = f", for the run {other.run!r}" if other.run else ""
-            raise RunFolderBusy(
-                f"{folder.run_dir} is held by pid {other.driver.pid} on {other.machine.split()[0]}"
-                f"{what}; wait for it, give this run a --branch or a --run-dir of its own, or end "
-                "that one with `turn-driver stop`"
-            )
+            raise RunFolderBusy(f"{folder.run_dir} is held by {_in_words(other, claim)}")
+
+
+def _in_words(other: Claim, own: Claim) -> str:
+    who = f"pid {other.driver.pid} on {other.machine.split()[0]}"
+    if other.run is None or own.run is None:
+        return f"{who}; wait for it, or end it with `turn-driver stop`"
+    cure = "--branch" if own.branch == other.branch else "--run-dir"
+    return f"{who}, for the run {other.run!r}; wait for it, or give this one a {cure} of its own"
 
 
 def _live_claim(path: Path) -> Claim | None:

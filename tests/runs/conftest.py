@@ -1,0 +1,3 @@
+from tests.pipeline.conftest import project
+
+__all__ = ["project"]
