@@ -30,12 +30,12 @@ def is_sound(clone, commit, check, env):
     return done.returncode == 0
 
 
-def replay(clone, commit, check, env, scratch):
+def replay(clone, commit, check, env, scratch, *more):
     """The stage's result."""
     branch = f"replay/{commit}"
     agent = f"os.system('git read-tree -u --reset {commit}'); answer()"
     flags = ["--check", check, "--branch", branch, "--base=HEAD", "--json", "--engine=claude"]
-    flags += ["--run-dir", scratch / commit, f"--env=FAKE_SCRIPT={agent}"]
+    flags += ["--run-dir", scratch / commit, f"--env=FAKE_SCRIPT={agent}", *more]
     command = [sys.executable, "-m", "driver", "task", "Make the change.", *flags]
     done = subprocess.run(command, cwd=clone, env=env, capture_output=True, text=True)
     if not done.stdout:
@@ -66,6 +66,10 @@ def main():
             if is_sound(clone, commit, given.check, env):
                 result = replay(clone, commit, given.check, env, scratch)
                 outcome, said = result["outcome"], (result["detail"] or "")[:600]
+                if any("--allow-test-edits" in line for line in result["advice"]):
+                    again = replay(clone, commit, given.check, env, scratch, "--allow-test-edits")
+                    turns = again["turns"] - result["turns"]
+                    outcome = f"stopped; with the flag, {again['outcome']} after {turns} more turns"
                 counts["of which edit old tests"] += bool((result["tests"] or {}).get("edited"))
             counts[outcome] += 1
             print(git(clone, "log", "-1", "--format=%h %s", commit), "->", outcome, flush=True)

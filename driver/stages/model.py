@@ -81,7 +81,7 @@ class Check(Input):
     ONE_OF: ClassVar[tuple[str, ...]] = ("command", "judge", "call")
 
     command: list[Argument] | None = Field(default=None, min_length=1)
-    """A program and its arguments. It passes if it exits with 0. No shell runs it."""
+    """A program and its arguments. It must exit with 0. No shell runs it."""
     cwd: Coerced[FileName | None, PathLike | None] = default(None)
     """Where the command runs, relative to the stage's `cwd`."""
     env: Annotated[Environment, T.SECRET] = Field(default={}, repr=False)
