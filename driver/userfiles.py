@@ -1,9 +1,9 @@
 """Files that people write: read as they were saved, and refused with the place and the cause."""
 
-import codecs
-import re
+import json
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -13,6 +13,8 @@ from engines.request import ConfigError
 
 Model = TypeVar("Model", bound=BaseModel)
 MAX_FILE_BYTES = 64 * 1024 * 1024
+# Text that was read in the wrong encoding has zeros, or newlines whose two bytes are swapped.
+_SIGNS_OF_A_MISREADING = ("\0", "\u0a00")
 
 
 def read_text(file: Path) -> str:
@@ -26,26 +28,32 @@ def read_text(file: Path) -> str:
         raise ConfigError(f"cannot read {str(file)!r}: {error}") from None
     if len(data) > MAX_FILE_BYTES:
         raise ConfigError(f"{file} is larger than {MAX_FILE_BYTES >> 20} MiB")
-    return re.sub(r"\r+\n|\r", "\n", decode(data, str(file)))
+    text = decode(data, str(file))
+    for line_end in ("\r\r\n", "\r\n", "\r"):  # a pattern would need memory for every line
+        text = text.replace(line_end, "\n")
+    return text
+
+
+def encoding_of(start: bytes) -> str:
+    """UTF-8, or the UTF-16 or UTF-32 that these first bytes show by a mark or by their zeros."""
+    return json.detect_encoding(start)
 
 
 def decode(data: bytes, source: str) -> str:
-    """UTF-8, or the UTF-16 or UTF-32 that its first bytes show. Anything else is refused."""
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        encoding = "utf-32"
-    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif data[:1] == b"\0":  # with no mark, UTF-16 shows by the zero beside its first letter
-        encoding = "utf-16-be"
-    elif data[1:2] == b"\0":
-        encoding = "utf-16-le"
-    else:
-        encoding = "utf-8"
+    """The text of a file or of stdin. Raises ConfigError where it would have to be guessed."""
     try:
-        return data.decode(encoding).lstrip("\ufeff")
+        text = data.decode(encoding_of(data)).lstrip("\ufeff")
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise ConfigError(f"{source}, line {line}: not UTF-8; save it as UTF-8") from None
+    if any(sign in text for sign in _SIGNS_OF_A_MISREADING):
+        raise ConfigError(f"{source} has NUL bytes, so it is not UTF-8 text; save it as UTF-8")
+    return text
+
+
+def decode_leniently(data: bytes) -> str:
+    """For another program's file, in which one stray byte must not hide all the rest."""
+    return data.decode(encoding_of(data), "replace").lstrip("\ufeff")
 
 
 def read_toml(file: Path) -> dict[str, Any]:
@@ -58,8 +66,6 @@ def read_toml(file: Path) -> dict[str, Any]:
 
 def nearest(name: str, known: Iterable[str]) -> str:
     """A hint at the known name that was probably meant, or nothing."""
-    from difflib import get_close_matches
-
     close = get_close_matches(name.lower(), list(known), n=1, cutoff=0.5)
     return f"; did you mean {close[0]!r}?" if close else ""
 

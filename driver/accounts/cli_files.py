@@ -7,6 +7,7 @@ from pathlib import Path
 
 from driver.process.view import View
 from driver.record.lines import MAX_LINE_BYTES, parse
+from driver.userfiles import decode_leniently
 from engines.fields import Json
 
 _MAX_TEXT_BYTES = 16 * 1024 * 1024
@@ -48,8 +49,7 @@ class HomeFiles:
                 data = opened.read(_MAX_TEXT_BYTES)
         except (OSError, ValueError):
             return None
-        encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-        return data.decode(encoding, "replace").replace("\r\n", "\n")
+        return decode_leniently(data).replace("\r\n", "\n")
 
 
 class FilesInView(HomeFiles):

@@ -7,6 +7,7 @@ import re
 
 import msgspec
 
+from driver.userfiles import encoding_of
 from engines.fields import Json
 
 MAX_LINE_BYTES = 128 * 1024 * 1024
@@ -41,7 +42,7 @@ class Lines:
             if len(self._head) < 2:
                 return []
             chunk, self._head = self._head, None
-            self._utf16 = _utf16_decoder(chunk)
+            self._utf16 = _utf16_decoder(chunk[:2])
         if self._utf16:
             chunk = self._utf16.decode(chunk).encode()
         lines = io.BytesIO(chunk).readlines()
@@ -76,9 +77,11 @@ class Lines:
 
 
 def _utf16_decoder(start: bytes) -> codecs.IncrementalDecoder | None:
-    encodings = {b"\xff\xfe": "le", b"{\0": "le", b"\xfe\xff": "be", b"\0{": "be"}
-    order = encodings.get(start[:2])
-    return codecs.getincrementaldecoder(f"utf-16-{order}")("replace") if order else None
+    encoding = encoding_of(start)
+    is_noise = b"\0" in start and b"{" not in start  # printed before the first line of JSON
+    if encoding == "utf-8" or is_noise:
+        return None
+    return codecs.getincrementaldecoder(encoding)("replace")
 
 
 def parse(line: bytes) -> Json | None:

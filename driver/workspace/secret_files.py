@@ -14,11 +14,10 @@ from weakref import WeakValueDictionary
 
 from driver.git_layout import project_folders, root_of
 from driver.secrets.in_files import is_env_file, secrets_in_file
-from driver.userfiles import decode
+from driver.userfiles import decode_leniently
 from driver.workspace import ignored
 from driver.workspace.git import GitError, split, users_git
 from driver.workspace.site import Site
-from engines.request import ConfigError
 
 _MOST_BYTES = 256 * 1024
 _MOST_FOLDERS = 3000
@@ -119,8 +118,5 @@ def _text_of(file: Path) -> str:
         if file.is_file():  # a pipe would never end
             with file.open("rb") as opened:
                 data = opened.read(_MOST_BYTES)
-    try:
-        text = decode(data, str(file))
-    except ConfigError:  # one stray byte must not hide the file's secrets
-        text = data.decode(errors="replace")
+    text = decode_leniently(data)
     return "" if "\0" in text else "\n".join(text.splitlines())
