@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import tracemalloc
 from collections import Counter
 
 import psutil
@@ -49,6 +50,7 @@ async def batch(work, script, ids, stage=ONE, **options):
         b"id,repo name\na,x y\nb,z\n",
         b'\xef\xbb\xbf ID ;Repo Name\r\na;"x y"\r\n;\r\n\r\nb ; z\r\n',
         "Night run\t\n\nId\trepo name\t\na\tx y\t\nb\tz\t".encode("utf-16"),
+        b' [\n{"id": "a", "repo name": "x y"} ,\n{"id": "b", "repo name": "z"}\n]\n',
         b"sep=;\rid;repo name\ra;x y\rid;repo name\rb;z\r",
         b'{"id": "a", "Repo Name": "x y"}\r\n\r\n{"ID": "b", "repo name": "z"}',
     ],
@@ -68,7 +70,12 @@ def test_jobs_as_people_save_them(tmp_path, saved):
         (b'id,x\na,"1\nb,2\n', "row 2: a quote"),
         (b"id,x\n,1\n", "row 2: the id is empty"),
         (b"id,X,x\n", "two columns"),
-        (b"name\na\n", "no header"),
+        (b"Night run\nName;repo\na;b\n", "no header .* its columns are: 'name', 'repo'$"),
+        (b'[{"id": 1}, {"Name": "a", "x": 1}]', "row 2: no key .* its keys are: 'name', 'x'$"),
+        (b'[{"id": 1},\n{"id": 2}\n{"id": 3}]', "row 2: not one JSON array"),
+        (b'[{"id": 1},]', "not one JSON array"),
+        (b'[{"id": 1}] []', "not one JSON array"),
+        (b" [ ]\n", "no jobs"),
         (b"id\n", "no jobs"),
         (b"id\nb\xe9\n", "line 2: not UTF-8"),
         (b'{"id": "a"}\n[1]\n', "row 2: not a JSON object"),
@@ -78,6 +85,32 @@ def test_bad_jobs_name_the_row(tmp_path, saved, words):
     (tmp_path / "jobs").write_bytes(saved)
     with pytest.raises(ConfigError, match=words):
         read_jobs(tmp_path / "jobs")
+
+
+@pytest.mark.parametrize("rows", [10**5, pytest.param(2 * 10**7, marks=pytest.mark.soak)])
+@pytest.mark.parametrize(
+    ("start", "row", "words"),
+    [
+        ("id\r\n", "a\r\n", "row 3: the id 'a' repeats"),
+        ("name\n", "ab\n", "its columns are: 'name'"),
+        ("[", "{},", "row 1: no key is named `id`"),
+        ("", "{}\n", "row 1: no key is named `id`"),
+        ("id\n", ",,\r", "at most 1,000 rows"),
+        ('{"id": 1}', "  \n", "at most 1,000 rows"),
+    ],
+)
+def test_very_many_rows_are_never_held_at_once(tmp_path, monkeypatch, rows, start, row, words):
+    monkeypatch.setattr("driver.batch.jobs.MAX_ROWS", 1000)
+    size = (tmp_path / "jobs").write_bytes((start + row * rows).encode())
+    monkeypatch.setattr("driver.userfiles.MAX_FILE_BYTES", size)  # a read reserves this much
+    tracemalloc.start()
+    try:
+        with pytest.raises(ConfigError, match=words):
+            read_jobs(tmp_path / "jobs")
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 4 * size
 
 
 def test_dry_run_and_a_bad_row_spend_nothing(work):
