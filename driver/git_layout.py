@@ -10,6 +10,9 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from driver.paths import read_if_regular, real
+
+_MOST_BYTES = 65536
 # These decide what git will run, or where it looks for that.
 _SHUT = ("hooks", "config", "config.worktree", "commondir", "gitdir")
 
@@ -72,7 +75,7 @@ def run_by_git(folder: Path) -> list[Path]:
             r'(?im)^\s*(hookspath|path)\s*=\s*"?(.+?)"?\s*$', _read(git_dir / "config")
         )
         found += [(git_dir if key == "path" else root) / value for key, value in named]
-    return [_real(path) for path in found if _real(path) != root]
+    return [real(path) for path in found if real(path) != root]
 
 
 def _is_repository(folder: Path) -> bool:
@@ -86,15 +89,16 @@ def _linked_git_dirs(git_file: Path) -> list[Path]:
     target = _read(git_file).removeprefix("gitdir:").strip()
     if not target:
         return []
-    git_dir = _real(git_file.parent / target)
+    git_dir = real(git_file.parent / target)
     way_back = _read(git_dir / "gitdir").strip()
-    if git_dir.parent.name == "worktrees" and _real(git_dir / way_back) == git_file:
+    if git_dir.parent.name == "worktrees" and real(git_dir / way_back) == git_file:
         return [git_dir.parent.parent, git_dir]
-    work_tree = re.search(r"(?m)^\s*worktree\s*=\s*(.+?)\s*$", _read(git_dir / "config"))
-    if work_tree and _real(git_dir / work_tree[1]) == git_file.parent:
+    config = _read(git_dir / "config")
+    work_tree = re.search(r"(?m)^\s*worktree\s*=\s*(.+?)\s*$", config)
+    if work_tree and real(git_dir / work_tree[1]) == git_file.parent:
         return [git_dir]
     # `--separate-git-dir` leaves no way back, but its folder is neither bare nor another's `.git`.
-    is_separate = re.search(r"(?m)^\s*bare\s*=\s*false", _read(git_dir / "config"))
+    is_separate = re.search(r"(?m)^\s*bare\s*=\s*false", config)
     return [git_dir] if is_separate and not work_tree and git_dir.name != ".git" else []
 
 
@@ -110,15 +114,6 @@ def _with_inner_git_dirs(git_dirs: list[Path]) -> list[Path]:
     return list(dict.fromkeys(found))
 
 
-def _real(path: Path) -> Path:
-    return Path(os.path.realpath(path))
-
-
 def _read(file: Path) -> str:
-    if not os.path.isfile(file):
-        return ""
-    try:
-        with file.open(errors="replace") as opened:
-            return opened.read(65536).replace("\0", "")
-    except OSError:
-        return ""
+    text = read_if_regular(file, _MOST_BYTES).decode(errors="replace")
+    return text.replace("\0", "").replace("\r\n", "\n")

@@ -1,7 +1,14 @@
-"""The paths that people write, made absolute, and the folders that turn-driver has in a home."""
+"""Paths: those that people write, those that turn-driver has in a home, and what lies at one.
+
+An agent can put anything at a path that the driver later looks at, such as a link that leads out of
+the project, or a pipe that never ends. `is_direct`, `is_plain_folder` and `read_if_regular` are the
+careful ways to look.
+"""
 
 import errno
 import os
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
@@ -17,15 +24,15 @@ def absolute(path: str | os.PathLike[str], base: Path | None = None) -> Path:
         expanded = os.path.expanduser(written)
         if expanded.startswith("~") and not os.path.lexists((base or Path()) / expanded):
             raise ValueError("there is no such user")
-        real = os.path.realpath((base or Path()) / expanded)
-        real.encode()
-        os.stat(real)
+        resolved = os.path.realpath((base or Path()) / expanded)
+        resolved.encode()
+        os.stat(resolved)
     except ValueError as error:
         raise ConfigError(f"cannot use the path {written!r}: {error}") from None
     except OSError as error:
         if error.errno in (errno.ELOOP, errno.ENAMETOOLONG) or error.filename is None:
             raise ConfigError(f"cannot use the path {written!r}: {error.strerror}") from None
-    return Path(real)
+    return Path(resolved)
 
 
 def existing_folder(field: str, path: Path, base: Path | None = None) -> Path:
@@ -34,6 +41,42 @@ def existing_folder(field: str, path: Path, base: Path | None = None) -> Path:
     if not os.path.isdir(folder):
         raise ConfigError(f"{field}: {folder} is not a folder")
     return folder
+
+
+def real(path: Path) -> Path:
+    """With links followed. Unlike `Path.resolve`, it does not raise for a loop of links."""
+    return Path(os.path.realpath(path))
+
+
+def is_direct(path: Path) -> bool:
+    """Whether this absolute path is no link, and has none on the way to it."""
+    return real(path) == path
+
+
+def is_plain_folder(path: Path) -> bool:
+    """Whether it is a folder, and not a link to one."""
+    return os.path.isdir(path) and not os.path.islink(path)
+
+
+def read_if_regular(file: Path, most_bytes: int = -1) -> bytes:
+    """Its first bytes, or all of them. Empty if it is missing, unreadable or no regular file."""
+    with suppress(OSError):
+        if os.path.isfile(file):
+            with file.open("rb") as opened:
+                return opened.read(most_bytes)
+    return b""
+
+
+def entries_of(folder: Path) -> list[Path]:
+    """What is in it, by name. Empty if it cannot be listed."""
+    with suppress(OSError):
+        return sorted(folder.iterdir())
+    return []
+
+
+def files_below(folder: Path) -> Iterator[Path]:
+    """The files at any depth. No link to a folder is followed."""
+    return (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
 
 
 def state_folder() -> Path:
@@ -49,7 +92,7 @@ def config_folder() -> Path:
 # Every turn asks several times, so the answer is kept until one of its variables changes.
 @lru_cache(maxsize=1)
 def _state_folder(*variables: str | None) -> Path:
-    return Path(os.path.realpath(platformdirs.user_state_path("turn-driver")))
+    return real(platformdirs.user_state_path("turn-driver"))
 
 
 @lru_cache(maxsize=1)

@@ -1,6 +1,7 @@
 """Making files and folders that only their owner may read."""
 
 import os
+import shutil
 from pathlib import Path
 
 
@@ -15,6 +16,15 @@ def write_private(file: Path, data: bytes) -> None:
     except OSError:
         partial.unlink(missing_ok=True)
         raise
+
+
+def copy_if_missing(source: Path, target: Path) -> None:
+    """Copies a file whole or not at all, for a store in which a name stands for its contents."""
+    if source.is_file() and not target.exists():
+        make_private_folder(target.parent)
+        partial = target.with_name(f"tmp_{os.urandom(4).hex()}")
+        shutil.copyfile(source, partial)
+        partial.replace(target)
 
 
 def make_private_folder(folder: Path) -> None:

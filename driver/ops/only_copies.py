@@ -5,13 +5,12 @@ user's uncommitted work that a turn overwrote before it failed.
 """
 
 import filecmp
-import os
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from driver.git_layout import root_of
+from driver.paths import files_below
 from driver.record.changes import Span
 from driver.record.meta import read_meta
 from driver.runs.history import RunHistory, StageJournal
@@ -31,7 +30,7 @@ class _Change(NamedTuple):
 
 def only_copy_in(folder: RunFolder) -> str | None:
     """Says what would be lost with this run's records. None if nothing would."""
-    if next(_files_below(folder.kept), None):
+    if next(files_below(folder.kept), None):
         return f"{folder.kept} holds files or commits that are saved nowhere else"
     history = RunHistory(folder, report=False)
     for journal in history.journals():
@@ -48,7 +47,7 @@ def _result_that_never_arrived(journal: StageJournal, history: RunHistory) -> Pa
     kept = history.folder.ignored_files(journal.label)
     cwd = _cwd_of(journal)
     root = cwd and root_of(cwd)
-    for file in _files_below(kept):
+    for file in files_below(kept):
         if root is None or not _are_equal(file, root / file.relative_to(kept)):
             return file
     return None
@@ -106,7 +105,3 @@ def _are_equal(one: Path, other: Path) -> bool:
     with suppress(OSError):
         return filecmp.cmp(one, other, shallow=False)
     return False
-
-
-def _files_below(folder: Path) -> Iterator[Path]:
-    return (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)

@@ -7,7 +7,6 @@ That includes a job's `work/` folder, which holds what the agent made. No link i
 import os
 import re
 import time
-from collections.abc import Iterator
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from msgspec import Struct
 
 from driver.errors import RunFolderBusy
 from driver.ops.only_copies import only_copy_in
+from driver.paths import entries_of
 from driver.process.leftovers import remove
 from driver.runs.history import RunHistory
 from driver.store import journal, lock
@@ -88,7 +88,7 @@ def _why_in_use(folder: RunFolder) -> str | None:
 
 def _verdict(folder: RunFolder) -> Verdict:
     is_ours = not folder.checkouts.is_symlink() and (folder.checkouts / ".gitignore").is_file()
-    checkouts = [path for path in _in(folder.checkouts) if path.is_dir()] if is_ours else []
+    checkouts = [path for path in entries_of(folder.checkouts) if path.is_dir()] if is_ours else []
     for checkout in checkouts:
         may_hold_work = not HOLDS_NO_WORK.search(checkout.name) and not checkout.is_symlink()
         if may_hold_work and has_unsaved_work(checkout, folder):
@@ -100,11 +100,11 @@ def _verdict(folder: RunFolder) -> Verdict:
         return Verdict(folder=folder, spared=only_copy)
     paths = [
         *checkouts,
-        *(path for path in _in(folder.streams) if _OURS_IN_STREAMS.fullmatch(path.name)),
+        *(path for path in entries_of(folder.streams) if _OURS_IN_STREAMS.fullmatch(path.name)),
     ]
     if folder.throttle.exists():
         paths += filter(os.path.lexists, (folder.results, folder.results.with_suffix(".csv")))
-    paths += [path for path in _in(folder.root) if _OURS.fullmatch(path.name)]
+    paths += [path for path in entries_of(folder.root) if _OURS.fullmatch(path.name)]
     return Verdict(folder=folder, paths=paths)
 
 
@@ -114,15 +114,10 @@ def _remove_what_is_empty(folder: RunFolder, *, is_ours: bool) -> None:
         folder.streams.rmdir()
     folder.lock.unlink(missing_ok=True)
     for own in (folder.root, folder.checkouts):
-        if not own.is_symlink() and [path.name for path in _in(own)] == [".gitignore"]:
+        if not own.is_symlink() and [path.name for path in entries_of(own)] == [".gitignore"]:
             remove(own)
     if is_ours or is_a_default_run_dir(folder.run_dir):
         around = [folder.run_dir.parent] if is_ours else []
         for empty in (folder.run_dir / "work", folder.run_dir, *around):
             with suppress(OSError):
                 empty.rmdir()
-
-
-def _in(folder: Path) -> Iterator[Path]:
-    with suppress(OSError):
-        yield from sorted(folder.iterdir())

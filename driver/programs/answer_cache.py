@@ -5,7 +5,6 @@ filed under a hash of all that it depends on, and is not found again once any of
 """
 
 import hashlib
-import os
 import shutil
 import time
 from contextlib import suppress
@@ -14,7 +13,7 @@ from typing import TypeVar
 
 import msgspec
 
-from driver.paths import state_folder
+from driver.paths import read_if_regular, state_folder
 from driver.private_files import write_private
 
 Answer = TypeVar("Answer")
@@ -29,8 +28,8 @@ class _Kept(msgspec.Struct):
 
 def recall(key: object, kind: type[Answer]) -> Answer | None:
     """The answer that was kept under this key, if it still stands."""
-    with suppress(OSError, ValueError), open(_file_for(key), "rb", buffering=0) as file:
-        kept = msgspec.json.decode(file.read(), type=_Kept)
+    with suppress(OSError, ValueError):
+        kept = msgspec.json.decode(read_if_regular(_file_for(key)), type=_Kept)
         if 0 <= time.time() - kept.since < kept.for_s:  # a clock can be set back
             return msgspec.convert(kept.answer, kind)
     return None
@@ -39,8 +38,8 @@ def recall(key: object, kind: type[Answer]) -> Answer | None:
 def keep(key: object, answer: object, for_s: float) -> None:
     """The key is made of plain values, whose `repr` is the same in every process."""
     with suppress(OSError):
-        write_private(Path(_file_for(key)), msgspec.json.encode(_Kept(answer, time.time(), for_s)))
-        for file in Path(_folder()).iterdir():
+        write_private(_file_for(key), msgspec.json.encode(_Kept(answer, time.time(), for_s)))
+        for file in _folder().iterdir():
             if file.lstat().st_mtime < time.time() - LONGEST_S:
                 file.unlink()
 
@@ -50,9 +49,9 @@ def forget_all() -> None:
     shutil.rmtree(_folder(), ignore_errors=True)
 
 
-def _file_for(key: object) -> str:
-    return os.path.join(_folder(), hashlib.sha256(ascii(key).encode()).hexdigest()[:32])
+def _file_for(key: object) -> Path:
+    return _folder() / hashlib.sha256(ascii(key).encode()).hexdigest()[:32]
 
 
-def _folder() -> str:
-    return os.path.join(state_folder(), "answers")
+def _folder() -> Path:
+    return state_folder() / "answers"

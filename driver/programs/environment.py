@@ -14,7 +14,7 @@ from fnmatch import fnmatchcase, translate
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
-from driver.paths import absolute
+from driver.paths import absolute, read_if_regular
 from driver.secrets import is_secret_name
 from engines.account import Account
 
@@ -171,9 +171,7 @@ def _stored_go_flags(env: Mapping[str, str]) -> str:
     """Those from `go env -w`, which Go ignores once the variable is set."""
     usual = "Library/Application Support" if sys.platform == "darwin" else ".config"
     file = Path(env.get("XDG_CONFIG_HOME") or user_home(env) / usual, "go", "env")
-    with suppress(OSError):
-        return " ".join(re.findall(r"(?m)^GOFLAGS=(.*)$", file.read_text(errors="replace")))
-    return ""
+    return " ".join(re.findall(r"(?m)^GOFLAGS=(.*)$", os.fsdecode(read_if_regular(file))))
 
 
 def _is_allowed(name: str) -> bool:

@@ -51,17 +51,9 @@ async def install(name: str, row: EngineRow, version: str) -> Copy:
         new.mkdir()
         # npm 12 runs a package's install script only where the project allows it by name.
         (new / "package.json").write_text(json.dumps({"allowScripts": {row.package: True}}))
-        argv = [
-            npm,
-            "install",
-            "--no-audit",
-            "--no-fund",
-            "--include=optional",
-            "--prefix",
-            str(new),
-        ]
+        options = ["--no-audit", "--no-fund", "--include=optional", "--prefix", str(new)]
         env = trusted.trusted_environment(os.environ)
-        program = Program([*argv, f"{row.package}@{version}"], env, new)
+        program = Program([npm, "install", *options, f"{row.package}@{version}"], env, new)
         ended = await capture(program, _NPM_S)
         if ended.stop:
             raise InstallFailed(f"npm failed: {ended.stop.detail}")

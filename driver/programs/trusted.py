@@ -17,7 +17,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from driver.git_layout import project_folders
-from driver.paths import absolute
+from driver.paths import absolute, real
 from engines.request import TurnRequest
 
 # Each of these lists folders from which a program takes code.
@@ -28,14 +28,15 @@ _SEARCH_PATHS = (
 _CHECKOUTS = "_checkouts"
 
 _untrusted: set[str] = set()
-# The home or the whole system, where an agent may write it. No program might be left without it.
+# Where an agent may write the home or the whole system, distrusting that could leave no program
+# at all. Its folders are then searched last.
 _last_resort: set[str] = set()
 
 
 def distrust_project(folder: Path) -> None:
     """From now on no program is taken from this folder, or from the repository that holds it."""
-    real = Path(os.path.realpath(folder))
-    for each in (real, project_folders(real)[0]):
+    folder = real(folder)
+    for each in (folder, project_folders(folder)[0]):
         if not _holds_the_users_programs(each):
             _untrusted.add(str(each))
 
@@ -122,7 +123,7 @@ def _is_trusted(path: str) -> bool:
 def _way_to(path: str) -> frozenset[str]:
     """Every real folder that the path leads through. Whoever writes one can redirect the path."""
     written = Path(os.path.normpath(path))
-    steps = [Path(os.path.realpath(step)) for step in (Path(path), *written.parents)]
+    steps = [real(step) for step in (Path(path), *written.parents)]
     return frozenset(str(folder) for step in steps for folder in (step, *step.parents))
 
 

@@ -8,9 +8,9 @@ import os
 import re
 import shutil
 import stat
-from contextlib import suppress
 from pathlib import Path
 
+from driver.paths import is_direct, read_if_regular, real
 from driver.process.view import moved
 from driver.workspace.copy import left_out, separate_git
 from driver.workspace.ways_back import EDITABLE_INSTALLS
@@ -45,7 +45,7 @@ class FolderCopy:
     def _move_work_trees(self, git_dir: Path) -> None:
         """A config can name its working tree by an absolute path."""
         for file in (*git_dir.glob("config*"), *git_dir.glob("modules/**/config")):
-            text = _text_of(file) if Path(os.path.realpath(file)) == file else ""
+            text = _text_of(file)
             new = re.sub(r"(?im)^\s*worktree\s*=.*", lambda line: self._moved(line[0]), text)
             if new != text:
                 file.write_bytes(os.fsencode(new))
@@ -55,8 +55,8 @@ class FolderCopy:
         written = os.readlink(link)
         beside = (self._original / link.relative_to(self.path)).parent
         named = Path(os.path.normpath(beside / written))
-        real = Path(os.path.realpath(beside / written))
-        inside = next((to for to in (named, real) if to.is_relative_to(self._original)), None)
+        targets = (named, real(beside / written))
+        inside = next((to for to in targets if to.is_relative_to(self._original)), None)
         target = self.path / inside.relative_to(self._original) if inside else named
         if Path(os.path.normpath(link.parent / written)) != target:
             link.unlink()
@@ -65,20 +65,16 @@ class FolderCopy:
     def _move_environment(self, prefix: Path) -> None:
         for pattern in ("bin/*", *EDITABLE_INSTALLS):
             for file in prefix.glob(pattern):
-                # Never through a link, which may lead out of the copy.
-                text = _text_of(file) if Path(os.path.realpath(file)) == file else ""
+                text = _text_of(file)
                 if self._moved(text) != text:
                     file.chmod(file.stat().st_mode | stat.S_IWUSR)
                     file.write_bytes(os.fsencode(self._moved(text)))
         for compiled in prefix.glob("lib*/python*/site-packages/__pycache__/__editable__*"):
-            if Path(os.path.realpath(compiled)) == compiled:
+            if is_direct(compiled):
                 compiled.unlink()
 
 
 def _text_of(file: Path) -> str:
-    """Empty for a program that is no script."""
-    with suppress(OSError):
-        if file.is_file() and file.stat().st_size <= _MAX_SCRIPT_BYTES:
-            data = file.read_bytes()
-            return "" if b"\0" in data else os.fsdecode(data)
-    return ""
+    """Empty for a program that is no script, and behind a link, which may lead out of the copy."""
+    data = read_if_regular(file, _MAX_SCRIPT_BYTES + 1) if is_direct(file) else b""
+    return "" if b"\0" in data or len(data) > _MAX_SCRIPT_BYTES else os.fsdecode(data)

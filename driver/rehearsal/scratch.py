@@ -1,4 +1,9 @@
-"""A rehearsal's model, copies and run folder, and how a pipeline is made to use them."""
+"""A rehearsal's model, copies and run folder, and how a pipeline is made to use them.
+
+The pipeline runs as it would for real, but its requests go to the scripted model and its paths lead
+into copies. The commands in a script really run, so they are confined. Where no sandbox can start
+they are left out.
+"""
 
 import logging
 import os
@@ -84,7 +89,7 @@ class Rehearsal:
         if root.is_relative_to(self._copies) and key not in self._said:
             self._said.add(key)
             git, ref = users_git(root), f"refs/heads/{branch}"
-            if git.text("symbolic-ref", "-q", "HEAD", may_say_no=True) != ref:
+            if git.head_ref() != ref:
                 git.run("branch", "-D", "--", branch, may_say_no=True)
 
     def _original(self, path: Path) -> Path:

@@ -13,11 +13,12 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from driver.paths import real
 from driver.programs.environment import user_home
 
 
 class _Cache(NamedTuple):
-    variable: str  # that moves it
+    variable: str  # with which the user can put it elsewhere
     default: str
     # Where the folder also holds programs or settings, only these parts are opened.
     parts: tuple[str, ...] = ("",)
@@ -54,19 +55,18 @@ def caches_for(env: Mapping[str, str], *, opens_the_users: bool) -> Caches:
     usual = home / "Library/Caches" if sys.platform == "darwin" else home / ".cache"
     cache = Path(env.get("XDG_CACHE_HOME") or usual)
     gopath = env.get("GOPATH", "").partition(os.pathsep)[0] or home / "go"
-    ours = Path(os.path.realpath(cache / "turn-driver" / "packages"))
+    ours = real(cache / "turn-driver" / "packages")
     found = Caches([ours], {} if opens_the_users else {"XDG_CACHE_HOME": str(ours)})
     for variable, default, parts in _CACHES:
         chosen = env.get(variable) or env.get(variable.upper())
         folder = Path(chosen or default.format(home=home, cache=cache, gopath=gopath))
-        if not folder.is_absolute():  # and so inside the working folder
+        if not folder.is_absolute():  # it is inside the working folder, which is open already
             continue
-        if not opens_the_users:
+        is_missing = not os.path.lexists(folder)
+        if not opens_the_users or (is_missing and not chosen):
             found.variables[variable] = str(ours / variable.lower())
-        elif os.access(folder, os.W_OK) or (chosen and not os.path.lexists(folder)):
-            found.folders += [Path(os.path.realpath(folder / part)) for part in parts]
-        elif not os.path.lexists(folder):
-            found.variables[variable] = str(ours / variable.lower())
+        elif is_missing or os.access(folder, os.W_OK):
+            found.folders += [real(folder / part) for part in parts]
     # A sandbox does not start if it is told to open a folder that the user cannot write.
     found.folders = [f for f in found.folders if os.access(f, os.W_OK) or not os.path.lexists(f)]
     return found

@@ -1,4 +1,8 @@
-"""A request's access as a `Grant`, for a turn's commands or for a check."""
+"""Turning a request's `access` into a `Grant`: the paths that commands may write, and the network.
+
+This much holds with or without `confine`, and alike for a turn's commands and for its checks.
+`confined_grant.py` adds what only a confined program is held to.
+"""
 
 import os
 from collections.abc import Mapping, Sequence

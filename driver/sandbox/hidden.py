@@ -6,15 +6,16 @@ The home is private, so these matter where the turn works in the home itself, or
 import os
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from pathlib import Path
 
 from driver import config
+from driver.paths import entries_of, real
 from driver.programs.environment import cli_home, user_home
 from engines.grant import Hidden, lies_in
 from engines.request import ConfigError
 
-IN_A_NEIGHBOUR = (".env", ".env.local", ".envrc", ".npmrc")  # which is shown only for its code
+# A neighbouring project is shown for its code, and not for its secrets.
+IN_A_NEIGHBOUR = (".env", ".env.local", ".envrc", ".npmrc")
 SESSION_BUS = "DBUS_SESSION_BUS_ADDRESS"
 _IN_THE_HOME = (
     *(".ssh", ".aws", ".azure", ".gnupg", ".kube", ".password-store", ".git-credentials", ".netrc"),
@@ -68,7 +69,7 @@ def hidden_among(
             raise ConfigError(f"hide: {path} is a folder that the turn works in")
         for part in around(path, folders):
             found[part] = Hidden(part, os.path.isdir(part), asked_for=True)
-    for path in dict.fromkeys(Path(os.path.realpath(path)) for path in usual):
+    for path in dict.fromkeys(map(real, usual)):
         for part in around(path, [*folders, *needed]):
             found.setdefault(part, Hidden(part, os.path.isdir(part)))
     return list(found.values())
@@ -82,6 +83,5 @@ def around(path: Path, needed: list[Path]) -> Iterator[Path]:
     if not inside:
         yield path
         return
-    with suppress(OSError):
-        for part in sorted(path.iterdir()):
-            yield from around(part, inside)
+    for part in entries_of(path):
+        yield from around(part, inside)

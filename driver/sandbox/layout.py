@@ -12,6 +12,7 @@ import time
 from enum import Enum, auto
 from pathlib import Path
 
+from driver.paths import is_direct
 from driver.private_files import write_private
 from driver.process.steps import Step
 from driver.sandbox.toolchains import without_passwords
@@ -77,7 +78,7 @@ class Layout:
         for file in self._settings:
             copy = self.on_disk(file)
             # An earlier check may have written in this folder, and a link could lead anywhere.
-            if os.path.realpath(copy.parent) == str(copy.parent):
+            if is_direct(copy.parent):
                 write_private(copy, without_passwords(file))
 
     def first_steps(self) -> list[Step]:

@@ -1,4 +1,9 @@
-"""Whether this machine can confine a command, found by trying, and what to do if it cannot."""
+"""Whether this machine can confine a command, and what to do if it cannot.
+
+Too much decides that to be read from settings, so each sandbox is tried with a short command. A
+success is remembered, under a key that changes with the machine and the container. The settings are
+read only after a failure, to name the cure.
+"""
 
 import os
 import platform
@@ -107,7 +112,9 @@ async def means_for(folders: list[Path], *, writes: bool, needs_ours: bool = Tru
         return Means(program, "it needs Linux, with the program nsenter")
     trial = after_steps([Step("network", "/")], "/", ["/bin/sh", "-c", ":"])
     failure = await _failure_of(str(SCRIPT), tuple(trial), {"PATH": os.defpath})
-    return Means(program, failure and (failure.output.strip() or "a trial failed"), nsenter)
+    if failure:
+        return Means(program, failure.output.strip() or "a trial failed", nsenter)
+    return Means(program, None, nsenter)
 
 
 async def working_sandbox() -> str:

@@ -1,19 +1,24 @@
-"""Deciding which of the user's files a confined program is given, and in which way."""
+"""Deciding which of the user's files a confined program is given, and in which way.
+
+The home starts empty, and so does each folder that a variable puts in place of a part of it. Then
+what the program needs is added back: its project, its tools with their caches, and their settings.
+The order of those steps matters, since each looks at what the earlier ones have given.
+"""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct
 
+from driver.paths import read_if_regular, real
 from driver.process.view import View
 from driver.programs.environment import user_home
 from driver.sandbox import toolchains
 from driver.sandbox.layout import Layout, Way
 from engines.grant import lies_in
 
-_TMP = Path(os.path.realpath("/tmp"))
+_TMP = real(Path("/tmp"))
 # These name a place to write, or a place that holds more than a tool needs.
 _NOT_SHOWN = ("HOME", "PATH", "TMPDIR", "PWD", "GOPATH", "CLAUDE_CONFIG_DIR", "CODEX_HOME")
 
@@ -32,14 +37,17 @@ class Needs(Struct, kw_only=True):
 
 def lay_out(layout: Layout, needs: Needs) -> None:
     """Adds the private places, and what is shown in them."""
-    envs = [_with_a_real_home(env) for env in (os.environ, needs.env)]
-    homes = [_real(path) for env in envs for path in toolchains.tool_homes(env)]
+    env = _with_a_real_home(needs.env)
+    both = (_with_a_real_home(os.environ), env)
+    homes = [real(path) for each in both for path in toolchains.tool_homes(each)]
     homes = [path for path in homes if path != Path("/") and not lies_in(path, needs.writable)]
     for home in sorted(set(homes)):
         if home in needs.asked_for:
             layout.add(home, Way.LAYER)
-        elif not lies_in(home.parent, needs.asked_for) and _needs_a_place(layout, home):
-            layout.add(home, Way.EMPTY)
+        elif os.path.isdir(home) and not lies_in(home.parent, needs.asked_for):
+            is_empty_already = layout.way_of(home) is Way.EMPTY
+            if not is_empty_already:
+                layout.add(home, Way.EMPTY)
     if not lies_in(_TMP, needs.writable):
         layout.add(_TMP, Way.LAYER)
     for path in needs.writable:
@@ -51,24 +59,25 @@ def lay_out(layout: Layout, needs: Needs) -> None:
             layout.add(path, way)
 
     for path in sorted(needs.readable):
-        if layout.way_of(path) is Way.LAYER and path != _TMP:  # which would not show its mounts
+        # A layer does not show what is mounted inside the folder below it.
+        if layout.way_of(path) is Way.LAYER and path != _TMP:
             layout.add(path, Way.READ)
         show(path)
     for path in needs.asked_for:
         if layout.way_of(path) is not Way.WRITE and path not in homes:
             layout.add(path, Way.READ)
-    for path in _tool_folders(envs[1]):
+    for path in _tool_folders(env):
         if layout.way_of(path) is None and os.access(path, os.W_OK):
-            layout.add(_real(path), Way.LAYER)
+            layout.add(real(path), Way.LAYER)
         show(path, Way.LAYER)
-    settings = toolchains.settings_files(envs[1])
-    for path in [*settings, *toolchains.sign_in_files(envs[1])] if needs.signs_in else ():
-        show(path)
+    settings = toolchains.settings_files(env)
+    if needs.signs_in:
+        for path in (*settings, *toolchains.sign_in_files(env)):
+            show(path)
     for file in settings:
         layout.add_settings(file)
-    for path in sorted(
-        {*_installations(needs, homes), *_named_in(needs.env, needs.withheld)} - set(settings)
-    ):
+    others = {*_installations(needs, homes), *_named_in(needs.env, needs.withheld)}
+    for path in sorted(others - set(settings)):
         show(path)
 
 
@@ -85,29 +94,24 @@ def objects_borrowed_by(view: View | None, git_dirs: list[Path]) -> list[Path]:
     """The git object folders elsewhere that a project reads, and those that they read in turn."""
     found = [git_dir / "objects" for git_dir in git_dirs]
     for mount in view.mounts if view else ():
-        found += map(Path, mount.sources) if mount.kind == "read-only-bind" else ()
+        if mount.kind == "read-only-bind":
+            found += map(Path, mount.sources)
     for objects in list(found):
-        with suppress(OSError):
-            listed = os.fsdecode((objects / "info/alternates").read_bytes()).splitlines()
-            found += [path for path in map(Path, listed) if (objects / path / "pack").is_dir()]
+        listed = os.fsdecode(read_if_regular(objects / "info/alternates")).splitlines()
+        found += [path for path in map(Path, listed) if os.path.isdir(objects / path / "pack")]
     return [path for path in found if path.is_absolute()]
-
-
-def _needs_a_place(layout: Layout, home: Path) -> bool:
-    """Inside an empty one it has that already."""
-    return layout.way_of(home) is not Way.EMPTY and os.path.isdir(home)
 
 
 def _tool_folders(env: Mapping[str, str]) -> list[Path]:
     """By both names, where one is reached through a link."""
     there = [path for path in toolchains.programs_and_caches(env) if os.path.isdir(path)]
-    return sorted({*there, *map(_real, there)})
+    return sorted({*there, *map(real, there)})
 
 
 def _installations(needs: Needs, homes: list[Path]) -> Iterator[Path]:
     """An agent can write the project's own folders on PATH, so their links are not followed."""
     folders = [Path(folder) for folder in os.get_exec_path(needs.env) if os.path.isabs(folder)]
-    folders = [*folders, *map(_real, folders)]
+    folders = [*folders, *map(real, folders)]
     outside = [folder for folder in dict.fromkeys(folders) if not lies_in(folder, needs.writable)]
     yield from toolchains.installations_on(outside, homes)
     for program in needs.programs:
@@ -123,8 +127,4 @@ def _named_in(env: Mapping[str, str], withheld: Sequence[str]) -> Iterator[Path]
 
 
 def _with_a_real_home(env: Mapping[str, str]) -> dict[str, str]:
-    return {**env, "HOME": str(_real(user_home(env)))}
-
-
-def _real(path: Path) -> Path:
-    return Path(os.path.realpath(path))
+    return {**env, "HOME": str(real(user_home(env)))}

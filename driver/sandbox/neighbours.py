@@ -12,6 +12,7 @@ from itertools import islice
 from pathlib import Path
 
 from driver.git_layout import project_folders, root_of
+from driver.paths import read_if_regular, real
 from driver.sandbox.toolchains import installations_behind
 from driver.workspace.ignored import ALWAYS_IGNORED, BUILD_FOLDERS
 from driver.workspace.ways_back import EDITABLE_INSTALLS
@@ -50,7 +51,7 @@ def _named_in(folder: Path) -> Iterator[Path]:
     for entry in islice(_entries_below(folder, _DEPTH), _MOST_ENTRIES):
         if entry.is_symlink():
             with suppress(OSError):
-                yield Path(os.path.realpath(entry.path))
+                yield real(Path(entry.path))
         elif _MANIFEST.fullmatch(entry.name):
             yield from _paths_in(Path(entry.path))
     for environment in _environments_in(folder):
@@ -73,14 +74,10 @@ def _entries_below(folder: Path, depth: int) -> Iterator[os.DirEntry[str]]:
 
 
 def _paths_in(file: Path) -> Iterator[Path]:
-    text = ""
-    with suppress(OSError):
-        if file.is_file():  # a pipe would never end
-            with file.open("rb") as opened:
-                text = os.fsdecode(opened.read(_MOST_BYTES))
+    text = os.fsdecode(read_if_regular(file, _MOST_BYTES))
     for written in dict.fromkeys(_PATH.findall(text)):
         with suppress(OSError):
-            yield Path(os.path.realpath(file.parent / written))
+            yield real(file.parent / written)
 
 
 def _project_at(path: Path, own_root: Path) -> Path | None:

@@ -1,4 +1,9 @@
-"""The folders that exist only while one turn or one confined check runs."""
+"""The folders that exist only while one turn or one confined check runs.
+
+The private folders of all of a user's turns lie in one shared folder, so that a sandbox can hide
+them all at once. That folder has a name that others can guess, and a turn that ends removes it if
+it is empty. So its owner is checked, and making a folder in it may take several tries.
+"""
 
 import os
 import stat
@@ -15,7 +20,7 @@ from driver.process.leftovers import SHARED_PREFIX, Leftovers, placeholders_amon
 from engines.grant import Grant
 from engines.request import ConfigError
 
-_TRIES = 100  # another turn removes the shared folder whenever it finds it empty
+_TRIES = 100
 
 
 class Scratch(Struct, frozen=True):
@@ -24,7 +29,7 @@ class Scratch(Struct, frozen=True):
     private: Path  # for the CLI's own files, which may hold secrets
     temp: Path | None  # what confined commands get as their TMPDIR
     beside: Path | None = None  # where their private home is put together
-    own: Path | None = None  # which holds what they write there
+    own: Path | None = None  # where what they write in that home is stored
 
     @property
     def folders(self) -> list[Path]:

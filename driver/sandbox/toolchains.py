@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from driver.git_layout import project_folders
+from driver.paths import read_if_regular, real
 from driver.programs.environment import user_home
 
 _PROGRAMS_AND_CACHES = {
@@ -99,9 +100,7 @@ def sign_in_files(env: Mapping[str, str]) -> list[Path]:
 
 def without_passwords(file: Path) -> bytes:
     """A settings file as a sandbox gets it. Empty if it cannot be read."""
-    text = ""
-    with suppress(OSError), file.open("rb") as opened:
-        text = os.fsdecode(opened.read(_MOST_SETTINGS_BYTES))
+    text = os.fsdecode(read_if_regular(file, _MOST_SETTINGS_BYTES))
     if "\0" in text:  # no pattern would find a password in UTF-16
         return b""
     for pattern, replacement in _WITHOUT_PASSWORDS:
@@ -140,7 +139,7 @@ def installations_behind(program: Path) -> Iterator[Path]:
     for _ in range(10):
         yield _installation_of(program)
         if not program.is_symlink():
-            yield _installation_of(Path(os.path.realpath(program)))
+            yield _installation_of(real(program))
             return
         program = Path(os.path.normpath(program.parent / os.readlink(program)))
 

@@ -25,6 +25,7 @@ import msgspec
 from msgspec import Struct
 
 from driver.git_layout import root_of
+from driver.paths import is_direct, is_plain_folder
 from driver.private_files import make_private_folder, write_private
 from driver.process.leftovers import remove
 from driver.process.steps import Step
@@ -170,7 +171,7 @@ def _finish(pending: _Pending, waiting: Path, folder: RunFolder, name: str) -> l
             old.keep(Path(file), copy)
     for number, path in enumerate(pending.layers):
         top = waiting / f"layer{number}"
-        if os.path.realpath(path) == path and not _only_empties_packages(top, Path(path)):
+        if is_direct(Path(path)) and not _only_empties_packages(top, Path(path)):
             _move_in(top, Path(path), old)
     if old.named:
         more = f" and {len(old.named) - _NAMED} more" if len(old.named) > _NAMED else ""
@@ -207,13 +208,13 @@ def _move_in(top: Path, folder: Path, old: _OldBytes) -> None:
     folder.mkdir(exist_ok=True)
     for written in sorted(top.iterdir()):
         path, mode = folder / written.name, written.lstat().st_mode
-        both_are_folders = stat.S_ISDIR(mode) and path.is_dir() and not path.is_symlink()
+        both_are_folders = stat.S_ISDIR(mode) and is_plain_folder(path)
         if both_are_folders and not _replaces_its_folder(written):
             _move_in(written, path, old)
             continue
         if os.path.lexists(path):
             old.keep(path, path)
-        if not stat.S_ISCHR(mode):  # which is how a layer marks a deletion
+        if not stat.S_ISCHR(mode):  # a layer marks a deletion with a character device
             shutil.move(written, path)
 
 
@@ -234,7 +235,7 @@ def _replaces_its_folder(written: Path) -> bool:
 
 def _needs_a_layer(entry: Path, files: list[os.stat_result]) -> bool:
     """A folder with a layer cannot be removed, and builds often begin by removing their output."""
-    if entry.is_symlink() or not entry.is_dir():
+    if not is_plain_folder(entry):
         return False
     if ignored.can_be_made_again(entry) and not ignored.is_dependencies(entry):
         return False

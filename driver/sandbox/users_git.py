@@ -20,20 +20,17 @@ from driver.process.leftovers import remove
 from driver.process.steps import Step
 from driver.sandbox.toolchains import without_passwords
 from driver.workspace import lfs, limits
-from driver.workspace.git import Git, GitError, private_git, users_git
+from driver.workspace.git import Git, GitError, private_git, revisions, users_git
 from driver.workspace.gitdir import borrow_objects
 
 _COPIED_FOLDERS = ("refs", "logs", "info", "hooks", "reftable", "rebase-merge", "rebase-apply")
 _BORROWED = {"objects": "borrowed/objects", "lfs": "borrowed/lfs", "modules": "modules"}
 # A commit ends the operation that these files stand for.
 _OF_A_MERGE = ("MERGE_HEAD", "MERGE_MSG", "MERGE_MODE", "CHERRY_PICK_HEAD", "REVERT_HEAD")
+# These could make git run a program, read outside the copy, or see another history.
 _COULD_MISLEAD = (
-    "config",
-    "config.worktree",
-    "commondir",
-    "info/grafts",
-    "shallow",
-    "objects/info",
+    *("config", "config.worktree", "commondir"),
+    *("info/grafts", "shallow", "objects/info"),
 )
 _NAMED = 5
 
@@ -48,7 +45,7 @@ class PrivateGit(Struct):
     git_dir: str  # a worktree's own folder inside `common_dir`, or else the same
     ref: str = ""  # that was checked out
     commit: str = ""  # at which it stood, or empty if it had none
-    stamp: str = ""
+    stamp: str = ""  # of the copy when it was made, which shows whether it has been written
 
     def steps(self, copy: Path) -> list[Step]:
         """What shows the copy in place of the user's."""
@@ -59,8 +56,8 @@ class PrivateGit(Struct):
     def make(self, copy: Path) -> None:
         """Raises OSError."""
         git = users_git(Path(self.root))
-        self.ref = git.text("symbolic-ref", "-q", "HEAD", may_say_no=True) or "HEAD"
-        self.commit = git.text("rev-parse", "-q", "--verify", "HEAD", may_say_no=True)
+        self.ref = git.head_ref() or "HEAD"
+        self.commit = git.object_of("HEAD")
         for real in dict.fromkeys([self.common_dir, self.git_dir]):
             _copy_git_dir(Path(real), copy / os.path.relpath(real, self.common_dir))
         (copy / "config").write_bytes(without_passwords(Path(self.common_dir, "config")))
@@ -73,17 +70,17 @@ class PrivateGit(Struct):
         """Raises OSError if some new commit is then only in the copy."""
         if limits.stamp_of_folder(os.fsencode(copy)) == self.stamp:
             return
-        theirs, ours = users_git(Path(self.root)), self._safe_git_in(copy)
+        users, agents = users_git(Path(self.root)), self._safe_git_in(copy)
         own_head = os.path.normpath(f"{os.path.relpath(self.git_dir, self.common_dir)}/HEAD")
         ref = own_head if self.ref == "HEAD" else self.ref
-        tip = ours.text("rev-parse", "-q", "--verify", f"{ref}^{{commit}}", may_say_no=True)
+        tip = agents.object_of(f"{ref}^{{commit}}")
         if tip and tip != self.commit:
             try:
-                self._move_the_branch(theirs, ours, tip, copy)
+                self._move_the_branch(users, agents, tip, copy)
             except GitError as error:
                 log.warning("the new commits did not reach %s: %s", self.root, error)
-        _bring_stashes(theirs, ours, copy)
-        names = _bundle_the_rest(theirs, ours, own_head, bundle)
+        _bring_stashes(users, agents, copy)
+        names = _bundle_the_rest(users, agents, own_head, bundle)
         if names:
             fetch = shlex.join(["git", "fetch", str(bundle), "refs/*:refs/kept/*"])
             log.warning("the commits of %s are kept apart. To get them: %s", names, fetch)
@@ -104,24 +101,24 @@ class PrivateGit(Struct):
         borrow_objects(copy, [Path(self.common_dir, "objects")])
         return private_git(copy, copy)
 
-    def _move_the_branch(self, theirs: Git, ours: Git, tip: str, copy: Path) -> None:
+    def _move_the_branch(self, users: Git, agents: Git, tip: str, copy: Path) -> None:
         old = self.commit
-        if old and ours.text("merge-base", old, tip, may_say_no=True) != old:
+        if old and not agents.builds_on(tip, old):
             raise GitError("they rewrite its history")
-        if (theirs.text("symbolic-ref", "-q", "HEAD", may_say_no=True) or "HEAD") != self.ref:
+        if (users.head_ref() or "HEAD") != self.ref:
             raise GitError("another branch has been checked out meanwhile")
-        if theirs.text("rev-parse", "-q", "--verify", "HEAD", may_say_no=True) != old:
+        if users.object_of("HEAD") != old:
             raise GitError("the branch has had other commits meanwhile")
-        _send(theirs, ours, tip, copy)
+        _send(users, agents, tip, copy)
         lfs.keep_objects(copy / "lfs", Path(self.common_dir, "lfs"))
-        theirs.run("update-ref", "-m", "turn-driver: the agent's commits", self.ref, tip, old)
+        users.run("update-ref", "-m", "turn-driver: the agent's commits", self.ref, tip, old)
         # The index follows for just these files, so whatever else the user has staged stays.
-        before = old or theirs.text("hash-object", "-t", "tree", os.devnull)
-        paths = theirs.run("diff-tree", "-r", "-z", "--name-only", before, tip)
-        paths += theirs.run("diff-files", "-z", "--name-only", "--diff-filter=U")
+        before = old or users.text("hash-object", "-t", "tree", os.devnull)
+        paths = users.run("diff-tree", "-r", "-z", "--name-only", before, tip)
+        paths += users.run("diff-files", "-z", "--name-only", "--diff-filter=U")
         if paths:
             options = ("-q", "--pathspec-from-file=-", "--pathspec-file-nul")
-            theirs.using(GIT_LITERAL_PATHSPECS="1").run("reset", *options, stdin=paths)
+            users.literal().run("reset", *options, stdin=paths)
         for name in _OF_A_MERGE:
             if not (copy / os.path.relpath(self.git_dir, self.common_dir) / name).exists():
                 Path(self.git_dir, name).unlink(missing_ok=True)
@@ -138,48 +135,34 @@ def _copy_git_dir(real: Path, copy: Path) -> None:
                 shutil.copytree(entry, copy / entry.name, ignore=no_locks)
 
 
-def _send(theirs: Git, ours: Git, commit: str, copy: Path) -> None:
-    with (copy / f"pack-{os.urandom(4).hex()}").open("x+b") as pack:
-        wanted = f"{commit}\n".encode() + _known_to(theirs)
-        ours.run("pack-objects", "--revs", "--stdout", "-q", stdin=wanted, stdout=pack)
-        pack.seek(0)
-        theirs.run("unpack-objects", "-q", "--strict", stdin=pack)
+def _send(users: Git, agents: Git, commit: str, copy: Path) -> None:
+    """The objects are checked as they arrive, since an agent could have made them by hand."""
+    agents.send(users, revisions([commit], users.refs().values()), copy, "--strict")
 
 
-def _bring_stashes(theirs: Git, ours: Git, copy: Path) -> None:
+def _bring_stashes(users: Git, agents: Git, copy: Path) -> None:
     """A new stash holds the user's own uncommitted work, or work that a resumed turn will want."""
     stashes = []
     with suppress(GitError):  # there is none
-        stashes = ours.text("rev-list", "--walk-reflogs", "refs/stash", "--").split()
-    for stash in reversed(_missing_in(theirs, stashes)):
-        _send(theirs, ours, stash, copy)
+        stashes = agents.text("rev-list", "--walk-reflogs", "refs/stash", "--").split()
+    for stash in reversed(users.lacking(stashes)):
+        _send(users, agents, stash, copy)
         reason = ("--create-reflog", "-m", "turn-driver: stashed by the agent")
-        theirs.run("update-ref", *reason, "refs/stash", stash)
+        users.run("update-ref", *reason, "refs/stash", stash)
         log.warning("the agent stashed uncommitted work. To get it back: git stash apply %s", stash)
 
 
-def _bundle_the_rest(theirs: Git, ours: Git, head: str, bundle: Path) -> str:
+def _bundle_the_rest(users: Git, agents: Git, head: str, bundle: Path) -> str:
     """Returns the names of the refs that lead to commits which the user lacks."""
-    listed = ours.text("for-each-ref", "--format=%(refname) %(objectname)").split("\n")
-    tips = dict(line.split(" ") for line in listed if line)
-    at_head = ours.text("rev-parse", "-q", "--verify", head, may_say_no=True)
-    if _missing_in(theirs, [at_head] if at_head and at_head not in tips.values() else []):
+    tips = agents.refs()
+    at_head = agents.object_of(head)
+    if at_head and at_head not in tips.values() and users.lacking([at_head]):
         tips["refs/detached"] = at_head
-        ours.run("update-ref", "refs/detached", at_head)
-    missing = _missing_in(theirs, list(tips.values()))
+        agents.run("update-ref", "refs/detached", at_head)
+    missing = users.lacking(tips.values())
     refs = [ref for ref, tip in tips.items() if tip in missing]
     if refs:
         make_private_folder(bundle.parent)
-        ours.run("bundle", "create", "-q", bundle, *refs, "--stdin", stdin=_known_to(theirs))
+        known = revisions([], users.refs().values())
+        agents.run("bundle", "create", "-q", bundle, *refs, "--stdin", stdin=known)
     return ", ".join(repr(ref.removeprefix("refs/heads/")) for ref in refs[:_NAMED])
-
-
-def _missing_in(git: Git, commits: list[str]) -> list[str]:
-    asked = "".join(f"{commit}\n" for commit in commits).encode()
-    answers = git.text("cat-file", "--batch-check", stdin=asked).split("\n") if commits else []
-    return [answer.split()[0] for answer in answers if answer.endswith(" missing")]
-
-
-def _known_to(git: Git) -> bytes:
-    """Its refs, in the form that leaves them out of a list of commits."""
-    return git.run("for-each-ref", "--format=^%(objectname)")

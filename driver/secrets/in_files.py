@@ -40,9 +40,8 @@ def secrets_in_file(path: PurePath, text: str) -> list[str]:
     for body in _PRIVATE_KEY.findall(text.replace("\\n", "\n")):
         found += re.findall(r"[A-Za-z0-9+/=]{20,}", body)
     words = text.split(maxsplit=1)
-    if (
-        len(words) == 1 and not found and not is_env_file(path)
-    ):  # the file is a token, or an address
+    # A file with a single word in it may be a token, or an address.
+    if len(words) == 1 and not found and not is_env_file(path):
         found += _secrets(path.stem, words[0])
     return list(dict.fromkeys(found))
 

@@ -7,11 +7,14 @@ addition too, and so is the message of each commit.
 import mmap
 import os
 import re
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from driver.workspace.git import join, split
+from driver.workspace import lfs
+from driver.workspace.git import lines
+from driver.workspace.snapshot import filtered
 from driver.workspace.trees import SUBMODULE, Edit, Entry, Trees
 
 _LFS_POINTER = re.compile(rb"version https://git-lfs\S+\noid sha256:([0-9a-f]{64})\n")
@@ -81,15 +84,10 @@ def needing_a_filter(trees: Trees, files: list[NewFile], rules_from: list[str]) 
     filters, paths = trees.repository.filters, sorted({file.path for file in files})
     if not filters or not paths:
         return []
-    filtered = set()
+    found: set[bytes] = set()
     for tree in rules_from:
-        git = trees.git.using(GIT_INDEX_FILE=trees.new_index())
-        git.run("read-tree", tree)
-        asked = ("--cached", "-z", "--stdin", "filter")
-        words = split(git.run("check-attr", *asked, stdin=join(paths)))
-        pairs = zip(words[::3], words[2::3], strict=True)
-        filtered |= {path for path, name in pairs if name in filters}
-    return [file for file in files if file.path in filtered]
+        found |= filtered(trees.git_with(tree), paths, filters, "--cached")
+    return [file for file in files if file.path in found]
 
 
 def _written(trees: Trees, before: str, after: str) -> set[tuple[bytes, Entry]]:
@@ -100,8 +98,8 @@ def _objects(trees: Trees, names: list[str]) -> Iterator[bytes]:
     """The bytes of each, with one in memory at a time."""
     if not names:
         return
-    with (trees.scratch / f"objects-{os.urandom(4).hex()}").open("w+b") as file:
-        trees.git.run("cat-file", "--batch", stdin="\n".join([*names, ""]).encode(), stdout=file)
+    with tempfile.TemporaryFile(dir=trees.scratch) as file:
+        trees.git.run("cat-file", "--batch", stdin=lines(names), stdout=file)
         file.seek(0)
         for heading in file:
             size = heading.split()[-1]
@@ -112,8 +110,7 @@ def _in_lfs_object(trees: Trees, blob: bytes, wanted: list[bytes]) -> list[bytes
     """Git holds only a pointer to such a file, and the file is delivered beside it."""
     pointer = _LFS_POINTER.match(blob)
     if pointer:
-        name = pointer[1].decode()
-        stored = trees.folder.lfs_objects / "objects" / name[:2] / name[2:4] / name
+        stored = trees.folder.lfs_objects / lfs.path_of(pointer[1].decode())
         with (
             suppress(FileNotFoundError, ValueError),  # it is the user's own, or is empty
             stored.open("rb") as file,

@@ -10,10 +10,12 @@ from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
+from driver.paths import read_if_regular
 from driver.store.folder import RunFolder
 from driver.store.rows import Checkpoint
 from driver.workspace import lfs
-from driver.workspace.git import OLDEST, GitError, require_version, users_git
+from driver.workspace.git import OLDEST, GitError, require_version, revisions, users_git
+from driver.workspace.gitdir import refs_clash
 from driver.workspace.model import Workspace
 from driver.workspace.repository import Repository
 from driver.workspace.submodules import require_submodules
@@ -48,8 +50,7 @@ def source_of(cwd: Path, folder: RunFolder) -> Repository:
 def base_commit(source: Repository, workspace: Workspace) -> str:
     """The commit that `base` names now. Raises ConfigError."""
     name = workspace.base or "HEAD"
-    asked = ("--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}")
-    commit = users_git(source.root).text("rev-parse", *asked, may_say_no=True)
+    commit = users_git(source.root).object_of(f"{name}^{{commit}}")
     if commit:
         return commit
     if workspace.base:
@@ -72,13 +73,12 @@ def name_of_base(source: Repository, workspace: Workspace, commit: str) -> str:
 def require_a_whole_checkout(source: Repository, workspace: Workspace, cwds: list[Path]) -> None:
     """Raises ConfigError if the checkout would lack something that the work needs."""
     git, base = users_git(source.root), base_commit(source, workspace)
-
     require_submodules(source, base)
     for cwd in set(cwds) - {source.root}:
         if not cwd.is_relative_to(source.root):
             raise ConfigError(f"branch: every stage must work in {source.root}, and not in {cwd}")
         asked = ("ls-tree", base, "--", cwd.relative_to(source.root))
-        if not git.using(GIT_LITERAL_PATHSPECS="1").run(*asked):
+        if not git.literal().run(*asked):
             raise ConfigError(f"branch: {cwd} is not committed, so a checkout would lack it")
 
 
@@ -93,7 +93,7 @@ class Branch:
 
     def tip(self) -> str | None:
         """None if there is no such branch."""
-        return self._others().get(self.name)
+        return self._namesakes().get(self.name)
 
     def has(self, commit: str) -> bool:
         """Whether it exists, and is this commit or builds on it."""
@@ -104,27 +104,23 @@ class Branch:
         """Raises ConfigError unless it is new, or holds one of the commits that we delivered."""
         if not _is_a_valid_name(self.name):
             raise ConfigError(f"branch: git does not allow the name {self.name!r}")
-        self._require_free_among(self._others(), own)
+        self._require_free_among(self._namesakes(), own)
 
     def require_movable(self, own: Collection[str]) -> None:
         """Raises ConfigError if new commits could not be delivered without harm."""
-        self._require_movable_among(self._others(), own)
+        self._require_movable_among(self._namesakes(), own)
 
     def deliver(self, trees: Trees, known: list[str], commit: str, own: Collection[str]) -> None:
         """Points it at the commit. Raises ConfigError if that would lose someone else's work.
 
         The user has the `known` commits already, so their objects are not sent.
         """
-        branches = self._others()
+        branches = self._namesakes()
         tip = branches.get(self.name)
         if tip == commit or (tip and tip not in own and self._holds(tip, commit)):
             return
         self._require_movable_among(branches, own)
-        with (trees.scratch / "pack").open("w+b") as pack:
-            wanted = "\n".join([commit, *(f"^{name}" for name in known), ""]).encode()
-            trees.git.run("pack-objects", "--revs", "--stdout", "-q", stdin=wanted, stdout=pack)
-            pack.seek(0)
-            self._git.run("unpack-objects", "-q", stdin=pack)
+        trees.git.send(self._git, revisions([commit], known), trees.scratch)
         if trees.folder.lfs_objects.is_dir():
             stores = trees.folder.lfs_objects, trees.repository.lfs_storage
             lfs.deliver_objects(trees.git, trees.commits_in(commit, known), *stores)
@@ -133,7 +129,7 @@ class Branch:
 
     def _require_free_among(self, branches: dict[str, str], own: Collection[str]) -> None:
         for other in branches:
-            if _clash(self.name, other):
+            if other != self.name and refs_clash(self.name, other):
                 raise self._refusal(f"cannot stand beside the branch {other}")
         tip = branches.get(self.name)
         if tip and not any(self._holds(tip, commit) for commit in own):
@@ -156,22 +152,19 @@ class Branch:
         names = {os.fsencode(self._ref), os.fsencode(self.name)}
         for git_dir in (self._common_dir, *self._common_dir.glob("worktrees/*")):
             for file, operation in _NAMES_A_BRANCH_IN_USE.items():
-                with suppress(OSError):
-                    if names.intersection((git_dir / file).read_bytes().split()):
-                        return operation
+                if names.intersection(read_if_regular(git_dir / file).split()):
+                    return operation
         return None
 
-    def _others(self) -> dict[str, str]:
+    def _namesakes(self) -> dict[str, str]:
         """The branches whose names begin as this one's does, with their commits."""
-        first_part = f"refs/heads/{self.name.split('/')[0]}"
-        listed = self._git.text("for-each-ref", "--format=%(objectname) %(refname)", first_part)
-        pairs = [line.split(" ", 1) for line in listed.split("\n") if line]
-        return {ref.removeprefix("refs/heads/"): commit for commit, ref in pairs}
+        refs = self._git.refs(f"refs/heads/{self.name.split('/')[0]}")
+        return {ref.removeprefix("refs/heads/"): commit for ref, commit in refs.items()}
 
     def _holds(self, tip: str, commit: str) -> bool:
         try:
-            return tip == commit or self._git.text("merge-base", tip, commit) == commit
-        except GitError:  # they have nothing in common, or the commit is not there
+            return self._git.builds_on(tip, commit)
+        except GitError:  # the commit is not there
             return False
 
     def _refusal(self, why: str) -> ConfigError:
@@ -179,16 +172,11 @@ class Branch:
 
 
 def _is_a_valid_name(name: str) -> bool:
-    if _PLAIN_NAME.fullmatch(name):  # which saves starting git for nearly every job
+    if _PLAIN_NAME.fullmatch(name):  # nearly every name is, and then git need not be started
         return name != "HEAD"
     ref = f"refs/heads/{name}"
     checked = users_git(Path("/")).text("check-ref-format", "--normalize", ref, may_say_no=True)
     return checked == ref and not name.startswith("-")
-
-
-def _clash(one: str, other: str) -> bool:
-    """Git keeps `fix/1` in a folder `fix`, which then cannot be a branch."""
-    return one.startswith(f"{other}/") or other.startswith(f"{one}/")
 
 
 def commit_work(trees: Trees, checkpoint: Checkpoint, message: str) -> str:
@@ -203,7 +191,7 @@ def committed_anyway(
     trees: Trees, start: str, checkpoint: Checkpoint, barred: Collection[Path]
 ) -> list[str]:
     """Those of the files that no commit may hold which the agent has added or committed."""
-    git = trees.git.using(GIT_LITERAL_PATHSPECS="1")
+    git = trees.git.literal()
     history = ("rev-list", "--full-history", "-n1", checkpoint.head, f"^{start}", "--")
     return [
         str(name)

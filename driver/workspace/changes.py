@@ -1,4 +1,9 @@
-"""From two snapshots to a span, from several spans to one, and from a span to its record."""
+"""What changed between two snapshots of a folder.
+
+A change is kept as a *span*: the tree before and the tree after. Spans can be joined, and are
+turned into a patch and line counts only when a record needs those. A file that is too large for a
+tree or a patch is in neither, so a span also names such files, as `unsaved`.
+"""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -19,17 +24,17 @@ _FILES_COMPARED = 20
 def span_between(trees: Trees, before: Snapshot, after: Snapshot) -> Span:
     """A file that either snapshot left out, or that is too large for a patch, is only named."""
     edits = trees.edits(before.tree, after.tree)
-    sizes = trees.sizes(entry.blob for edit in edits for entry in _entries_of(edit))
+    sizes = trees.sizes(entry.blob for edit in edits for entry in edit.entries)
     left_out = before.left_out.keys() | after.left_out.keys()
     dropped = [edit for edit in edits if edit.path in left_out or _is_too_large(edit, sizes)]
-    unsaved = {edit.path: _status_of(edit) for edit in dropped}
+    unsaved = {edit.path: _status_of(edit.before, edit.after) for edit in dropped}
     differing = [path for path in left_out if before.left_out.get(path) != after.left_out.get(path)]
     if differing:
         old_files, new_files = trees.entries(before.tree), trees.entries(after.tree)
         for path in differing:
             was, now = _is_there(path, before, old_files), _is_there(path, after, new_files)
             if was or now:
-                unsaved[path] = "modified" if was and now else "added" if now else "deleted"
+                unsaved[path] = _status_of(was, now)
     named = sorted(unsaved)[:MAX_UNSAVED_NAMED]
     saved = trees.with_entries(after.tree, {edit.path: edit.before for edit in dropped})
     return Span(before.tree, saved, {shown(path): unsaved[path] for path in named})
@@ -57,7 +62,11 @@ def describe(trees: Trees, span: Span, patch: Path | None = None) -> ChangesFiel
         trees.write_patch(span.before, span.after, patch)
     edits, counts = trees.edits_and_counts(span.before, span.after)
     files = [
-        FileFields(shown(edit.path), _status_of(edit), *counts.get(edit.path, (None, None)))
+        FileFields(
+            shown(edit.path),
+            _status_of(edit.before, edit.after),
+            *counts.get(edit.path, (None, None)),
+        )
         for edit in edits
     ]
     saved = {file.path for file in files}
@@ -104,18 +113,14 @@ def committed_since(repository: Repository, moment: float) -> set[bytes]:
     return set(split(git.run("diff-tree", *options, stdin=commits)))
 
 
-def _entries_of(edit: Edit) -> list[Entry]:
-    return [entry for entry in (edit.before, edit.after) if entry]
-
-
 def _is_too_large(edit: Edit, sizes: dict[bytes, int]) -> bool:
-    return any(sizes.get(entry.blob, 0) > limits.MAX_FILE_BYTES for entry in _entries_of(edit))
+    return any(sizes.get(entry.blob, 0) > limits.MAX_FILE_BYTES for entry in edit.entries)
 
 
-def _status_of(edit: Edit) -> Status:
-    if edit.before is None:
+def _status_of(was_there: object, is_there: object) -> Status:
+    if not was_there:
         return "added"
-    return "modified" if edit.after else "deleted"
+    return "modified" if is_there else "deleted"
 
 
 def _is_there(path: bytes, snapshot: Snapshot, files: dict[bytes, Entry]) -> bool:

@@ -17,13 +17,14 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from driver.private_files import make_private_folder, write_private
+from driver.paths import is_direct, is_plain_folder
+from driver.private_files import copy_if_missing, write_private
 from driver.process.leftovers import remove
 from driver.process.view import Mount, View
 from driver.store.folder import RunFolder
 from driver.store.rows import Checkpoint
 from driver.workspace import lfs
-from driver.workspace.git import Git, GitError, users_git
+from driver.workspace.git import Git, GitError, git_of_checkout
 from driver.workspace.gitdir import Head, borrow_objects, borrowed_mounts, refs_of, write_git_dir
 from driver.workspace.ignored import ALWAYS_IGNORED, BUILD_FOLDERS
 from driver.workspace.links import links_for_ignored_folders
@@ -31,7 +32,13 @@ from driver.workspace.populate import all_submodules, is_as_committed, populate
 from driver.workspace.restore import set_exactly
 from driver.workspace.side_work import keep_side_work
 from driver.workspace.site import Site
-from driver.workspace.snapshot import Snapshot, filtered, forget_indexes, take_snapshot
+from driver.workspace.snapshot import (
+    Snapshot,
+    filtered,
+    forget_indexes,
+    snapshot_holding,
+    take_snapshot,
+)
 from driver.workspace.submodules import Submodule
 from driver.workspace.supplies import Supplies
 from driver.workspace.trees import Edit, Trees, open_trees, shown
@@ -61,6 +68,7 @@ class Checkout:
         self.supplies = supplies or Supplies(site, folder)
         self.made = self._beside("made")
         self._git_dir = self.path / ".git"
+        self._copied = tuple(self.path / name for name in site.copied)  # never part of the work
         patterns = [b"/" + _as_a_pattern(name) for name in site.copied]
         self._source = replace(
             site.source.with_lfs(),
@@ -98,13 +106,16 @@ class Checkout:
         """
         self._keep_objects()
         with self._trees() as trees:
-            snapshot = self._snapshot(trees)
+            snapshot = take_snapshot(trees, unseen=self._copied)
             head = self._head()
             if head is None or not _is_history_to_keep(trees, self._site, head, start):
                 head = start
             # If the agent committed a filtered file, its contents would stay behind here.
             written = [edit.path for edit in trees.edits(start, snapshot.tree) if edit.after]
-            left_out = {*self._left_out(snapshot), *filtered(trees, written)}
+            left_out = {
+                *self._left_out(snapshot),
+                *filtered(trees.git, written, self._source.filters),
+            }
             links = links_for_ignored_folders(trees, start, snapshot.tree)
             tree = trees.with_entries(snapshot.tree, dict.fromkeys(links))
             return Checkpoint(tree, head), sorted(left_out)
@@ -157,15 +168,15 @@ class Checkout:
         repository = replace(self._repository, excludes=rules + self._repository.excludes)
         self._keep_objects()
         with open_trees(repository, self._folder) as trees:
-            now = self._snapshot(trees)
+            now = take_snapshot(trees, unseen=self._copied)
             if set_exactly(trees, now, tree):
-                self._take_index_of(self._snapshot_with(trees, tree))
+                self._take_index_of(snapshot_holding(trees, tree, self._copied))
             return trees.edits(tree, now.tree)
 
     def not_given(self) -> list[Path]:
         """The ignored files and folders that turns have left, and that a clean checkout lacks."""
         root = self._beside("aside") if self._beside("aside").is_dir() else self.path
-        with open_trees(replace(self._repository, root=root), self._folder) as trees:
+        with self._trees(root) as trees:
             return self.supplies.not_given(root, self._own_git(trees))
 
     def ignores(self, path: Path) -> bool:
@@ -185,7 +196,7 @@ class Checkout:
             git = self._own_git(trees)
             paths = self.supplies.keep_made(self.path, git, before, self._layers, kept)
         for older in (self._beside("aside") / path for path in paths):
-            if Path(os.path.realpath(older.parent)) == older.parent:  # no link leads elsewhere
+            if is_direct(older.parent):
                 remove(older)
         return bool(paths)
 
@@ -214,11 +225,11 @@ class Checkout:
         self._keep_objects()
         with self._trees() as trees:
             rewrite = clean_git or self._head() != checkpoint.head
-            now = self._snapshot(trees)
+            now = take_snapshot(trees, unseen=self._copied)
             patches: list[str | None] = []
             while now.tree != checkpoint.tree and len(patches) < _MOST_RESTORES:
                 patches.append(set_exactly(trees, now, checkpoint.tree))
-                now = self._snapshot_with(trees, checkpoint.tree)
+                now = snapshot_holding(trees, checkpoint.tree, self._copied)
             stuck = [edit.path for edit in trees.edits(now.tree, checkpoint.tree)]
             stuck += self._left_out(now) if clean_git else []
             if stuck:
@@ -237,12 +248,12 @@ class Checkout:
 
     def _borrow_objects(self) -> None:
         info = self._git_dir / "objects/info"
-        if info.is_dir() and Path(os.path.realpath(info)) == info:  # no link leads out of it
+        if info.is_dir() and is_direct(info):
             borrow_objects(self._git_dir, self._source.objects, stays=True)
 
     def _supply(self, root: Path, tree: str) -> None:
         self._submodules = all_submodules(root, self._source, self._folder, tree)
-        with open_trees(replace(self._repository, root=root), self._folder) as trees:
+        with self._trees(root) as trees:
             self._layers = self.supplies.give(root, self._own_git(trees))
 
     def _discard(self) -> None:
@@ -252,24 +263,16 @@ class Checkout:
             self.path.rename(self._unfinished())  # so that half of one is never taken for whole
         self._remove_unfinished()
 
-    def _trees(self) -> AbstractContextManager[Trees]:
-        return open_trees(self._repository, self._folder)
+    def _trees(self, root: Path | None = None) -> AbstractContextManager[Trees]:
+        """`root` is given where the checkout is not at its own path just now."""
+        return open_trees(replace(self._repository, root=root or self.path), self._folder)
 
     def _own_git(self, trees: Trees) -> Git:
-        """It only reads the index, which an agent can replace by a link."""
+        """With the checkout's index. Only read with it: an agent can make that file a link."""
         return trees.git.using(GIT_INDEX_FILE=trees.repository.root / ".git/index")
 
-    def _snapshot(self, trees: Trees) -> Snapshot:
-        return take_snapshot(trees, unseen=tuple(self.path / name for name in self._site.copied))
-
-    def _snapshot_with(self, trees: Trees, tree: str) -> Snapshot:
-        """One that holds this tree's files even where the rules ignore them."""
-        index = self._folder.work / self._snapshot(trees).index
-        trees.git.using(GIT_INDEX_FILE=index).run("read-tree", "--reset", tree)
-        return self._snapshot(trees)
-
     def _take_index_of(self, snapshot: Snapshot) -> None:
-        if self._git_dir.is_dir() and not self._git_dir.is_symlink():
+        if is_plain_folder(self._git_dir):
             remove(self._git_dir / "index")
             with suppress(FileNotFoundError):  # with no file at all, git writes no index
                 shutil.copy2(self._folder.work / snapshot.index, self._git_dir / "index")
@@ -287,8 +290,7 @@ class Checkout:
 
     def _head(self) -> str | None:
         with suppress(GitError):
-            git = users_git(self.path).using(GIT_DIR=self._git_dir)
-            return git.text("rev-parse", "--verify", "HEAD")
+            return git_of_checkout(self.path).object_of("HEAD") or None
         return None
 
     def _head_if_any(self) -> list[str]:
@@ -308,12 +310,7 @@ class Checkout:
         objects = self._git_dir / "objects"
         names = [str(file.relative_to(objects)) for file in objects.glob("*/*")]
         for name in sorted(filter(_OBJECT.fullmatch, names), reverse=True):  # a pack, then its idx
-            kept = self._folder.objects / name
-            if not kept.exists() and (objects / name).is_file():
-                make_private_folder(kept.parent)
-                partial = kept.with_name(f"tmp_{os.urandom(4).hex()}")
-                shutil.copyfile(objects / name, partial)
-                partial.replace(kept)
+            copy_if_missing(objects / name, self._folder.objects / name)
         lfs.keep_objects(self._git_dir / "lfs", self._folder.lfs_objects)
 
     def _beside(self, ending: str) -> Path:
@@ -330,10 +327,8 @@ class Checkout:
 
 def _is_history_to_keep(trees: Trees, site: Site, head: str, start: str) -> bool:
     """A rebase leaves `start` behind, and brings in commits of the user's that `start` lacks."""
-    if head == start:
-        return True
     with suppress(GitError):
-        if trees.git.text("merge-base", start, head, may_say_no=True) == start:
+        if trees.git.builds_on(head, start):
             return True
         since_start = trees.commits_in(head, [start])
         return trees.commits_in(head, [start, *refs_of(site.source).values()]) != since_start

@@ -9,6 +9,7 @@ import stat
 from contextlib import suppress
 from pathlib import Path
 
+from driver.paths import is_plain_folder
 from driver.process.leftovers import remove
 from driver.process.view import Mount, View, why_no_mounts
 from driver.store.folder import RunFolder
@@ -39,15 +40,17 @@ def copy_for_a_check(original: View, scratch: Path) -> View:
         for mount in original.mounts
     ]
     layered = {root / mount.path for mount in mounts if mount.kind == "layer"}
-    can_layer: list[bool] = []  # found out when it first matters
+    can_layer: bool | None = None  # found out when it first matters
 
     def becomes_a_layer(path: Path) -> bool:
-        if not original.is_mounted or path.is_symlink() or not path.is_dir():
+        nonlocal can_layer
+        if not original.is_mounted or not is_plain_folder(path):
             return False
         if path not in layered and is_dependencies(path):
             layer = Mount("layer", str(path.relative_to(root)), [str(path)])
-            can_layer[:] = can_layer or [why_no_mounts(scratch, [layer]) is None]
-            if can_layer[0]:
+            if can_layer is None:
+                can_layer = why_no_mounts(scratch, [layer]) is None
+            if can_layer:
                 layered.add(path)
                 mounts.append(layer)
         return path in layered
@@ -68,7 +71,7 @@ def copy_for_a_check(original: View, scratch: Path) -> View:
 def separate_git(original: Path, copy: Path) -> None:
     """Sees to it that git, run in the copy of a repository, changes nothing outside the copy."""
     entry = copy / ".git"
-    if entry.is_dir() and not entry.is_symlink():
+    if is_plain_folder(entry):
         remove(entry / "worktrees")  # these name the user's other checkouts
         return
     source = find_repository(original)
@@ -76,9 +79,7 @@ def separate_git(original: Path, copy: Path) -> None:
     if source is None or source.git_dir is None:
         return
     git = users_git(source.root)
-    branch = git.text("symbolic-ref", "-q", "HEAD", may_say_no=True)
-    commit = git.text("rev-parse", "-q", "--verify", "HEAD", may_say_no=True)
-    head = Head(branch.removeprefix("refs/heads/") or None, commit or None)
+    head = Head(git.head_ref().removeprefix("refs/heads/") or None, git.object_of("HEAD") or None)
     write_git_dir(entry, source, head, refs_of(source))
     for index in (*source.git_dir.glob("index"), *source.git_dir.glob("sharedindex.*")):
         shutil.copy2(index, entry)

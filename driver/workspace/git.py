@@ -11,6 +11,8 @@ import os
 import re
 import signal
 import subprocess
+import tempfile
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -124,6 +126,54 @@ class Git(Struct, frozen=True):
         """The same with another working folder."""
         return replace(self.using(GIT_WORK_TREE=work_tree), cwd=work_tree)
 
+    def literal(self) -> "Git":
+        """The same, taking each path as it is written and not as a pattern."""
+        return self.using(GIT_LITERAL_PATHSPECS="1")
+
+    def object_of(self, name: str) -> str:
+        """The object that a name such as `HEAD` stands for. Empty if there is none."""
+        return self.text("rev-parse", "-q", "--verify", "--end-of-options", name, may_say_no=True)
+
+    def head_ref(self) -> str:
+        """The ref of the branch that is checked out. Empty if HEAD is detached."""
+        return self.text("symbolic-ref", "-q", "HEAD", may_say_no=True)
+
+    def refs(self, *prefixes: str) -> dict[str, str]:
+        """The object of each ref, or of each that lies under one of these names."""
+        listed = self.text("for-each-ref", "--format=%(refname) %(objectname)", *prefixes)
+        return dict(line.split(" ") for line in listed.split("\n") if line)
+
+    def builds_on(self, tip: str, commit: str) -> bool:
+        """Whether `commit` is `tip`, or is in its history."""
+        return tip == commit or self.text("merge-base", tip, commit, may_say_no=True) == commit
+
+    def lacking(self, objects: Iterable[str]) -> list[str]:
+        """Those of these objects that the repository does not have."""
+        asked = lines(objects)
+        answers = self.text("cat-file", "--batch-check", stdin=asked) if asked else ""
+        return [answer.split()[0] for answer in answers.split("\n") if answer.endswith(" missing")]
+
+    def ignored(self, paths: Sequence[bytes], *options: str) -> list[bytes]:
+        """Those of these paths that a rule ignores."""
+        if not paths:
+            return []
+        asked = join([b"./" + path for path in paths])  # so that no name reads as a pattern
+        found = self.run("check-ignore", "-z", "--stdin", *options, stdin=asked, may_say_no=True)
+        return [path.removeprefix(b"./") for path in split(found)]
+
+    def submodule_paths(self, *gitmodules: str) -> list[bytes]:
+        """Those that a `.gitmodules` declares. The options name it, by `--file` or `--blob`."""
+        asked = ("-z", *gitmodules, "--no-includes", "--get-regexp", r"\.path$")
+        items = split(self.run("config", *asked, may_say_no=True))
+        return [item.partition(b"\n")[2] for item in items]
+
+    def send(self, target: "Git", history: bytes, scratch: Path, *options: str) -> None:
+        """Copies the objects of some `revisions` to another repository. It sets no ref there."""
+        with tempfile.TemporaryFile(dir=scratch) as pack:
+            self.run("pack-objects", "--revs", "--stdout", "-q", stdin=history, stdout=pack)
+            pack.seek(0)
+            target.run("unpack-objects", "-q", *options, stdin=pack)
+
     def _options_against_hooks(self) -> list[str]:
         """A newer git also takes hooks from its config, and `core.hooksPath` does not stop them."""
         asked = ("-z", "--name-only", "--get-regexp", r"^hook\..*\.event$")
@@ -144,6 +194,11 @@ def users_git(folder: Path) -> Git:
         if not name.startswith("GIT_") or name.startswith(_SETTINGS)
     }
     return Git(folder, env | _ALWAYS, reads_users_config=True)
+
+
+def git_of_checkout(root: Path) -> Git:
+    """The same for just this folder's `.git`. If that is wrecked, git tries no folder above."""
+    return users_git(root).using(GIT_DIR=root / ".git")
 
 
 def private_git(git_dir: Path, work_tree: Path) -> Git:
@@ -190,6 +245,16 @@ def join(items: list[bytes]) -> bytes:
     return b"".join(item + b"\0" for item in items)
 
 
+def lines(names: Iterable[str]) -> bytes:
+    """The input for `--stdin`."""
+    return "".join(f"{name}\n" for name in names).encode()
+
+
+def revisions(tips: Iterable[str], but: Iterable[str]) -> bytes:
+    """The input for `--stdin` that names the history of `tips`, less that of the others."""
+    return lines([*tips, *(f"^{name}" for name in but)])
+
+
 def quoted(text: str | Path) -> str:
     """As a config file, and a list of alternates, take any text."""
     escaped = str(text).replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
@@ -198,10 +263,10 @@ def quoted(text: str | Path) -> str:
 
 def config_text(settings: list[tuple[str, str]]) -> bytes:
     """A config file that holds these keys and values."""
-    lines = []
+    text = ""
     for key, value in settings:
         section, _, rest = key.partition(".")
         subsection, _, name = rest.rpartition(".")
-        lines.append(f"[{section} {quoted(subsection)}]" if subsection else f"[{section}]")
-        lines.append(f"\t{name} = {quoted(value)}")
-    return os.fsencode("\n".join(lines) + "\n")
+        text += f"[{section} {quoted(subsection)}]\n" if subsection else f"[{section}]\n"
+        text += f"\t{name} = {quoted(value)}\n"
+    return os.fsencode(text)

@@ -1,4 +1,9 @@
-"""Writing a `.git` of its own for a checkout or a copy. It borrows objects, and shares no ref."""
+"""Writing a `.git` of its own for a checkout or a copy.
+
+It starts with copies of the user's refs, so nothing that is done in it can move theirs. It holds
+none of their objects, and reads those through git's list of alternates. A mounted checkout covers
+the user's own `.git`, so that list also names a folder at which a mount shows the objects again.
+"""
 
 import os
 import re
@@ -13,8 +18,8 @@ from driver.workspace import lfs
 from driver.workspace.git import config_text, quoted, users_git
 from driver.workspace.repository import Repository
 
-# A mounted checkout covers the user's `.git`, so the objects there are shown in this folder.
 _BORROWED = "borrowed"
+# The keys that are copied from the user's config. None of them names a program.
 _TAKEN_OVER = re.compile(
     r"remote\..+\.(url|pushurl|fetch|promisor|partialclonefilter)|submodule\..+\.(url|active)"
     r"|submodule\.active|lfs\.url"
@@ -54,7 +59,7 @@ def write_git_dir(git_dir: Path, source: Repository, head: Head, refs: dict[str,
     (git_dir / "info/attributes").write_bytes(source.attributes)
     borrow_objects(git_dir, source.objects)
     own_ref = f"refs/heads/{head.branch}"
-    packed = [f"{name} {ref}\n" for ref, name in refs.items() if not _overlap(ref, own_ref)]
+    packed = [f"{name} {ref}\n" for ref, name in refs.items() if not refs_clash(ref, own_ref)]
     files = {"packed-refs": os.fsencode("".join(packed)), "shallow": source.shallow()}
     for name, content in files.items():
         if content:
@@ -98,6 +103,6 @@ def _settings_for(source: Repository) -> list[tuple[str, str]]:
     ]
 
 
-def _overlap(one: str, other: str) -> bool:
-    """Whether two refs cannot stand beside each other."""
+def refs_clash(one: str, other: str) -> bool:
+    """Whether they cannot both exist. Git keeps `fix/1` in a folder `fix`, which is then no ref."""
     return f"{one}/".startswith(f"{other}/") or f"{other}/".startswith(f"{one}/")

@@ -7,10 +7,11 @@ the user's code, so a check that used them would test that code and not the chec
 
 import os
 import re
-from contextlib import suppress
 from pathlib import Path
 
 from pathspec import GitIgnoreSpec
+
+from driver.paths import read_if_regular
 
 _CACHES = (
     *("__pycache__/", "*.pyc", ".pytest_cache/", ".mypy_cache/", ".ruff_cache/", ".hypothesis/"),
@@ -98,19 +99,11 @@ def _is_build_output(path: Path) -> bool:
     from_typescript = re.fullmatch(r"(.+)\.(js|js\.map|d\.ts)", path.name)
     if from_typescript:
         return any(os.path.exists(path.with_name(from_typescript[1] + s)) for s in (".ts", ".tsx"))
-    return _start_of(path, 4) == b"\x7fELF"
+    return read_if_regular(path, 4) == b"\x7fELF"
 
 
 def _is_named_as_output(folder: Path) -> bool:
     """A JavaScript package may call its output anything, such as `lib`."""
     named = re.compile(rb'"(\./)?%s[/"]' % re.escape(os.fsencode(folder.name)))
     files = [folder.with_name(name) for name in ("package.json", "tsconfig.json")]
-    return any(named.search(_start_of(file, 1 << 20)) for file in files)
-
-
-def _start_of(file: Path, size: int) -> bytes:
-    with suppress(OSError):
-        if file.is_file():  # a pipe would never end
-            with file.open("rb") as opened:
-                return opened.read(size)
-    return b""
+    return any(named.search(read_if_regular(file, 1 << 20)) for file in files)

@@ -6,12 +6,10 @@ objects that are borrowed. It never downloads: a file that the user lacks stays 
 
 import os
 import re
-import shutil
-from collections.abc import Iterable
 from pathlib import Path
 
-from driver.private_files import make_private_folder
-from driver.workspace.git import Git
+from driver.private_files import copy_if_missing
+from driver.workspace.git import Git, lines
 
 FILTER = [
     ("filter.lfs.process", "git-lfs filter-process"),
@@ -31,22 +29,19 @@ def own_settings(storage: Path) -> list[tuple[str, str]]:
 
 def keep_objects(source: Path, storage: Path) -> None:
     """Copies the objects that an agent's git has stored in `source`."""
-    names = [file.name for file in source.glob("objects/*/*/*")]
-    _copy_objects(filter(_OBJECT.fullmatch, names), source, storage)
+    for file in source.glob("objects/*/*/*"):
+        if _OBJECT.fullmatch(file.name):
+            copy_if_missing(source / path_of(file.name), storage / path_of(file.name))
 
 
 def deliver_objects(git: Git, commits: list[str], storage: Path, target: Path) -> None:
     """Copies the objects that these commits add, so that the user can check out and push them."""
     options = ("--stdin", "-r", "-p", "-c", "--text", "-G^oid sha256:")
-    patches = git.run("diff-tree", *options, stdin="".join(f"{c}\n" for c in commits).encode())
-    _copy_objects(map(bytes.decode, _NEW_POINTER.findall(patches)), storage, target)
+    patches = git.run("diff-tree", *options, stdin=lines(commits))
+    for name in map(bytes.decode, _NEW_POINTER.findall(patches)):
+        copy_if_missing(storage / path_of(name), target / path_of(name))
 
 
-def _copy_objects(names: Iterable[str], source: Path, target: Path) -> None:
-    for name in names:
-        path = Path("objects", name[:2], name[2:4], name)
-        if (source / path).is_file() and not (target / path).exists():
-            make_private_folder((target / path).parent)
-            partial = (target / path).with_name(f"tmp_{os.urandom(4).hex()}")
-            shutil.copyfile(source / path, partial)
-            partial.replace(target / path)
+def path_of(name: str) -> Path:
+    """Where an object lies in a storage folder."""
+    return Path("objects", name[:2], name[2:4], name)

@@ -1,4 +1,8 @@
-"""Which files a snapshot does not read. Of those it keeps a stamp, which shows if they change."""
+"""Which files a snapshot does not read: very large ones, and floods of new ones.
+
+Reading those would take minutes and fill the run folder. So a snapshot keeps only a *stamp* of
+each, made of its size, time and mode, which is enough to show that it changed.
+"""
 
 import hashlib
 import os
@@ -9,7 +13,7 @@ MAX_FILE_BYTES = 32 * 1024**2
 MAX_TOTAL_BYTES = 512 * 1024**2  # of what one snapshot reads
 MAX_NEW_FILES = 5000  # in one folder and those below it
 
-GONE = ""
+GONE = ""  # the stamp of a file that is not there
 
 
 def look_at(root: bytes, path: bytes) -> os.stat_result | None:

@@ -8,11 +8,10 @@ When the user merges such a link, git removes their own ignored folder to make r
 """
 
 import os
-import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from driver.workspace.git import GitError, join, split, users_git
+from driver.workspace.git import GitError, git_of_checkout
 from driver.workspace.submodules import Submodule, submodules_in
 from driver.workspace.trees import SUBMODULE, Entry, Trees
 
@@ -26,7 +25,7 @@ def stranded_gitlinks(trees: Trees, start: str, tree: str, checkout: Path) -> li
     if not changed:
         return []
     declared = _declared_submodules(trees, tree)
-    gitlinks = submodules_in(trees.git.run("ls-tree", "-r", "-z", tree), trees.repository.root)
+    gitlinks = submodules_in(trees.git, tree, trees.repository.root)
     return [
         gitlink.path
         for gitlink in gitlinks
@@ -42,17 +41,10 @@ def links_for_ignored_folders(trees: Trees, start: str, tree: str) -> list[bytes
     if not links:
         return []
     # Git goes by what is on disk, so it is asked in a copy of the rules that has folders there.
-    stand_in = Path(tempfile.mkdtemp(dir=trees.scratch))
+    stand_in = trees.folder_of_rules(tree, ".gitignore")
     for link in links:
         (stand_in / os.fsdecode(link)).mkdir(parents=True, exist_ok=True)
-    for path, entry in trees.entries(tree).items():
-        file = stand_in / os.fsdecode(path)
-        if file.name == ".gitignore" and ".." not in file.parts and file.parent.is_dir():
-            file.write_bytes(trees.read(entry))
-    asked = join([b"./" + link for link in links])  # so that no name reads as a pattern
-    git = trees.git.within(stand_in)
-    found = git.run("check-ignore", "-z", "--no-index", "--stdin", stdin=asked, may_say_no=True)
-    return [path.removeprefix(b"./") for path in split(found)]
+    return trees.git.within(stand_in).ignored(links, "--no-index")
 
 
 def _is_a_link(entry: Entry | None) -> bool:
@@ -61,10 +53,9 @@ def _is_a_link(entry: Entry | None) -> bool:
 
 def _declared_submodules(trees: Trees, tree: str) -> list[Path]:
     """The paths for which the tree's `.gitmodules` says where they come from."""
-    asked = ("-z", "--blob", f"{tree}:.gitmodules", "--no-includes", "--get-regexp", r"\.path$")
     with suppress(GitError):
-        items = split(trees.git.run("config", *asked, may_say_no=True))
-        return [Path(os.fsdecode(item.partition(b"\n")[2])) for item in items]
+        paths = trees.git.submodule_paths("--blob", f"{tree}:.gitmodules")
+        return [Path(os.fsdecode(path)) for path in paths]
     return []
 
 
@@ -74,6 +65,6 @@ def _can_be_fetched(submodule: Submodule, checkout: Path) -> bool:
     if submodule.is_available() or (place.is_dir() and not os.listdir(place)):
         return True
     with suppress(GitError):
-        git = users_git(place).using(GIT_DIR=place / ".git")
+        git = git_of_checkout(place)
         return bool(git.run("for-each-ref", "--contains", submodule.commit, "refs/remotes"))
     return False

@@ -4,10 +4,7 @@
 merge driver, since the driver's git reads none of the user's config.
 """
 
-import os
 import re
-import tempfile
-from pathlib import Path
 from typing import NamedTuple
 
 from driver.record.changes import Span
@@ -36,7 +33,7 @@ def merge(trees: Trees, onto: str, change: Span, name: str) -> Merged:
     base = trees.commit(change.before, [], b"before")
     for side, tree in ((_OUR_SIDE, onto), (their_side, change.after)):
         trees.git.run("update-ref", f"refs/heads/{side}", trees.commit(tree, [base], b"after"))
-    git = trees.git.within(_folder_with_attributes(trees, onto))
+    git = trees.git.within(trees.folder_of_rules(onto, ".gitattributes"))
     options = ("--write-tree", "-z", "--name-only", "--messages")
     items = split(git.run("merge-tree", *options, _OUR_SIDE, their_side, may_say_no=True))
     tree, conflicts = items[0].decode(), _conflicts_in(items[1:])
@@ -61,17 +58,6 @@ def with_markers(trees: Trees, tree: str, onto: str, change: Span) -> list[str]:
         if count > _markers_in(trees, edit.before) + max(added, 0):
             found.append(shown(edit.path))
     return found
-
-
-def _folder_with_attributes(trees: Trees, tree: str) -> Path:
-    """Git reads a merge's attributes from the working folder, and not from the trees."""
-    folder = Path(tempfile.mkdtemp(dir=trees.scratch))
-    for path, entry in trees.entries(tree).items():
-        if os.path.basename(path) == b".gitattributes" and b".." not in path.split(b"/"):
-            file = folder / os.fsdecode(path)
-            file.parent.mkdir(parents=True, exist_ok=True)
-            file.write_bytes(trees.read(entry))
-    return folder
 
 
 def _conflicts_in(items: list[bytes]) -> dict[str, str]:

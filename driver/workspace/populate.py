@@ -62,4 +62,4 @@ def _submodules_of(root: Path, source: Repository, folder: RunFolder, tree: str)
     if not os.path.exists(root / ".gitmodules"):
         return []
     with open_trees(source, folder) as trees:
-        return submodules_in(trees.git.run("ls-tree", "-r", "-z", tree), source.root)
+        return submodules_in(trees.git, tree, source.root)

@@ -1,13 +1,13 @@
 """What the user's git knows of a folder: where its objects are, and the rules for its files."""
 
 import os
-from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from driver.git_layout import root_of
+from driver.paths import read_if_regular, real
 from driver.programs.trusted import find_program
 from driver.workspace.git import GitError, split, users_git
 from driver.workspace.ignored import ALWAYS_IGNORED
@@ -102,7 +102,7 @@ class Repository(Struct, frozen=True, kw_only=True):
 
     def shallow(self) -> bytes:
         """The commits at which a shallow clone's history ends."""
-        return _read(self.common_dir / "shallow") if self.common_dir else b""
+        return read_if_regular(self.common_dir / "shallow") if self.common_dir else b""
 
 
 def find_repository(folder: Path) -> Repository | None:
@@ -124,11 +124,11 @@ def find_repository(folder: Path) -> Repository | None:
     return Repository(
         root=root,
         git_dir=git_dir,
-        common_dir=Path(os.path.realpath(common_dir)),
+        common_dir=real(common_dir),
         object_format=object_format,
         config=config,
-        excludes=b"\n".join([excludes, _read(common_dir / "info/exclude")]),
-        attributes=_read(common_dir / "info/attributes"),
+        excludes=b"\n".join([excludes, read_if_regular(common_dir / "info/exclude")]),
+        attributes=read_if_regular(common_dir / "info/attributes"),
         global_attributes=attributes,
     )
 
@@ -140,11 +140,4 @@ def _key_and_value(item: bytes) -> tuple[str, str]:
 
 def _users_file(configured: str | None, name: str, root: Path) -> bytes:
     default = Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config", "git", name)
-    return _read(root / os.path.expanduser(configured or default))
-
-
-def _read(file: Path) -> bytes:
-    with suppress(OSError):
-        if file.is_file():  # a pipe would never end
-            return file.read_bytes()
-    return b""
+    return read_if_regular(root / os.path.expanduser(configured or default))

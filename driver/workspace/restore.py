@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from driver.paths import is_plain_folder
 from driver.process.leftovers import remove
 from driver.record.changes import Span
 from driver.workspace.changes import describe
@@ -38,7 +39,8 @@ def restore(trees: Trees, now: Snapshot, wanted: str, kept: Kept = lambda _: Fal
     old_rules = [edit for edit in rules if edit.after]
     new_rules = [edit for edit in rules if not edit.after]
     for group in (old_rules, new_rules, [edit for edit in edits if not _is_ignore_file(edit)]):
-        ignored = _ignored(trees, [edit.path for edit in group if edit.after is None])
+        leaving = [edit.path for edit in group if edit.after is None]
+        ignored = set(trees.git.ignored(leaving, "--no-index"))
         _carry_out(trees, wanted, [edit for edit in group if edit.path not in ignored], kept)
     return saved
 
@@ -83,12 +85,12 @@ def obstacles(trees: Trees, now: Snapshot, wanted: str) -> list[bytes]:
     """The paths that `set_exactly` could not write, as something that no tree holds is there."""
     root, edits = trees.repository.root, trees.edits(now.tree, wanted)
     leaving = {root / os.fsdecode(edit.path) for edit in edits if edit.after is None}
-    return [
-        edit.path
-        for edit in edits
-        if not _may_touch(edit, now)
-        or (edit.before is None and not leaving.issuperset(_in_the_way(root, edit.path)))
-    ]
+    found = []
+    for edit in edits:
+        in_the_way = [] if edit.before else _in_the_way(root, Path(os.fsdecode(edit.path)))
+        if not _may_touch(edit, now) or not leaving.issuperset(in_the_way):
+            found.append(edit.path)
+    return found
 
 
 def not_as_in(trees: Trees, tree: str, paths: set[bytes]) -> list[bytes]:
@@ -117,21 +119,12 @@ def without(trees: Trees, now: Snapshot, edits: Sequence[Edit]) -> str:
 
 
 def _may_touch(edit: Edit, now: Snapshot) -> bool:
-    modes = [entry.mode for entry in (edit.before, edit.after) if entry]
+    modes = [entry.mode for entry in edit.entries]
     return edit.path not in now.left_out and SUBMODULE not in modes
 
 
 def _is_ignore_file(edit: Edit) -> bool:
     return os.path.basename(edit.path) == b".gitignore"
-
-
-def _ignored(trees: Trees, paths: list[bytes]) -> set[bytes]:
-    if not paths:
-        return set()
-    asked = join([b"./" + path for path in paths])  # so that no name reads as a pattern
-    options = ("-z", "--no-index", "--stdin")
-    found = split(trees.git.run("check-ignore", *options, stdin=asked, may_say_no=True))
-    return {path.removeprefix(b"./") for path in found}
 
 
 def _carry_out(trees: Trees, wanted: str, edits: list[Edit], kept: Kept) -> None:
@@ -144,10 +137,11 @@ def _carry_out(trees: Trees, wanted: str, edits: list[Edit], kept: Kept) -> None
                 file.unlink(missing_ok=True)
                 _remove_empty_parents(file, root, kept)
         for each in ready:
-            is_a_folder = (root / each.path).is_dir() and not (root / each.path).is_symlink()
-            needs_room = each.path in added or is_a_folder
-            if not needs_room or _make_room(root, os.fsencode(each.path)):
-                each.put_in(root)
+            if each.path in added or is_plain_folder(root / each.path):
+                if _in_the_way(root, each.path):
+                    continue
+                remove(root / each.path)
+            each.put_in(root)
 
 
 def _new_files(trees: Trees, wanted: str, edits: list[Edit]) -> list[NewFile]:
@@ -156,13 +150,12 @@ def _new_files(trees: Trees, wanted: str, edits: list[Edit]) -> list[NewFile]:
     if not written:
         return []
     folder = Path(tempfile.mkdtemp(dir=trees.scratch))
-    git = trees.git.within(folder).using(GIT_INDEX_FILE=trees.new_index())
-    git.run("read-tree", wanted)
+    git = trees.git_with(wanted).within(folder)
     git.run("checkout-index", "-z", "--stdin", stdin=join([edit.path for edit in written]))
     files = []
     for edit in written:
         path = Path(os.fsdecode(edit.path))
-        modes = {entry.mode for entry in (edit.before, edit.after) if entry}
+        modes = {entry.mode for entry in edit.entries}
         files.append(NewFile(folder / path, path, sets_executable=len(modes) > 1))
     return files
 
@@ -170,8 +163,7 @@ def _new_files(trees: Trees, wanted: str, edits: list[Edit]) -> list[NewFile]:
 def _has_room_for_a_file(root: Path, path: Path) -> bool:
     """Whether nothing is in the way, unless it is the one file that would be replaced."""
     file = root / path
-    is_a_folder = file.is_dir() and not file.is_symlink()
-    return not is_a_folder and _in_the_way(root, os.fsencode(path)) in ([], [file])
+    return not is_plain_folder(file) and _in_the_way(root, path) in ([], [file])
 
 
 def _remove_empty_parents(file: Path, root: Path, kept: Kept) -> None:
@@ -182,22 +174,17 @@ def _remove_empty_parents(file: Path, root: Path, kept: Kept) -> None:
             parent.rmdir()
 
 
-def _in_the_way(root: Path, path: bytes) -> list[Path]:
+def _in_the_way(root: Path, path: Path) -> list[Path]:
     """The files at, above or below this path. Caches and empty folders do not count."""
-    file = root / os.fsdecode(path)
-    parents = [root / parent for parent in file.relative_to(root).parents]
+    file = root / path
+    parents = [root / parent for parent in path.parents]
     found = [parent for parent in parents if parent.is_symlink() or parent.is_file()]
-    if found or file.is_symlink() or not file.is_dir():
-        return found or [file] * os.path.lexists(file)
+    if found or not os.path.lexists(file):
+        return found
+    if not is_plain_folder(file):
+        return [file]
     for parent, folders, names in os.walk(file):
         links = [name for name in folders if os.path.islink(os.path.join(parent, name))]
         folders[:] = [name for name in folders if not is_cache(Path(parent, name))]
         found += [Path(parent, name) for name in names + links if not is_cache(Path(parent, name))]
     return found
-
-
-def _make_room(root: Path, path: bytes) -> bool:
-    if _in_the_way(root, path):
-        return False
-    remove(root / os.fsdecode(path))
-    return True

@@ -13,6 +13,7 @@ from pathlib import Path
 from weakref import WeakValueDictionary
 
 from driver.git_layout import project_folders, root_of
+from driver.paths import read_if_regular
 from driver.secrets.in_files import is_env_file, secrets_in_file
 from driver.userfiles import decode_leniently
 from driver.workspace import ignored
@@ -68,7 +69,7 @@ def _env_files(cwd: Path) -> list[Path]:
         return files
     tracked = set()
     with suppress(GitError):
-        git = users_git(root).using(GIT_LITERAL_PATHSPECS="1")
+        git = users_git(root).literal()
         listed = split(git.run("ls-files", "-z", "--", *files))
         tracked = {root / os.fsdecode(path) for path in listed}
     # Of a link, git holds only where it leads.
@@ -113,10 +114,5 @@ def _read(files: Iterable[Path]) -> ProjectSecrets:
 
 
 def _text_of(file: Path) -> str:
-    data = b""
-    with suppress(OSError):
-        if file.is_file():  # a pipe would never end
-            with file.open("rb") as opened:
-                data = opened.read(_MOST_BYTES)
-    text = decode_leniently(data)
+    text = decode_leniently(read_if_regular(file, _MOST_BYTES))
     return "" if "\0" in text else "\n".join(text.splitlines())

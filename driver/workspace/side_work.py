@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from driver.private_files import make_private_folder
 from driver.store.folder import RunFolder
-from driver.workspace.git import GitError, users_git
+from driver.workspace.git import GitError, git_of_checkout, revisions, users_git
 from driver.workspace.gitdir import refs_of
 from driver.workspace.repository import Repository
 from driver.workspace.trees import Trees, open_trees
@@ -29,13 +29,12 @@ log = logging.getLogger("driver")
 
 def tips_in(root: Path) -> dict[str, str]:
     """The object of each ref of this checkout. Each stash and a detached HEAD get a ref's name."""
-    git = users_git(root).using(GIT_DIR=root / ".git")
-    listed = git.text("for-each-ref", "--format=%(refname) %(objectname)")
-    tips = dict(line.split(" ") for line in listed.split("\n") if line)
+    git = git_of_checkout(root)
+    tips = git.refs()
     if tips.pop(_STASH, None):
         stashes = git.text("rev-list", "--walk-reflogs", _STASH).split()
         tips |= {f"refs/stashes/{number}": commit for number, commit in enumerate(stashes)}
-    head = git.text("rev-parse", "-q", "--verify", "HEAD", may_say_no=True)
+    head = git.object_of("HEAD")
     if head and head not in tips.values():
         tips["refs/detached/HEAD"] = head
     return tips
@@ -61,7 +60,9 @@ def keep_side_work(root: Path, source: Repository, folder: RunFolder, held: Sequ
     except GitError:  # the agent has wrecked the `.git`, and no ref can be read
         return
     fetched = [tip for ref, tip in tips.items() if ref.startswith(_FETCHED)]
-    tips = _unknown_to(source, tips)
+    # A checkout starts with copies of the user's refs, and those are no work of its own.
+    new = set(users_git(source.root).lacking(tips.values()))
+    tips = {ref: tip for ref, tip in tips.items() if tip in new}
     repository = replace(source, more_objects=(*source.more_objects, objects))
     with open_trees(repository, folder) as trees:
         tips = {ref: tip for ref, tip in tips.items() if trees.commits_in(tip, [*held, *fetched])}
@@ -81,8 +82,7 @@ def _write_bundle(trees: Trees, tips: dict[str, str], bundle: Path) -> None:
     for ref, tip in tips.items():
         trees.git.run("update-ref", ref, tip)
     # Git 2.30 takes a bundle's limits only as arguments, so the user's many refs are cut down.
-    users = [f"^{tip}" for tip in refs_of(trees.repository).values()]
-    asked = "\n".join([*tips.values(), *users, ""]).encode()
+    asked = revisions(tips.values(), refs_of(trees.repository).values())
     listed = trees.git.text("rev-list", "--boundary", "--stdin", stdin=asked).split()
     limits = [f"^{line[1:]}" for line in listed if line.startswith("-")]
     partial = trees.scratch / "bundle"
@@ -90,11 +90,3 @@ def _write_bundle(trees: Trees, tips: dict[str, str], bundle: Path) -> None:
     partial.chmod(0o600)
     make_private_folder(bundle.parent)
     partial.replace(bundle)
-
-
-def _unknown_to(source: Repository, tips: dict[str, str]) -> dict[str, str]:
-    """A checkout starts with copies of the user's refs, and those are no work of its own."""
-    asked = "".join(f"{tip}\n" for tip in tips.values()).encode()
-    answers = users_git(source.root).text("cat-file", "--batch-check", stdin=asked).split("\n")
-    missing = {answer.split()[0] for answer in answers if answer.endswith(" missing")}
-    return {ref: tip for ref, tip in tips.items() if tip in missing}

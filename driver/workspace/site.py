@@ -66,7 +66,7 @@ def _found_by(name: Path, root: Path) -> list[Path]:
         matches = [path for path in map(Path, sorted(found)) if searched.isdisjoint(path.parts)]
     if not matches:
         raise ConfigError(f"copy: {root / name} does not exist")
-    git = users_git(root).using(GIT_LITERAL_PATHSPECS="1")
+    git = users_git(root).literal()
     tracked = [Path(os.fsdecode(item)) for item in split(git.run("ls-files", "-z", "--", *matches))]
     with_tracked_files = {above for path in tracked for above in (path, *path.parents)}
     untracked = [path for path in matches if path not in with_tracked_files]

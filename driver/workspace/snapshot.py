@@ -18,7 +18,7 @@ from msgspec import Struct
 from driver.store.folder import RunFolder
 from driver.store.places import folder_id
 from driver.workspace import limits
-from driver.workspace.git import join, split
+from driver.workspace.git import Git, join, split
 from driver.workspace.trees import Trees
 from driver.workspace.whole_files import PARTIAL_SUFFIX
 
@@ -56,12 +56,18 @@ def take_snapshot(
     return Snapshot(tree, left_out, name)
 
 
-def filtered(trees: Trees, paths: list[bytes], filters: set[bytes] | None = None) -> set[bytes]:
-    """Those of which git holds a filter's output. By default, of one that the driver never runs."""
-    filters = trees.repository.filters if filters is None else filters
+def snapshot_holding(trees: Trees, tree: str, unseen: tuple[Path, ...] = ()) -> Snapshot:
+    """One that has the files of this tree even where the rules ignore them."""
+    index = trees.folder.work / take_snapshot(trees, unseen=unseen).index
+    trees.git.using(GIT_INDEX_FILE=index).run("read-tree", "--reset", tree)
+    return take_snapshot(trees, unseen=unseen)
+
+
+def filtered(git: Git, paths: list[bytes], filters: set[bytes], *options: str) -> set[bytes]:
+    """Those of the paths that the attributes put under one of these filters."""
     if not filters or not paths:
         return set()
-    words = split(trees.git.run("check-attr", "-z", "--stdin", "filter", stdin=join(paths)))
+    words = split(git.run("check-attr", *options, "-z", "--stdin", "filter", stdin=join(paths)))
     pairs = zip(words[::3], words[2::3], strict=True)
     return {path for path, name in pairs if name in filters}
 
@@ -74,6 +80,8 @@ def forget_indexes(folder: RunFolder, root: Path, but: str | None = None) -> Non
 
 
 class _Taking:
+    """The steps of one snapshot. They work on a copy of the index, so a crash spoils nothing."""
+
     def __init__(self, trees: Trees, unseen: tuple[Path, ...]) -> None:
         self._trees = trees
         self._index = trees.new_index()
@@ -108,9 +116,10 @@ class _Taking:
     ) -> dict[bytes, str]:
         """The stamps of the candidates that are not to be read, and of inner repositories."""
         found = {path: limits.look_at(self._root, path) for path in changed + new}
-        paths = limits.in_crowded_folders(new) | filtered(self._trees, list(found))
+        git, filters = self._trees.git, self._trees.repository.filters
+        paths = limits.in_crowded_folders(new) | filtered(git, list(found), filters)
         # Git holds only a short pointer to an LFS file, so no size is too large for one.
-        in_lfs = filtered(self._trees, list(found), {b"lfs"} if self._runs_lfs else set())
+        in_lfs = filtered(git, list(found), {b"lfs"} if self._runs_lfs else set())
         sizes = {}
         for path, seen in found.items():
             if seen is None or path in paths or stat.S_ISDIR(seen.st_mode):
@@ -136,7 +145,7 @@ class _Taking:
         return self._git.text("write-tree")
 
     def keep_index(self, name: str) -> None:
-        """For the next snapshot. Those that began from older ones of the user's go."""
+        """Keeps it for the next snapshot, in place of any that an older user's index began."""
         forget_indexes(self._trees.folder, self._trees.repository.root, but=name)
         with suppress(FileNotFoundError):  # with no file at all, git writes no index
             self._index.replace(self._trees.folder.work / name)
@@ -181,9 +190,7 @@ class _Taking:
     def _inner_repositories(self, new: list[bytes]) -> list[bytes]:
         inner = [path for path in new if path.endswith(b"/")]
         if os.path.isfile(os.path.join(self._root, b".gitmodules")):
-            asked = ("-z", "--file", ".gitmodules", "--no-includes", "--get-regexp", r"\.path$")
-            items = split(self._git.run("config", *asked, may_say_no=True))
-            paths = [os.path.normpath(item.partition(b"\n")[2]) for item in items]
+            paths = map(os.path.normpath, self._git.submodule_paths("--file", ".gitmodules"))
             inner += [path + b"/" for path in paths if not path.startswith((b"/", b".."))]
         return inner
 

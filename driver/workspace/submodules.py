@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from driver.workspace.git import GitError, split, users_git
+from driver.workspace.git import Git, GitError, split, users_git
 from driver.workspace.repository import Repository, find_repository
 from engines.request import ConfigError
 
@@ -31,10 +31,10 @@ class Submodule(NamedTuple):
         return False
 
 
-def submodules_in(listing: bytes, root: Path) -> list[Submodule]:
-    """`listing` is from `ls-tree -r -z`, and `root` is the user's folder for that tree."""
+def submodules_in(git: Git, tree: str, root: Path) -> list[Submodule]:
+    """Those that a tree names. `root` is the user's folder for that tree."""
     found = []
-    for item in split(listing):
+    for item in split(git.run("ls-tree", "-r", "-z", tree)):
         if item.startswith(b"160000 "):
             about, _, name = item.partition(b"\t")
             path = Path(os.fsdecode(name))
@@ -49,8 +49,7 @@ def require_submodules(source: Repository, commit: str) -> None:
     """Raises ConfigError if a submodule of the user's lacks what this commit names for it."""
     if not os.path.exists(source.root / ".gitmodules"):
         return
-    listing = users_git(source.root).run("ls-tree", "-r", "-z", commit)
-    for submodule in submodules_in(listing, source.root):
+    for submodule in submodules_in(users_git(source.root), commit, source.root):
         if submodule.source and not submodule.is_available():
             place = shlex.quote(str(submodule.source.root))
             raise ConfigError(

@@ -13,7 +13,6 @@ checkout's own folder at that path holds only what has been written over it.
 
 import os
 import shutil
-from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property
 from itertools import islice
@@ -22,13 +21,14 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
+from driver.paths import files_below, is_plain_folder, read_if_regular
 from driver.private_files import write_private
 from driver.process.leftovers import remove
 from driver.process.view import Mount, why_no_mounts
 from driver.store.folder import RunFolder
 from driver.workspace import ignored, limits
 from driver.workspace.copy import left_out
-from driver.workspace.git import Git, join, split, users_git
+from driver.workspace.git import Git, split, users_git
 from driver.workspace.site import Site
 from engines.grant import lies_in
 
@@ -72,7 +72,7 @@ class Supplies:
         missing = [
             (file, file.relative_to(folder))
             for folder in reversed(self.expected)
-            for file in _files_below(folder)
+            for file in files_below(folder)
             if not os.path.lexists(root / file.relative_to(folder))
         ]
         for path in self._allowed_in(root, git, stacks):
@@ -170,12 +170,11 @@ class Supplies:
     def _allowed_in(self, root: Path, git: Git, stacks: dict[Path, Stack]) -> list[Path]:
         """Those that this checkout ignores too, so that none becomes part of the work."""
         names = {
-            b"./" + os.fsencode(path) + (b"/" if _is_folder(stack[-1]) else b""): path
+            os.fsencode(path) + (b"/" if is_plain_folder(stack[-1]) else b""): path
             for path, stack in stacks.items()
             if _has_a_plain_way(root, path)
         }
-        asked = ("check-ignore", "-z", "--stdin")
-        found = split(git.run(*asked, stdin=join(list(names)), may_say_no=True)) if names else []
+        found = set(git.ignored(list(names)))
         return [
             path
             for name, path in names.items()
@@ -189,7 +188,7 @@ class Supplies:
         if len(stack) > 1:
             return True
         source = stack[0]
-        if not self._site.is_mounted or not _is_folder(source):
+        if not self._site.is_mounted or not is_plain_folder(source):
             return False
         # If the user built again meanwhile, a build tool would take their output for up to date.
         if source == self._site.source.root / path and ignored.is_held_back(source):
@@ -223,12 +222,12 @@ def ignored_paths(root: Path, git: Git, folder: RunFolder) -> list[Path]:
 
 def lay_files(source: Path, root: Path) -> list[Path]:
     """Copies each file below `source` to its place below `root`. Returns those with no room."""
-    paths = [file.relative_to(source) for file in _files_below(source)]
+    paths = [file.relative_to(source) for file in files_below(source)]
     return [path for path in paths if not _lay_file(source / path, root, path)]
 
 
 def _lay_file(file: Path, root: Path, path: Path) -> bool:
-    if not _has_a_plain_way(root, path) or _is_folder(root / path):
+    if not _has_a_plain_way(root, path) or is_plain_folder(root / path):
         return False
     (root / path).unlink(missing_ok=True)  # so that no link to another file is written through
     _copy(file, root / path, whole=True)
@@ -244,7 +243,7 @@ def _copy(source: Path, target: Path, *, whole: bool) -> None:
 
     whole = whole or ignored.is_dependencies(source)
     target.parent.mkdir(parents=True, exist_ok=True)
-    if _is_folder(source):
+    if is_plain_folder(source):
         shutil.copytree(source, target, symlinks=True, ignore=skipped)
     else:
         shutil.copy2(source, target, follow_symlinks=False)
@@ -253,49 +252,40 @@ def _copy(source: Path, target: Path, *, whole: bool) -> None:
 def _has_a_plain_way(root: Path, path: Path) -> bool:
     """Whether no link, file or other repository stands between the root and this path."""
     for parent in (root / each for each in path.parents[:-1]):
-        if os.path.lexists(parent) and (not _is_folder(parent) or os.path.lexists(parent / ".git")):
+        if os.path.lexists(parent) and (
+            not is_plain_folder(parent) or os.path.lexists(parent / ".git")
+        ):
             return False
     return True
 
 
 def _is_tracked(git: Git, path: Path) -> bool:
-    return bool(git.using(GIT_LITERAL_PATHSPECS="1").run("ls-files", "--", path))
+    return bool(git.literal().run("ls-files", "--", path))
 
 
 def _is_left_out(entry: Path) -> bool:
     return not os.path.lexists(entry) or bool(left_out(str(entry.parent), [entry.name]))
 
 
-def _is_folder(path: Path) -> bool:
-    return os.path.isdir(path) and not os.path.islink(path)
-
-
 def _ignores_itself(folder: Path) -> bool:
     """Tools such as uv put a `.gitignore` in the folders that they make."""
-    with suppress(OSError):
-        rules = folder / ".gitignore"
-        return _is_folder(folder) and rules.is_file() and b"*" in rules.read_bytes().split()
-    return False
+    return is_plain_folder(folder) and b"*" in read_if_regular(folder / ".gitignore").split()
 
 
 def _is_large(folder: Path) -> bool:
-    files = list(islice(_files_below(folder), SMALL_FILES + 1))
+    files = list(islice(files_below(folder), SMALL_FILES + 1))
     return len(files) > SMALL_FILES or sum(file.lstat().st_size for file in files) > SMALL_BYTES
 
 
-def _files_below(folder: Path) -> Iterable[Path]:
-    return (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
-
-
 def _stamp(entry: Path) -> str:
-    if _is_folder(entry):
+    if is_plain_folder(entry):
         return limits.stamp_of_folder(os.fsencode(entry))
     return limits.stamp_of(entry.lstat())
 
 
 def _differs(entry: Path, stack: Stack) -> bool:
     """Whether a file in a checkout's entry is not as any of its sources has it."""
-    for file in _files_below(entry) if _is_folder(entry) else [entry]:
+    for file in files_below(entry) if is_plain_folder(entry) else [entry]:
         sources = [source / file.relative_to(entry) for source in stack]
         stamps = [_stamp(source) for source in sources if os.path.lexists(source)]
         if _stamp(file) not in stamps and not ignored.is_cache(file):

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import msgspec
 
+from driver.paths import real
 from driver.private_files import write_private
 from driver.record.meta import Changed, Tracking
 from driver.store.folder import RunFolder
@@ -61,7 +62,7 @@ class Tracker:
             log.warning("the changes in %s are not tracked: %s", self._cwd, error)
             self._before = None
             return None
-        # By both names, since either may still be right after a move.
+        # The folder is noted by both paths, since only one may still be right after a move.
         from_the_run = os.path.relpath(self._cwd, self._folder.run_dir)
         return Tracking(str(self._cwd), from_the_run, also_outside_git)
 
@@ -94,7 +95,7 @@ class Tracker:
         cls, row: Tracking, folder: RunFolder, stream: Path
     ) -> Changed | None:
         """Whatever has happened in the folder since that driver's first snapshot."""
-        cwd = Path(os.path.realpath(folder.run_dir / row.cwd_from_run))
+        cwd = real(folder.run_dir / row.cwd_from_run)
         moved_with_the_run = cwd.is_relative_to(folder.run_dir) or not os.path.isdir(row.cwd)
         tracker = cls(cwd if moved_with_the_run else Path(row.cwd), folder, stream)
         with suppress(OSError, ValueError):

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from driver.private_files import make_private_folder, private
 from driver.store.folder import RunFolder
 from driver.workspace import lfs
-from driver.workspace.git import config_text, join, private_git, quoted, split
+from driver.workspace.git import Git, config_text, join, private_git, quoted, revisions, split
 from driver.workspace.repository import Repository
 
 SUBMODULE = b"160000"
@@ -41,6 +41,11 @@ class Edit(NamedTuple):
     before: Entry | None
     after: Entry | None
 
+    @property
+    def entries(self) -> list[Entry]:
+        """Those of its two sides on which there is a file."""
+        return [entry for entry in (self.before, self.after) if entry]
+
 
 Entries = Mapping[bytes, Entry | None]
 LineCounts = dict[bytes, tuple[int, int]]
@@ -59,6 +64,25 @@ class Trees:
     def new_index(self) -> Path:
         """The name for an index that is thrown away with the rest of the scratch folder."""
         return self.scratch / f"index-{os.urandom(4).hex()}"
+
+    def git_with(self, tree: str) -> Git:
+        """Git with such an index, which holds this tree."""
+        git = self.git.using(GIT_INDEX_FILE=self.new_index())
+        git.run("read-tree", tree)
+        return git
+
+    def folder_of_rules(self, tree: str, name: str) -> Path:
+        """A scratch folder with only the tree's files of this name, such as `.gitignore`.
+
+        Git reads its rules from the working folder, and not from a tree.
+        """
+        folder = Path(tempfile.mkdtemp(dir=self.scratch))
+        for path, entry in self.entries(tree).items():
+            file = folder / os.fsdecode(path)
+            if file.name == name and b".." not in path.split(b"/"):
+                file.parent.mkdir(parents=True, exist_ok=True)
+                file.write_bytes(self.read(entry))
+        return folder
 
     def tree_of(self, commit: str) -> str:
         """The tree of a commit."""
@@ -96,8 +120,7 @@ class Trees:
         """The tree with these paths set or removed."""
         if not entries:
             return tree
-        git = self.git.using(GIT_INDEX_FILE=self.new_index())
-        git.run("read-tree", tree)
+        git = self.git_with(tree)
         git.run("update-index", "-z", "--index-info", stdin=index_info(entries, len(tree)))
         return git.text("write-tree")
 
@@ -113,17 +136,16 @@ class Trees:
 
     def commits_in(self, tip: str, but: Iterable[str]) -> list[str]:
         """The history of `tip`, less that of the others, with parents before their children."""
-        asked = "\n".join([tip, *(f"^{name}" for name in but), ""]).encode()
         options = ("--topo-order", "--reverse", "--ignore-missing", "--stdin")
-        return self.git.text("rev-list", *options, stdin=asked).split()
+        return self.git.text("rev-list", *options, stdin=revisions([tip], but)).split()
 
     def sizes(self, blobs: Iterable[bytes]) -> dict[bytes, int]:
         """The size of each, found without reading it."""
         asked = b"".join(blob + b"\n" for blob in set(blobs))
         if not asked:
             return {}
-        lines = self.git.run("cat-file", "--batch-check", stdin=asked).splitlines()
-        found = [line.split() for line in lines]
+        answers = self.git.run("cat-file", "--batch-check", stdin=asked).splitlines()
+        found = [answer.split() for answer in answers]
         return {words[0]: int(words[2]) for words in found if words[1] == b"blob"}
 
     def write_patch(self, before: str, after: str, file: Path) -> None:

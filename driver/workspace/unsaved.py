@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from driver.record.changes import Span
 from driver.store.folder import RunFolder
-from driver.workspace.git import users_git
+from driver.workspace.git import git_of_checkout, revisions, users_git
 from driver.workspace.repository import Repository
 from driver.workspace.side_work import tips_in
 from driver.workspace.snapshot import Snapshot, take_snapshot
@@ -107,11 +107,9 @@ def _snapshot(checkout: Path, borrowed: tuple[Path, ...]) -> Snapshot:
 def _has_work_put_aside(checkout: Path, users_git_dir: Path) -> bool:
     """Whether it has a stash or a ref with commits that neither its files nor the user has."""
     users = users_git(users_git_dir).using(GIT_DIR=users_git_dir)
-    known = users.run("for-each-ref", "--format=^%(objectname)")
-    git = users_git(checkout).using(GIT_DIR=checkout / ".git")
     tips = [tip for ref, tip in tips_in(checkout).items() if not ref.startswith("refs/remotes/")]
-    own = "".join(f"{tip}\n" for tip in tips).encode()
-    return bool(git.run("rev-list", "-n1", "--stdin", stdin=own + known + b"^HEAD\n"))
+    own = revisions(tips, [*users.refs().values(), "HEAD"])
+    return bool(git_of_checkout(checkout).run("rev-list", "-n1", "--stdin", stdin=own))
 
 
 def _is_committed(tree: str, git_dir: Path) -> bool:

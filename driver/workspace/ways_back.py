@@ -6,9 +6,9 @@ check would test the wrong code and say nothing of it, so such a project is refu
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from pathlib import Path
 
+from driver.paths import read_if_regular
 from driver.process.view import moved
 
 _SITE = "lib*/python*/site-packages"
@@ -52,7 +52,5 @@ def _link_into(root: Path, path: Path) -> Iterator[str]:
 
 
 def _mentions(file: Path, root: Path) -> bool:
-    with suppress(OSError):
-        text = os.fsdecode(file.read_bytes())
-        return moved(text, str(root), "\0") != text
-    return False
+    text = os.fsdecode(read_if_regular(file))
+    return moved(text, str(root), "\0") != text

@@ -13,6 +13,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from driver.paths import is_plain_folder
+
 # Snapshots pass over names with this end, since a driver that is killed can leave one behind.
 PARTIAL_SUFFIX = ".turn-driver-partial"
 
@@ -56,7 +58,7 @@ def _partial_for(root: Path, path: Path) -> Path:
     """A name in the deepest real folder on the way to the path. It is the same on every run."""
     folder = root
     for name in path.parent.parts:
-        if (folder / name).is_symlink() or not (folder / name).is_dir():
+        if not is_plain_folder(folder / name):
             break
         folder /= name
     digest = hashlib.sha256(os.fsencode(path)).hexdigest()[:16]
