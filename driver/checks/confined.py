@@ -15,7 +15,8 @@ from driver.sandbox.causes import what_was_shut_out
 from driver.sandbox.grant import Places
 from driver.sandbox.machine import means_for
 from driver.sandbox.needs import paths_among
-from driver.sandbox.sandbox import Occupant, Sandbox, Setting
+from driver.sandbox.sandbox import Sandbox
+from driver.sandbox.terms import Occupant, Setting
 from driver.store.folder import RunFolder
 from engines.request import ConfigError, TurnRequest
 

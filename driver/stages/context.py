@@ -15,7 +15,7 @@ from driver.runs.ledger import Allowance, Ledger
 from driver.runs.state import Try
 from driver.sandbox.layout import keep_own_folder
 from driver.sandbox.neighbours import neighbours_of
-from driver.sandbox.sandbox import Setting
+from driver.sandbox.terms import Setting
 from driver.stages.budget_shares import Sharing
 from driver.stages.model import StageResult
 from driver.stages.prepared import PreparedStage

@@ -22,7 +22,7 @@ from driver.process.view import View
 from driver.record.result import TurnResult
 from driver.runs.ledger import Allowance, allowance
 from driver.runs.state import Step, Try
-from driver.sandbox.sandbox import Setting
+from driver.sandbox.terms import Setting
 from driver.stages import advice, endings, gate, policy
 from driver.stages.context import HeldBack, RunContext
 from driver.stages.model import JUDGE_SUFFIX, Stage, StageResult, budget_of

@@ -15,7 +15,8 @@ from driver.programs import environment
 from driver.programs.locate import Copy
 from driver.sandbox.grant import keys_in
 from driver.sandbox.needs import paths_among
-from driver.sandbox.sandbox import Occupant, Sandbox
+from driver.sandbox.sandbox import Sandbox
+from driver.sandbox.terms import Occupant
 from engines.contract import OWN_PROGRAMS, Command, Engine, Launch
 from engines.grant import Grant
 from engines.request import TurnRequest

@@ -31,7 +31,8 @@ from driver.record.meta import Header
 from driver.record.output import check_schema
 from driver.sandbox.grant import Places, places_of
 from driver.sandbox.machine import Means, means_for_a_turn
-from driver.sandbox.sandbox import Sandbox, Setting
+from driver.sandbox.sandbox import Sandbox
+from driver.sandbox.terms import Setting
 from driver.store.folder import RunFolder
 from driver.store.places import default_run_dir
 from driver.store.sessions import remembered

@@ -17,7 +17,7 @@ from driver.process.blocking import block_on
 from driver.process.leftovers import Leftovers
 from driver.process.sigterm import sigterm_deferred
 from driver.record.result import TurnResult
-from driver.sandbox.sandbox import Setting
+from driver.sandbox.terms import Setting
 from driver.secrets import mask_found
 from driver.store.index import note_run
 from driver.store.sink import claim

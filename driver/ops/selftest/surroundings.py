@@ -8,7 +8,7 @@ from pathlib import Path
 
 from driver.ops.selftest.trial import Trial, expect, work_of
 from driver.process.view import Mount, View
-from driver.sandbox.sandbox import Setting
+from driver.sandbox.terms import Setting
 from driver.testing import RunCommand, Say, ScriptedModel, Step
 from driver.workspace.git import users_git
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from driver.events import Event
 from driver.record.result import TurnResult
-from driver.sandbox.sandbox import Setting
+from driver.sandbox.terms import Setting
 from driver.testing import ScriptedModel, Step
 from driver.turn.run import run_journalled_turn
 from engines.request import TurnRequest
