@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from driver.cli.common import FAILED, complain, print_lines
 from driver.ops.prune import carry_out, verdicts_on
-from driver.store.index import known_runs
+from driver.store.index import forget_removed_runs, known_runs
 from driver.views import text
 from driver.views.listing import size_of
 from driver.views.runs import find_folder
@@ -36,7 +36,7 @@ def prune(
         verdicts = verdicts_on(run, age_s)
         size = sum(size_of(path) for verdict in verdicts for path in verdict.paths)
         lines = [f"spared {each.folder.run_dir}: {each.spared}" for each in verdicts if each.spared]
-        if any(not verdict.spared for verdict in verdicts):
+        if any(verdict.paths or not verdict.spared for verdict in verdicts):
             try:
                 if yes:
                     carry_out(run, verdicts)
@@ -49,6 +49,8 @@ def prune(
                 f"{'removed' if yes else 'would remove'} {text.size(size)} in {run.run_dir}"
             )
         print_lines(text.clean(line).replace("\n", "\\n") for line in lines)
+    if yes:
+        forget_removed_runs()
     ending = "were freed" if yes else "can be freed; add --yes to remove them"
     print_lines([f"{text.size(freed)} {ending}" if freed else "nothing to remove"])
     raise typer.Exit(FAILED if failed else 0)

@@ -7,7 +7,7 @@ That includes a job's `work/` folder, which holds what the agent made. No link i
 import os
 import re
 import time
-from contextlib import ExitStack, closing, suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 from msgspec import Struct
@@ -22,7 +22,8 @@ from driver.store.folder import RunFolder
 from driver.store.places import is_a_default_run_dir
 from driver.store.sink import is_running
 from driver.workspace.checkout import HOLDS_NO_WORK
-from driver.workspace.unsaved import has_unsaved_work
+from driver.workspace.trees import abandoned_scratch
+from driver.workspace.unsaved import has_unsaved_work, is_a_needless_copy
 
 _OURS = re.compile(
     r".*\.jsonl|.*\.dispatch\.txt|brakes\.json|jobs\.json|kept|sessions|stages|work|.*\.part"
@@ -34,7 +35,7 @@ class Verdict(Struct, kw_only=True):
     """What becomes of one run folder, or of one job's."""
 
     folder: RunFolder
-    paths: list[Path] = []  # to remove
+    paths: list[Path] = []  # to remove; of a run that is spared, only what a crash has left
     spared: str | None = None  # why
 
 
@@ -56,8 +57,7 @@ def verdicts_on(folder: RunFolder, older_than_s: float) -> list[Verdict]:
 
 def carry_out(run: RunFolder, verdicts: list[Verdict]) -> None:
     """Holds the run meanwhile. Raises RunFolderBusy if it has begun again, and OSError."""
-    with ExitStack() as stack:
-        stack.enter_context(closing(lock.acquire(run, shared=False)))
+    with closing(lock.acquire(run, shared=False)):
         if _has_a_live_turn(run):
             raise RunFolderBusy(f"a turn has begun in {run.run_dir}")
         for verdict in verdicts:
@@ -89,15 +89,11 @@ def _why_in_use(folder: RunFolder) -> str | None:
 def _verdict(folder: RunFolder) -> Verdict:
     is_ours = not folder.checkouts.is_symlink() and (folder.checkouts / ".gitignore").is_file()
     checkouts = [path for path in entries_of(folder.checkouts) if path.is_dir()] if is_ours else []
-    for checkout in checkouts:
-        may_hold_work = not HOLDS_NO_WORK.search(checkout.name) and not checkout.is_symlink()
-        if may_hold_work and has_unsaved_work(checkout, folder):
-            return Verdict(
-                folder=folder, spared=f"{checkout} holds work that is saved nowhere else"
-            )
-    only_copy = only_copy_in(folder)
-    if only_copy:
-        return Verdict(folder=folder, spared=only_copy)
+    needless = [path for path in checkouts if is_a_needless_copy(path, folder)]
+    unsaved = _unsaved_work_in([path for path in checkouts if path not in needless], folder)
+    spared = unsaved or only_copy_in(folder)
+    if spared:
+        return Verdict(folder=folder, paths=[*needless, *abandoned_scratch(folder)], spared=spared)
     paths = [
         *checkouts,
         *(path for path in entries_of(folder.streams) if _OURS_IN_STREAMS.fullmatch(path.name)),
@@ -106,6 +102,14 @@ def _verdict(folder: RunFolder) -> Verdict:
         paths += filter(os.path.lexists, (folder.results, folder.results.with_suffix(".csv")))
     paths += [path for path in entries_of(folder.root) if _OURS.fullmatch(path.name)]
     return Verdict(folder=folder, paths=paths)
+
+
+def _unsaved_work_in(checkouts: list[Path], folder: RunFolder) -> str | None:
+    for checkout in checkouts:
+        may_hold_work = not HOLDS_NO_WORK.search(checkout.name) and not checkout.is_symlink()
+        if may_hold_work and has_unsaved_work(checkout, folder):
+            return f"{checkout} holds work that is saved nowhere else"
+    return None
 
 
 def _remove_what_is_empty(folder: RunFolder, *, is_ours: bool) -> None:

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from driver.paths import state_folder
+from driver.paths import entries_of, state_folder
 from driver.private_files import write_private
 from driver.store.folder import RunFolder
 
@@ -27,18 +27,17 @@ def note_run(folder: RunFolder, cwds: Iterable[Path]) -> None:
 
 def known_runs() -> list[RunFolder]:
     """Every run folder and batch folder that is still there."""
-    found = {}
-    for entry in _entries(state_folder() / "index/folders"):
-        folder = _read(entry)
-        if folder:
-            found[folder.run_dir] = folder
-        else:
-            with suppress(OSError):
-                entry.unlink()
-    for run_dir in _entries(state_folder() / "runs"):  # release 0.1.0 kept no index
+    found = {folder.run_dir: folder for folder in _still_there("folders")}
+    for run_dir in entries_of(state_folder() / "runs"):  # release 0.1.0 kept no index
         if RunFolder(run_dir).streams.is_dir():
             found[run_dir] = RunFolder(run_dir)
     return list(found.values())
+
+
+def forget_removed_runs() -> None:
+    """Drops every entry whose run folder has gone."""
+    for kind in ("folders", "worked-in"):
+        _still_there(kind)
 
 
 def last_to_work_in(cwd: Path) -> RunFolder | None:
@@ -65,7 +64,16 @@ def _entry(kind: str, path: Path) -> Path:
     return state_folder() / f"index/{kind}/{hashlib.sha256(os.fsencode(path)).hexdigest()[:24]}"
 
 
-def _entries(folder: Path) -> list[Path]:
-    with suppress(OSError):
-        return [path for path in folder.iterdir() if path.suffix != ".part"]
-    return []
+def _still_there(kind: str) -> list[RunFolder]:
+    """The run folders that the entries of one kind name. It drops the other entries."""
+    found = []
+    for entry in entries_of(state_folder() / "index" / kind):
+        if entry.suffix == ".part":  # it is being written
+            continue
+        folder = _read(entry)
+        if folder:
+            found.append(folder)
+        else:
+            with suppress(OSError):
+                entry.unlink()
+    return found

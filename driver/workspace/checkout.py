@@ -41,7 +41,8 @@ from driver.workspace.snapshot import (
 )
 from driver.workspace.submodules import Submodule
 from driver.workspace.supplies import Supplies
-from driver.workspace.trees import Edit, Trees, open_trees, shown
+from driver.workspace.trees import Edit, Trees, open_trees, remove_abandoned_scratch, shown
+from driver.workspace.unsaved import is_a_needless_copy
 
 # The ends of the names of the folders beside a checkout which never hold an agent's work.
 HOLDS_NO_WORK = re.compile(r"\.(made|layers|part-[0-9a-f]+)$")
@@ -87,6 +88,7 @@ class Checkout:
         """Call it first in a run. The last one may have died in a check, or been moved since."""
         self.bring_back()
         self._borrow_objects()
+        remove_abandoned_scratch(self._folder)
 
     def view(self) -> View:
         """How programs are to see it, once it has been put at some state in this run."""
@@ -201,11 +203,14 @@ class Checkout:
         return bool(paths)
 
     def free(self) -> None:
-        """Removes it, together with its ignored files."""
+        """Removes it with its ignored files, and the damaged ones that hold no only copy."""
         self.bring_back()
         self._keep_side_work(self._head_if_any())
         self._discard()
         remove(self.made)
+        for damaged in self.path.parent.glob(f"{self.path.name}.damaged-*"):
+            if is_a_needless_copy(damaged, self._folder):
+                remove(damaged)
         if self.path.parent.is_dir() and os.listdir(self.path.parent) == [".gitignore"]:
             remove(self.path.parent)
 

@@ -20,7 +20,7 @@ from driver.store.folder import RunFolder
 from driver.workspace.changes import describe, span_between
 from driver.workspace.repository import Repository, find_repository
 from driver.workspace.snapshot import Snapshot, take_snapshot
-from driver.workspace.trees import open_trees
+from driver.workspace.trees import open_trees, remove_abandoned_scratch
 
 _WAIT_FOR_A_RESET_S = 10.0
 
@@ -55,6 +55,7 @@ class Tracker:
             if self._repository is None:
                 return None
             self._lock = _share(self._repository.root)
+            remove_abandoned_scratch(self._folder)
             with open_trees(self._repository, self._folder) as trees:
                 self._before = take_snapshot(trees)
             write_private(self._snapshot_file(), msgspec.msgpack.encode(self._before))

@@ -1,15 +1,20 @@
 """States of a folder, kept as git trees under `_driver/work`.
 
 The repository's own objects are read and never copied, so only what differs from them takes room.
+Git runs here with a scratch folder as its `.git`, which has none of the user's config or hooks. Its
+user holds a lock on the `HEAD` in it, which tells it from one that a killed driver has left.
 """
 
+import fcntl
 import os
+import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from driver.paths import is_direct
 from driver.private_files import make_private_folder, private
 from driver.store.folder import RunFolder
 from driver.workspace import lfs
@@ -163,11 +168,14 @@ class Trees:
 def open_trees(repository: Repository, folder: RunFolder) -> Iterator[Trees]:
     """Each use has a git folder of its own, so that turns which run at once share no lock."""
     make_private_folder(folder.objects)
-    with tempfile.TemporaryDirectory(prefix="git-", dir=folder.work) as name:
+    with ExitStack() as lock, tempfile.TemporaryDirectory(prefix="git-", dir=folder.work) as name:
         scratch = Path(name)
+        head = lock.enter_context(open(scratch / "HEAD", "wb", buffering=0))
+        with suppress(OSError):  # where there are no locks, no folder is taken for abandoned
+            fcntl.flock(head, fcntl.LOCK_EX)
+        head.write(b"ref: refs/heads/none\n")
         for needed in ("refs", "info"):
             (scratch / needed).mkdir()
-        (scratch / "HEAD").write_text("ref: refs/heads/none\n")
         settings = [*repository.file_settings, *_OWN_SETTINGS]
         settings.append(("core.attributesfile", str(scratch / "global-attributes")))
         if repository.runs_lfs:
@@ -180,6 +188,23 @@ def open_trees(repository: Repository, folder: RunFolder) -> Iterator[Trees]:
         if shallow:
             (scratch / "shallow").write_bytes(shallow)
         yield Trees(repository, folder, scratch)
+
+
+def abandoned_scratch(folder: RunFolder) -> list[Path]:
+    """The scratch folders that killed drivers have left. They never hold an only copy."""
+    found = []
+    for scratch in filter(is_direct, folder.work.glob("git-*")):
+        with suppress(OSError), open(scratch / "HEAD", "r+b") as head:
+            fcntl.flock(head, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if head.read(1):  # an empty one is just being made, and is not yet locked
+                found.append(scratch)
+    return found
+
+
+def remove_abandoned_scratch(folder: RunFolder) -> None:
+    """Frees their room, as far as it can. A dead driver's git may still be writing in one."""
+    for scratch in abandoned_scratch(folder):
+        shutil.rmtree(scratch, ignore_errors=True)
 
 
 def index_info(entries: Entries, name_length: int) -> bytes:
