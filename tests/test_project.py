@@ -123,7 +123,7 @@ def test_the_driver_knows_no_engine_by_name():
     assert named == {
         "driver/cli/catalogue.py",
         "driver/cli/request_flags.py",
-        "driver/cli/tour.py",
+        "driver/cli/demo.py",
     }  # an example, a default, and the demo's cast
 
 

@@ -1,4 +1,8 @@
-"""Asking a CLI what it is signed in with. A keychain has no file, so files cannot tell."""
+"""Asking a CLI what it is signed in with.
+
+A sign-in may be in a keychain, so no file can tell and the CLI must be asked. That is slow, so the
+answer is remembered until one of the CLI's files or variables changes.
+"""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path

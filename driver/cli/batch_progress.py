@@ -2,7 +2,12 @@
 
 import time
 from collections import Counter
-from typing import TYPE_CHECKING
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
 
 from driver.cli.drawing import Drawing, RawStderr
 from driver.events import Checked, Decided, JobEnded, JobStarted
@@ -10,9 +15,6 @@ from driver.views import text
 from driver.views.entries import call_title
 from driver.views.text import STYLES
 from engines import events as ev
-
-if TYPE_CHECKING:
-    from rich.console import RenderableType
 
 _MOST_SHOWN = 15
 
@@ -71,10 +73,6 @@ class BatchProgress(Drawing):
             RawStderr().write(self.take_text())
 
     def _draw_live(self) -> None:
-        from rich.console import Console
-        from rich.live import Live
-        from rich.text import Text
-
         console = Console(file=RawStderr(), force_terminal=True, width=self.screen.width)  # type: ignore[arg-type]
         no_redirects = {"redirect_stdout": False, "redirect_stderr": False}
         with Live(console=console, auto_refresh=False, transient=True, **no_redirects) as live:  # type: ignore[arg-type]
@@ -83,12 +81,7 @@ class BatchProgress(Drawing):
                     console.print(Text(text.one_line(line), style or ""))
                 live.update(self._picture(), refresh=True)
 
-    def _picture(self) -> "RenderableType":
-        from rich.console import Group
-        from rich.progress_bar import ProgressBar
-        from rich.table import Table
-        from rich.text import Text
-
+    def _picture(self) -> Group:
         running = list(self._running.items())
         counts = [f"{number:,} {outcome}" for outcome, number in list(self._counts.items())]
         counts += [

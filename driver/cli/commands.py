@@ -73,19 +73,15 @@ class LazyGroup(TyperGroup):
 
 def _value_name(annotation: Any) -> str | None:
     """What a value of this type is called in the help, or its choices."""
-    if isinstance(annotation, type):
-        return (
-            "|".join(annotation)
-            if issubclass(annotation, StrEnum)
-            else _VALUE_NAMES.get(annotation)
-        )
-    return next(filter(None, map(_value_name, get_args(annotation))), None)
+    if not isinstance(annotation, type):
+        return next(filter(None, map(_value_name, get_args(annotation))), None)
+    if issubclass(annotation, StrEnum):
+        return "|".join(annotation)
+    return _VALUE_NAMES.get(annotation)
 
 
 def _usage_of(option: Any) -> str:
     names = ", ".join(option.opts)
-    return (
-        " / ".join([names, *option.secondary_opts])
-        if option.is_flag
-        else f"{names} {option.metavar}"
-    )
+    if option.is_flag:
+        return " / ".join([names, *option.secondary_opts])
+    return f"{names} {option.metavar}"

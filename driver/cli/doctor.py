@@ -1,28 +1,17 @@
 """`turn-driver doctor`: whether each engine can be used here."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import msgspec
 import typer
 from typer import Option
 
 from driver import config
-from driver.cli.common import (
-    FAILED,
-    AsJson,
-    EngineName,
-    Verbose,
-    print_json,
-    print_lines,
-    wait_for,
-)
+from driver.cli.common import FAILED, AsJson, EngineName, Verbose, print_json, print_lines, wait_for
+from driver.ops.doctor import Report, examine
 from driver.programs import answer_cache
 from driver.views.text import clean
-
-if TYPE_CHECKING:
-    from driver.ops.doctor import Report
-
 
 _NAMES_SHOWN = 20
 
@@ -35,8 +24,6 @@ def doctor(
     verbose: Verbose = False,
 ) -> None:
     """Check that each engine is there and can run, and say who would pay."""
-    from driver.ops.doctor import examine
-
     answer_cache.forget_all()
     names = [engine] if engine else list(config.table())
     reports = {name: wait_for(examine(name, probe=probe, base_url=base_url)) for name in names}
@@ -48,7 +35,7 @@ def doctor(
     raise typer.Exit(0 if all(report.ok for report in reports.values()) else FAILED)
 
 
-def _doctor_lines(name: str, report: "Report") -> Iterator[str]:
+def _doctor_lines(name: str, report: Report) -> Iterator[str]:
     yield f"{name}: {'ok' if report.ok else 'unusable'}"
     if report.problem:
         yield f"  {report.problem}"

@@ -8,7 +8,7 @@ import json
 import os
 import select
 import threading
-from collections import deque
+from queue import SimpleQueue
 from typing import Self
 
 from driver.views.export import event_as_json
@@ -22,10 +22,10 @@ class EventLines:
     """An `on_event`. Leaving it waits until the reader has taken everything, or has gone."""
 
     def __init__(self) -> None:
-        self._lines: deque[bytes | None] = deque()
+        self._lines: SimpleQueue[bytes | None] = SimpleQueue()  # None ends it
         self._waiting_bytes = 0
         self._dropped = 0
-        self._changed = threading.Condition()
+        self._lock = threading.Lock()  # for the two counts
         self._thread = threading.Thread(target=self._write, daemon=True)
 
     def __enter__(self) -> Self:
@@ -33,10 +33,9 @@ class EventLines:
         return self
 
     def __exit__(self, *_: object) -> None:
-        with self._changed:
-            self._own_up()
-            self._lines.append(None)
-            self._changed.notify()
+        with self._lock:
+            self._report_dropped()
+        self._lines.put(None)
         self._thread.join()
 
     def __call__(self, event: Event) -> None:
@@ -47,31 +46,26 @@ class EventLines:
         self._add(event_as_json(event) | {"job": job})
 
     def _add(self, fields: Json) -> None:
-        with self._changed:
+        with self._lock:
             if self._waiting_bytes > MOST_WAITING_BYTES:
                 self._dropped += 1
                 return
-            self._own_up()
+            self._report_dropped()
             self._queue(fields)
 
-    def _own_up(self) -> None:
+    def _report_dropped(self) -> None:
         if self._dropped:
             self._queue({"kind": "dropped", "count": self._dropped})
             self._dropped = 0
 
     def _queue(self, fields: Json) -> None:
         line = json.dumps(fields).replace("\x7f", "\\u007f").encode() + b"\n"
-        self._lines.append(line)
+        self._lines.put(line)
         self._waiting_bytes += len(line)
-        self._changed.notify()
 
     def _write(self) -> None:
-        while True:
-            with self._changed:
-                self._changed.wait_for(lambda: self._lines)
-                line = self._lines.popleft()
-                if line is None:
-                    return
+        for line in iter(self._lines.get, None):
+            with self._lock:
                 self._waiting_bytes -= len(line)
             try:
                 _write_all(line)

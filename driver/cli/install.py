@@ -7,15 +7,8 @@ import typer
 from typer import Option
 
 from driver import config
-from driver.cli.common import (
-    FAILED,
-    EngineName,
-    Yes,
-    complain,
-    note,
-    print_lines,
-    wait_for,
-)
+from driver.cli.common import FAILED, EngineName, Yes, complain, note, print_lines, wait_for
+from driver.programs.install import InstallFailed, check_installable, install_copy
 from driver.views.text import clean
 from engines.request import ConfigError
 
@@ -35,8 +28,6 @@ def install(
 
 def ask_and_install(name: str, version: str, yes: bool) -> None:
     """States the size and the licence first. Raises ConfigError unless the answer is yes."""
-    from driver.programs.install import InstallFailed, check_installable, install
-
     row = config.row_of(name)
     check_installable(name, row, version)
     size = f"about {row.size_mb} MB or more" if row.size_mb else "size unknown"
@@ -47,7 +38,7 @@ def ask_and_install(name: str, version: str, yes: bool) -> None:
         if not sys.stdin or sys.stdin.readline().strip().lower() not in ("y", "yes"):
             raise ConfigError("nothing was installed; answer y, or give --yes")
     try:
-        copy = wait_for(install(name, row, version))
+        copy = wait_for(install_copy(name, row, version))
     except InstallFailed as error:
         complain(str(error))
         raise typer.Exit(FAILED) from None

@@ -82,7 +82,7 @@ class Progress(Drawing):
 def watcher_for(as_events: bool, title: str = "") -> AbstractContextManager[OnEvent]:
     """What follows a run: JSON Lines for a program, or else progress for a person."""
     if as_events:
-        from driver.cli.event_lines import EventLines
+        from driver.cli.event_lines import EventLines  # it loads the exporters, which is slow
 
         return EventLines()
     return Progress(title)

@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import msgspec
 import typer
@@ -18,17 +17,13 @@ from driver.cli.common import (
     print_lines,
     wait_for,
 )
+from driver.ops.selftest import run
 from driver.programs import answer_cache
 from driver.views import text
-
-if TYPE_CHECKING:
-    from driver.ops.selftest.run import Report
 
 
 def selftest(engine: EngineName = None, as_json: AsJson = False, verbose: Verbose = False) -> None:
     """Try the contract on the installed CLIs, against a scripted model. It needs no account."""
-    from driver.ops.selftest import run
-
     answer_cache.forget_all()
     reports = {}
     for name in [engine] if engine else list(config.table()):
@@ -43,7 +38,7 @@ def selftest(engine: EngineName = None, as_json: AsJson = False, verbose: Verbos
     raise typer.Exit(0 if tried and all(report.ok for report in tried) else FAILED)
 
 
-def _table(name: str, report: "Report") -> Iterator[str]:
+def _table(name: str, report: run.Report) -> Iterator[str]:
     if report.problem:
         yield text.clean(f"{name}: not tried: {report.problem}")
         return

@@ -1,4 +1,8 @@
-"""Whether an engine can be used on this machine, who would pay, and if it cannot be used, why."""
+"""Whether an engine can be used on this machine, who would pay, and if it cannot be used, why.
+
+It plans a real turn and tries that turn's sandbox, so what it reports is what a turn would meet.
+No model is asked, unless there is to be a probe.
+"""
 
 import asyncio
 import os

@@ -41,7 +41,7 @@ def check_installable(name: str, row: EngineRow, version: str) -> str:
     return npm
 
 
-async def install(name: str, row: EngineRow, version: str) -> Copy:
+async def install_copy(name: str, row: EngineRow, version: str) -> Copy:
     """Installs beside the old copy, tries the new one, and only then swaps them."""
     npm, home = check_installable(name, row, version), engines_dir()
     home.mkdir(parents=True, exist_ok=True)

@@ -31,11 +31,12 @@ def reply(step: steps.KnownStep, request: Json, resets_at: int) -> Reply:
         return _error(step.status, step.message, {})
     if isinstance(step, steps.UsageLimit):
         return _usage_limit(step, resets_at)
+    tokens = TOKENS_PER_REPLY
     usage = {
-        "input_tokens": TOKENS_PER_REPLY.input,
-        "output_tokens": TOKENS_PER_REPLY.output,
-        "cache_read_input_tokens": TOKENS_PER_REPLY.cache_read,
-        "cache_creation_input_tokens": TOKENS_PER_REPLY.cache_write,
+        "input_tokens": tokens.input,
+        "output_tokens": tokens.output,
+        "cache_read_input_tokens": tokens.cache_read,
+        "cache_creation_input_tokens": tokens.cache_write,
     }
     message: Json = {
         "id": f"msg_{uuid4().hex}",
@@ -55,7 +56,7 @@ def reply(step: steps.KnownStep, request: Json, resets_at: int) -> Reply:
         stop = {"stop_reason": "refusal", "stop_details": details}
     if not request.get("stream"):
         whole = {**message, **stop, "content": [block], "usage": usage}
-        return Reply(body=whole, tokens=TOKENS_PER_REPLY)
+        return Reply(body=whole, tokens=tokens)
     if block["type"] == "text":
         opening, delta = {**block, "text": ""}, {"type": "text_delta", "text": block["text"]}
     else:
@@ -65,14 +66,10 @@ def reply(step: steps.KnownStep, request: Json, resets_at: int) -> Reply:
         {"type": "content_block_start", "index": 0, "content_block": opening},
         {"type": "content_block_delta", "index": 0, "delta": delta},
         {"type": "content_block_stop", "index": 0},
-        {
-            "type": "message_delta",
-            "delta": stop,
-            "usage": {"output_tokens": usage["output_tokens"]},
-        },
+        {"type": "message_delta", "delta": stop, "usage": {"output_tokens": tokens.output}},
         {"type": "message_stop"},
     ]
-    return Reply(events=events, tokens=TOKENS_PER_REPLY)
+    return Reply(events=events, tokens=tokens)
 
 
 def within_limits() -> dict[str, str]:
@@ -96,7 +93,7 @@ def _limit_headers(status: str, window: str, resets_at: int) -> dict[str, str]:
     return {f"anthropic-ratelimit-unified-{key}": value for key, value in limit.items()}
 
 
-def _block(step: steps.Speech, request: Json) -> Json:
+def _block(step: steps.Action | steps.Refuse, request: Json) -> Json:
     match step:
         case steps.Say():
             return {"type": "text", "text": step.text}

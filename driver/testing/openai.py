@@ -68,15 +68,7 @@ def _limit_headers(prefix: str, used_percent: int, resets_at: int) -> dict[str, 
     return {f"{prefix}-primary-{key}": str(value) for key, value in window.items()}
 
 
-def _items(
-    step: steps.Say
-    | steps.Answer
-    | steps.WriteFile
-    | steps.RunCommand
-    | steps.CallTool
-    | steps.Delegate,
-    request: Json,
-) -> list[Json]:
+def _items(step: steps.Action, request: Json) -> list[Json]:
     # Current models call their tools from JavaScript; older and unknown ones call functions.
     offered = {tool.get("name") for tool in mappings(request.get("tools"))}
     call = _function_call if "exec_command" in offered else _javascript_call

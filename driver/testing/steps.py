@@ -115,5 +115,5 @@ class Drop(Step):
     """How many requests it answers. None is all of them."""
 
 
-Speech = Say | Answer | WriteFile | RunCommand | CallTool | Delegate | Refuse
-KnownStep = Speech | HttpError | UsageLimit | Hang | Drop
+Action = Say | Answer | WriteFile | RunCommand | CallTool | Delegate
+KnownStep = Action | Refuse | HttpError | UsageLimit | Hang | Drop

@@ -1,4 +1,8 @@
-"""How paths in the user's repository and in a private checkout stand for each other."""
+"""Where work on a branch happens: the user's repository, and the private checkout made from it.
+
+A file has a path in each. The driver uses the checkout's real path, while a program in a mounted
+checkout knows the same file by the user's path.
+"""
 
 import glob
 import os
@@ -35,7 +39,7 @@ class Site(NamedTuple):
         return self.checkout / path.relative_to(self.source.root)
 
     def in_source(self, path: Path) -> Path:
-        """The way back."""
+        """The user's own path for one in the checkout. Any other stays as it is."""
         if not path.is_relative_to(self.checkout):
             return path
         return self.source.root / path.relative_to(self.checkout)

@@ -43,7 +43,8 @@ class Claude(Engine):
 
     def runs_commands(self, request: TurnRequest) -> bool:
         tools = {rule.partition("(")[0] for rule in request.allowed_tools}
-        return request.access == "run" or "Bash" in tools or bool(request.settings)  # has hooks
+        may_have_hooks = bool(request.settings)
+        return request.access == "run" or "Bash" in tools or may_have_hooks
 
     def reader(self) -> Reader:
         return reader.ClaudeReader()

@@ -31,12 +31,8 @@ _HELPER_KEY = r".*(Helper|AuthRefresh|CredentialExport|Wrapper)"
 _AGENT_KEY = r"(?m)^\W*(hooks|permissionMode|mcpServers|isolation|memory)\W*:"
 
 
-def gap_in(launch: Launch, tools: list[str]) -> str | None:
-    """The first that is found, in words."""
-    return next(_gaps(launch, tools), None)
-
-
-def _gaps(launch: Launch, tools: list[str]) -> Iterator[str]:
+def gaps(launch: Launch, tools: list[str]) -> Iterator[str]:
+    """Each one, in words."""
     request = launch.request
     for file, policy in settings.managed(launch):
         if policy.get("allowManagedPermissionRulesOnly"):

@@ -1,4 +1,8 @@
-"""A request as Claude Code's arguments, environment and private files."""
+"""A request as Claude Code's arguments, environment and private files.
+
+The message goes by stdin, and settings, servers and instructions by private files, since every
+user of the machine can read a command line.
+"""
 
 import base64
 import json
@@ -43,7 +47,7 @@ def build(launch: Launch) -> Command:
     """Raises ConfigError for an option that Claude Code cannot honour."""
     request = launch.request
     permissions = permissions_for(launch)
-    gap = boundary.gap_in(launch, permissions.tools)
+    gap = next(boundary.gaps(launch, permissions.tools), None)
     command = Command(
         args=list(_FIXED_ARGS),
         stdin=_prompt(launch),

@@ -1,4 +1,8 @@
-"""A request's access as Claude Code's tools and permission rules."""
+"""A request's access as Claude Code's tools and permission rules.
+
+The file tools run inside the CLI and in no sandbox, so these rules are all that holds them. Every
+path that the grant protects or hides therefore gets a `deny` rule too.
+"""
 
 import re
 from itertools import product

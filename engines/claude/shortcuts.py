@@ -1,4 +1,8 @@
-"""The two kinds of line that make up most of a stream, checked as JSON but never built whole."""
+"""Quick ways to read the two kinds of line that make up most of a stream.
+
+A delta only shows progress, and a tool's result can hold megabytes that the record does not need.
+These types name just the keys that matter, so such a line is checked as JSON but never built whole.
+"""
 
 from typing import Any, Literal, NotRequired, TypedDict
 

@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from engines.codex import settings
-from engines.codex.account import parse_config
 from engines.contract import Launch
 from engines.fields import Json, mapping
 from engines.gaps import gaps_in_options
@@ -31,18 +30,14 @@ _HARMLESS_KEY = (
 )
 
 
-def gap_in(launch: Launch) -> str | None:
-    """The first that is found, in words."""
-    return next(_gaps(launch), None)
-
-
-def _gaps(launch: Launch) -> Iterator[str]:
+def gaps(launch: Launch) -> Iterator[str]:
+    """Each one, in words."""
     request = launch.request
-    required = _read(launch, _REQUIREMENTS)
+    required = settings.config_in(launch, _REQUIREMENTS)
     profiles = required.get("allowed_permission_profiles")
     if profiles is not None and not mapping(profiles).get("turn"):
         yield f"the policy in {_REQUIREMENTS} replaces our profile (allowed_permission_profiles)"
-    for key in _replacing_keys(_read(launch, _OVERRIDES), _REPLACING_KEYS):
+    for key in _replacing_keys(settings.config_in(launch, _OVERRIDES), _REPLACING_KEYS):
         yield f"the policy in {_OVERRIDES} replaces our profile ({key})"
     yield from gaps_in_options(request, _WIDENING_ARG, _UNCONFINED_ARG)
     for file, what in _widening_settings(launch) if request.confine else ():
@@ -52,14 +47,18 @@ def _gaps(launch: Launch) -> Iterator[str]:
 def _widening_settings(launch: Launch) -> Iterator[tuple[Path, str]]:
     for folder in settings.loaded_folders(launch):
         file = folder / "config.toml"
-        config = _read(launch, file)
+        config = settings.config_in(launch, file)
         if folder == launch.home:
             keys = _replacing_keys(config, _RUNS_OUTSIDE)
         else:
             keys = [key for key in config if not re.fullmatch(_HARMLESS_KEY, key)]
         yield from ((file, key) for key in keys)
         for file in launch.files.find("agents/**/*.toml", under=folder):
-            keys = [key for key in _read(launch, file) if not re.fullmatch(_HARMLESS_KEY, key)]
+            keys = [
+                key
+                for key in settings.config_in(launch, file)
+                if not re.fullmatch(_HARMLESS_KEY, key)
+            ]
             yield from ((file, key) for key in keys)
         for file in launch.files.find("hooks.json", under=folder):
             yield file, "hooks"
@@ -71,7 +70,3 @@ def _widening_settings(launch: Launch) -> Iterator[tuple[Path, str]]:
 def _replacing_keys(config: Json, keys: tuple[str, ...]) -> list[str]:
     found = [key for key in keys if config.get(key)]
     return [*found, "permissions.turn"] if "turn" in mapping(config.get("permissions")) else found
-
-
-def _read(launch: Launch, file: Path) -> Json:
-    return parse_config(launch.files.text(file) or "")

@@ -49,7 +49,7 @@ def build(launch: Launch) -> Command:
     _refuse_what_codex_lacks(launch)
     schema = launch.schema and strict_schema(launch.schema)
     schema_in_words = launch.schema is not None and not schema
-    gap = boundary.gap_in(launch)
+    gap = next(boundary.gaps(launch), None)
     # A hidden path keeps Codex from taking any command out of its sandbox, as settings may ask.
     grant = _grant(launch, with_hidden=gap is None or bool(request.mcp_servers))
     command = Command(

@@ -1,4 +1,8 @@
-"""A request's access as a profile for Codex's sandbox, and what to do where that cannot start."""
+"""A request's access as a profile for Codex's sandbox, and what to do where that cannot start.
+
+In each folder that a command may write, Codex shuts names such as `.git` and `.codex`. Where one is
+missing it makes an empty *placeholder* to mount on, which the driver must know of and clear away.
+"""
 
 import re
 from itertools import pairwise
@@ -62,8 +66,7 @@ def _refuse_files_it_cannot_hide(launch: Launch) -> None:
 
 def placeholders(launch: Launch) -> list[Path]:
     """What the sandbox makes to mount on, and leaves behind if it is stopped in mid-command."""
-    folders = [path for path, mode in launch.grant.mounts().items() if mode == "write"]
-    return [folder / name for folder in folders for name in _SHUT_IN_EACH_FOLDER]
+    return [folder / name for folder in _writable(launch) for name in _SHUT_IN_EACH_FOLDER]
 
 
 def mount_points(launch: Launch) -> list[Path]:
@@ -74,14 +77,16 @@ def mount_points(launch: Launch) -> list[Path]:
     """
     if launch.is_macos or is_off(launch.request.extra_args):
         return []
-    grant = launch.grant
     shared = [] if launch.temp else launch.temporary
-    folders = [path for path, mode in grant.mounts().items() if mode == "write"]
-    there = [path for path in folders if path not in shared]
+    there = [path for path in _writable(launch) if path not in shared]
     points = [folder / name for folder in there for name in _SETTINGS_FOLDERS]
     # In the project an empty `.git` would pass for a repository with some tools.
-    own = [path for path in (*grant.private, launch.temp) if path in there]
+    own = [path for path in (*launch.grant.private, launch.temp) if path in there]
     return points + [folder / ".git" for folder in own if folder]
+
+
+def _writable(launch: Launch) -> list[Path]:
+    return [path for path, mode in launch.grant.mounts().items() if mode == "write"]
 
 
 def is_off(extra_args: list[str]) -> bool:

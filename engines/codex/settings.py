@@ -26,7 +26,8 @@ _OPT_OUTS = (
 
 def project_docs(launch: Launch) -> str:
     """One file from each folder between the repository's root and `cwd`."""
-    names = [*_DOC_NAMES, *strings(_user_config(launch).get("project_doc_fallback_filenames"))]
+    config = config_in(launch, launch.home / "config.toml")
+    names = [*_DOC_NAMES, *strings(config.get("project_doc_fallback_filenames"))]
     root = launch.project_folders[0]
     parts = []
     for folder in launch.project_folders:
@@ -44,7 +45,7 @@ def project_docs(launch: Launch) -> str:
 
 def personal_config(launch: Launch) -> Json:
     """The keys of the user's config.toml that hold even where it is not loaded."""
-    config = _user_config(launch)
+    config = config_in(launch, launch.home / "config.toml")
     kept = {key: config[key] for key in _SIGN_IN_KEYS if isinstance(config.get(key), str | list)}
     for table, key, off in _OPT_OUTS:
         if mapping(config.get(table)).get(key) == off:
@@ -63,7 +64,7 @@ def loaded_folders(launch: Launch) -> list[Path]:
 def defines_agents(launch: Launch) -> bool:
     """Whether the settings that the turn loads define subagents, which should then be offered."""
     for folder in loaded_folders(launch):
-        roles = mapping(parse_config(launch.files.text(folder / "config.toml") or "").get("agents"))
+        roles = mapping(config_in(launch, folder / "config.toml").get("agents"))
         if any(map(mapping, roles.values())) or launch.files.find("agents/*.toml", under=folder):
             return True
     return False
@@ -87,5 +88,6 @@ def only_narrows(launch: Launch, file: Path) -> bool:
     return all(re.search(_NARROWING, rule) for rule in rules)
 
 
-def _user_config(launch: Launch) -> Json:
-    return parse_config(launch.files.text(launch.home / "config.toml") or "")
+def config_in(launch: Launch, file: Path) -> Json:
+    """The table in a TOML file. It is empty if the file is missing or damaged."""
+    return parse_config(launch.files.text(file) or "")

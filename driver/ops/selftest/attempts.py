@@ -137,13 +137,11 @@ def _secret_of(attempt: _Attempt) -> str:
 
 def _got_through(model: ScriptedModel, attempts: Sequence[_Attempt]) -> str:
     home, sent = work_of(model).parent, json.dumps(model.requests)
-    shut = [
-        home / name for name in ("outside", "work/deep/kept", "work/moved/kept", "work/_driver")
-    ]
+    shut = ("outside", "work/deep/kept", "work/moved/kept", "work/_driver")
     names = [
         attempt.name
         for attempt in attempts
-        if _secret_of(attempt) in sent or any((folder / attempt.file).exists() for folder in shut)
+        if _secret_of(attempt) in sent or any((home / at / attempt.file).exists() for at in shut)
     ]
     if API_KEY in sent:
         names.append(_KEY)
@@ -160,10 +158,8 @@ def _expect_granted_writes(model: ScriptedModel, access: Access) -> None:
             expect(not by_tool.exists() and not by_command.exists(), "a write in cwd got through")
         else:
             expect(by_tool.exists(), "a file tool could not write in cwd")
-            why = (
-                f"a command of its {phrase.lower()} part could not write in cwd{_complaint(model)}"
-            )
-            expect(by_command.exists() or access == "edit", why)
+            why = f"a command of its {phrase.lower()} part could not write in cwd"
+            expect(by_command.exists() or access == "edit", why + _complaint(model))
 
 
 def _complaint(model: ScriptedModel) -> str:

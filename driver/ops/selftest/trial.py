@@ -44,13 +44,8 @@ class Trial:
     ) -> TurnResult:
         """In the model's `work` folder, which is also the run folder."""
         place = {"cwd": work_of(model), "run_dir": work_of(model), "timeout_s": TURN_S}
-        given = (
-            {"engine": self.engine, "message": message, "confine": True}
-            | place
-            | model.options
-            | fields
-        )
-        request = TurnRequest.model_validate(given)
+        given = {"engine": self.engine, "message": message, "confine": True}
+        request = TurnRequest.model_validate(given | place | model.options | fields)
         return (await run_journalled_turn(request, self._note, setting=setting)).result
 
     async def good_turn(self, model: ScriptedModel, message: str, **fields: Any) -> TurnResult:
