@@ -7,14 +7,14 @@ That includes a job's `work/` folder, which holds what the agent made. No link i
 import os
 import re
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct
 
 from driver.errors import RunFolderBusy
 from driver.ops.only_copies import only_copy_in
+from driver.paths import entries_of
 from driver.process.leftovers import remove
 from driver.runs.history import RunHistory
 from driver.store import journal, lock
@@ -22,10 +22,12 @@ from driver.store.folder import RunFolder
 from driver.store.places import is_a_default_run_dir
 from driver.store.sink import is_running
 from driver.workspace.checkout import HOLDS_NO_WORK
-from driver.workspace.unsaved import has_unsaved_work
+from driver.workspace.trees import abandoned_scratch
+from driver.workspace.unsaved import has_unsaved_work, is_a_needless_copy
 
 _OURS = re.compile(
-    r".*\.jsonl|.*\.dispatch\.txt|brakes\.json|jobs\.json|kept|recovery\.lock|runs|sessions|stages|work|.*\.part"
+    r".*\.jsonl|.*\.dispatch\.txt|brakes\.json|jobs\.json|kept"
+    r"|recovery\.lock|runs|sessions|stages|work|.*\.part"
 )
 _OURS_IN_STREAMS = re.compile(r".+\.attempt\d+(\.repair\d+)?\.(jsonl|meta|stderr|patch)")
 
@@ -34,7 +36,7 @@ class Verdict(Struct, kw_only=True):
     """What becomes of one run folder, or of one job's."""
 
     folder: RunFolder
-    paths: list[Path] = []  # to remove
+    paths: list[Path] = []  # to remove; of a run that is spared, only what a crash has left
     spared: str | None = None  # why
 
 
@@ -56,8 +58,7 @@ def verdicts_on(folder: RunFolder, older_than_s: float) -> list[Verdict]:
 
 def carry_out(run: RunFolder, verdicts: list[Verdict]) -> None:
     """Holds the run meanwhile. Raises RunFolderBusy if it has begun again, and OSError."""
-    with ExitStack() as stack:
-        stack.enter_context(lock.held(run, lock.Claim()))
+    with lock.held(run, lock.Claim()):
         if _has_a_live_turn(run):
             raise RunFolderBusy(f"a turn has begun in {run.run_dir}")
         for verdict in verdicts:
@@ -88,24 +89,28 @@ def _why_in_use(folder: RunFolder) -> str | None:
 
 def _verdict(folder: RunFolder) -> Verdict:
     is_ours = not folder.checkouts.is_symlink() and (folder.checkouts / ".gitignore").is_file()
-    checkouts = [path for path in _in(folder.checkouts) if path.is_dir()] if is_ours else []
-    for checkout in checkouts:
-        may_hold_work = not HOLDS_NO_WORK.search(checkout.name) and not checkout.is_symlink()
-        if may_hold_work and has_unsaved_work(checkout, folder):
-            return Verdict(
-                folder=folder, spared=f"{checkout} holds work that is saved nowhere else"
-            )
-    only_copy = only_copy_in(folder)
-    if only_copy:
-        return Verdict(folder=folder, spared=only_copy)
+    checkouts = [path for path in entries_of(folder.checkouts) if path.is_dir()] if is_ours else []
+    needless = [path for path in checkouts if is_a_needless_copy(path, folder)]
+    unsaved = _unsaved_work_in([path for path in checkouts if path not in needless], folder)
+    spared = unsaved or only_copy_in(folder)
+    if spared:
+        return Verdict(folder=folder, paths=[*needless, *abandoned_scratch(folder)], spared=spared)
     paths = [
         *checkouts,
-        *(path for path in _in(folder.streams) if _OURS_IN_STREAMS.fullmatch(path.name)),
+        *(path for path in entries_of(folder.streams) if _OURS_IN_STREAMS.fullmatch(path.name)),
     ]
     if folder.throttle.exists():
         paths += filter(os.path.lexists, (folder.results, folder.results.with_suffix(".csv")))
-    paths += [path for path in _in(folder.root) if _OURS.fullmatch(path.name)]
+    paths += [path for path in entries_of(folder.root) if _OURS.fullmatch(path.name)]
     return Verdict(folder=folder, paths=paths)
+
+
+def _unsaved_work_in(checkouts: list[Path], folder: RunFolder) -> str | None:
+    for checkout in checkouts:
+        may_hold_work = not HOLDS_NO_WORK.search(checkout.name) and not checkout.is_symlink()
+        if may_hold_work and has_unsaved_work(checkout, folder):
+            return f"{checkout} holds work that is saved nowhere else"
+    return None
 
 
 def _remove_what_is_empty(folder: RunFolder, *, is_ours: bool) -> None:
@@ -115,15 +120,10 @@ def _remove_what_is_empty(folder: RunFolder, *, is_ours: bool) -> None:
     folder.lock.unlink(missing_ok=True)
     remove(folder.claims)
     for own in (folder.root, folder.checkouts):
-        if not own.is_symlink() and [path.name for path in _in(own)] == [".gitignore"]:
+        if not own.is_symlink() and [path.name for path in entries_of(own)] == [".gitignore"]:
             remove(own)
     if is_ours or is_a_default_run_dir(folder.run_dir):
         around = [folder.run_dir.parent] if is_ours else []
         for empty in (folder.run_dir / "work", folder.run_dir, *around):
             with suppress(OSError):
                 empty.rmdir()
-
-
-def _in(folder: Path) -> Iterator[Path]:
-    with suppress(OSError):
-        yield from sorted(folder.iterdir())

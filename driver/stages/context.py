@@ -15,7 +15,7 @@ from driver.runs.results import StageResult
 from driver.runs.state import Try
 from driver.sandbox.layout import keep_own_folder
 from driver.sandbox.neighbours import neighbours_of
-from driver.sandbox.sandbox import Setting
+from driver.sandbox.terms import Setting
 from driver.stages.budget_shares import Sharing
 from driver.stages.file_watch import FileWatch
 from driver.stages.prepared import PreparedStage

@@ -166,11 +166,12 @@ def _read_folder(
 
 def _with_its_parts(end: rows.EndRow, record: RunRecord, history: RunHistory) -> list[Ending]:
     whole = Ending.of(end.label, end)
+    found = [(whole, history.journal(end.label))]
     if end.cause == "earlier_stage":
         whole.outcome = "queued" if record.is_running else "not_run"
+        _note_the_question(*found[0])  # a person may answer what it asked in an earlier run
     if end.outcome == "skipped" or end.cause == "earlier_stage":
         return [whole]
-    found = [(whole, history.journal(end.label))]
     parts = [part for part in history.parts_of(end.label) if part.state.start]
     for part in sorted(parts, key=lambda part: part.state.start.at if part.state.start else 0):
         ending = Ending.of(part.label, part.state.end or record.row_so_far(part.label, history))

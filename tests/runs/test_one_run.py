@@ -25,7 +25,9 @@ WAITS = """
 said = message(); write('new.txt', said + '\\n')
 out(INIT, SAY | {'message': SAY['message'] | {'usage': {'input_tokens': 7, 'output_tokens': 3}}})
 write(os.environ['PLACE'] + '/begun', '1\\n')
-while not os.path.exists(os.environ['PLACE'] + '/go'): sleep(0.02)
+for _ in range(3000):
+    if os.path.exists(os.environ['PLACE'] + '/go'): break
+    sleep(0.02)
 answer()
 """
 
