@@ -46,12 +46,12 @@ class ProbeReport(Struct, omit_defaults=True):
 class Report(Struct, kw_only=True):
     """What `doctor` found for one engine."""
 
-    path: str | None
-    version: str | None
+    path: str | None = None
+    version: str | None = None
     floor: str
     ok: bool
     problem: str | None = None
-    passed_over: list[dict[str, str | None]]
+    passed_over: list[dict[str, str | None]] = []
     sign_in: SignInReport | None = None
     pays: str | None = None  # the decision for a request with no `billing`, or why there is none
     held_back: list[str] = []  # the variables of this environment that such a turn would not see
@@ -65,7 +65,10 @@ class Report(Struct, kw_only=True):
 async def examine(name: str, *, probe: bool = False, base_url: str | None = None) -> Report:
     """Spends nothing, unless `probe` asks for a one-word turn."""
     row = row_of(name)
-    engine = adapter_of(row)
+    try:
+        engine = adapter_of(row)
+    except ConfigError as error:
+        return Report(floor=row.floor, ok=False, problem=str(error))
     copies = await search(name, row, for_the_cli(engine.account, {}))
     usable = next((copy for copy in copies if copy.problem is None), None)
     shown = usable or next(iter(copies), None)
