@@ -95,23 +95,24 @@ def adapter_of(row: EngineRow) -> Engine:
     """Imports the adapter. Raises ConfigError."""
     try:
         engine: Engine = importlib.import_module(row.adapter).ENGINE
-    except (ImportError, AttributeError) as error:
-        raise ConfigError(f"cannot load the adapter {row.adapter!r}: {error}") from None
+        _ = engine.account, engine.capabilities  # Turns of other engines read these too.
+    except (Exception, SystemExit) as error:
+        raise ConfigError(f"cannot load the adapter {row.adapter!r}: {error!r}") from None
     return engine
 
 
 def adapters() -> dict[str, Engine]:
-    """Every engine's adapter, by name."""
-    return {name: adapter_of(row) for name, row in table().items()}
+    """Every engine's adapter by name, less those that cannot be loaded."""
+    found = {}
+    for name, row in table().items():
+        with suppress(ConfigError):
+            found[name] = adapter_of(row)
+    return found
 
 
 def accounts() -> list[Account]:
-    """How each engine is paid for, less those whose adapter cannot be loaded."""
-    found = []
-    for row in table().values():
-        with suppress(ConfigError):
-            found.append(adapter_of(row).account)
-    return found
+    """How each of those engines is paid for."""
+    return [engine.account for engine in adapters().values()]
 
 
 def file_identity(file: Path | str) -> tuple[int, ...] | None:

@@ -42,6 +42,15 @@ def reset_time(words: str, now: datetime | None) -> float | None:
         return None
 
 
+def with_readable_times(words: str) -> str:
+    """The message with a date in place of each reset that it gives as an epoch."""
+
+    def as_a_date(epoch: re.Match[str]) -> str:
+        return f" (resets {datetime.fromtimestamp(int(epoch[1]), UTC):%Y-%m-%d %H:%M:%S} UTC)"
+
+    return re.sub(_EPOCH, as_a_date, words)
+
+
 def _absolute(words: str) -> float | None:
     epoch = re.search(_EPOCH, words)
     if epoch:

@@ -28,12 +28,3 @@ def _run_a_command() -> None:
 
     atexit.register(gc.freeze)
     dispatch()
-
-
-def __getattr__(name: str) -> object:
-    """`app` is the Typer application, for a program that adds it to its own."""
-    if name != "app":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from driver.cli.dispatch import app
-
-    return app

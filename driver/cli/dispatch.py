@@ -16,21 +16,11 @@ from driver.cli.common import INTERRUPTED, REFUSED, Verbose, complain, log_to_st
 from driver.userfiles import nearest
 from engines.request import ConfigError
 
-# The options of `run` and `task` that take no value.
-_SWITCHES = {
-    *("--fresh", "--dry-run", "--expect-changes", "--no-expect-changes"),
-    *(
-        "--json",
-        "--events",
-        "--verbose",
-        "--project-docs",
-        "--no-project-docs",
-        "--confine",
-        "--no-confine",
-    ),
-    *("--signoff", "--no-signoff", "--sign", "--no-sign", "--mount", "--no-mount"),
-    *("--allow-model-swap", "--no-allow-model-swap", "--track-changes", "--no-track-changes"),
-}
+# The options of `run` and `task` that take no value. Many also have a form with `no-`.
+_SWITCHES = re.compile(
+    r"--(no-)?(fresh|dry-run|expect-changes|json|events|verbose|project-docs|confine"
+    r"|signoff|sign|mount|allow-model-swap|track-changes)"
+)
 
 
 class _Group(LazyGroup):
@@ -118,7 +108,7 @@ def _refuse_a_message_read_as_a_flag(args: list[str]) -> None:
     for before, arg in pairwise(args):
         if arg == "--":
             return
-        takes_a_value = before.startswith("--") and "=" not in before and before not in _SWITCHES
+        takes_a_value = re.fullmatch("--[^=]*", before) and not _SWITCHES.fullmatch(before)
         if re.match(r"---|-[^=]*\s", arg) and not takes_a_value:
             raise ConfigError(
                 "a message that starts with a dash reads as an option. Put it last, after two "

@@ -11,16 +11,22 @@ T = TypeVar("T")
 _DEFAULTS = (signal.SIG_DFL, signal.default_int_handler)
 
 
+async def wait_despite_cancellation(work: asyncio.Future[Any]) -> asyncio.CancelledError | None:
+    """Waits for the work's end. Returns a cancellation that came meanwhile, to be raised later."""
+    cancellation = None
+    while not work.done():
+        try:
+            await asyncio.wait([work])
+        except asyncio.CancelledError as error:
+            cancellation = error
+    return cancellation
+
+
 async def finish_despite_cancellation(work: Callable[..., T], *args: object) -> T:
     """Runs blocking work in a thread. A cancellation waits for its end, and is raised then."""
     # A plain future, since closing the loop cancels every task.
     running = asyncio.get_running_loop().run_in_executor(None, work, *args)
-    cancellation = None
-    while not running.done():
-        try:
-            await asyncio.wait([running])
-        except asyncio.CancelledError as error:
-            cancellation = error
+    cancellation = await wait_despite_cancellation(running)
     if cancellation:
         raise cancellation from running.exception()
     return running.result()

@@ -27,12 +27,10 @@ class _Pipe:
     def close(self) -> None:
         self.hand_over()
         if self._fd >= 0:
-            self._unwatch()
+            self._loop.remove_reader(self._fd)
+            self._loop.remove_writer(self._fd)
             os.close(self._fd)
         self._fd = -1
-
-    def _unwatch(self) -> None:
-        raise NotImplementedError
 
 
 class Input(_Pipe):
@@ -42,7 +40,6 @@ class Input(_Pipe):
         theirs, ours = os.pipe()
         super().__init__(ours, theirs)
         self._left = memoryview(data)
-        self._watched = False
 
     def write(self) -> None:
         try:
@@ -53,13 +50,8 @@ class Input(_Pipe):
             self._left = memoryview(b"")
         if not self._left:
             self.close()
-        elif not self._watched:
-            self._watched = True
+        else:
             self._loop.add_writer(self._fd, self.write)
-
-    def _unwatch(self) -> None:
-        if self._watched:
-            self._loop.remove_writer(self._fd)
 
 
 class Output(_Pipe):
@@ -99,6 +91,3 @@ class Output(_Pipe):
         if sys.platform == "linux":
             with suppress(OSError):
                 fcntl.fcntl(self._fd, fcntl.F_SETPIPE_SZ, _LARGE_PIPE)
-
-    def _unwatch(self) -> None:
-        self._loop.remove_reader(self._fd)

@@ -24,6 +24,7 @@ from driver.process.watchdog import Alarm
 from engines.events import FailKind
 from engines.request import ConfigError
 
+CANCELLED = Alarm(0, FailKind.CANCELLED, "the caller cancelled it")
 _SNAPSHOT_S = 1.0
 _EXIT_POLL_S = 0.02  # where the system cannot tell us
 _SETTLE_S = 0.1  # a helper that is already leaving is no leak
@@ -164,11 +165,12 @@ class _Supervisor:
         snapshot_at = _SNAPSHOT_S
         while process.poll() is None:
             now = self._now()
-            if self._watcher.alarm().at <= now:
-                stdout.drain()  # it may be the driver that stood still, and not the process
+            if self._exit.cancellation or self._watcher.alarm().at <= now:
+                stdout.drain()  # The pipe may hold progress, or the result.
             alarm = self._watcher.alarm()
             if self._exit.cancellation:
-                alarm = Alarm(now, FailKind.CANCELLED, "the caller cancelled it")
+                # An alarm with no kind says that the work is over, so there is none to cancel.
+                alarm = CANCELLED if alarm.kind else CANCELLED._replace(kind=None)
             if alarm.at <= now:
                 self._exit.stop, self._exit.killed = alarm, True
                 break
@@ -192,10 +194,7 @@ class _Supervisor:
         if process.poll() is not None:
             await self._pause(_SETTLE_S)
             self._exit.leaked = len(tree.alive())
-        await self._follow(tree.sweep())
-
-    async def _follow(self, pauses: Iterator[float]) -> None:
-        for pause in pauses:
+        for pause in tree.sweep():
             await self._pause(pause)
 
     async def _pause(self, seconds: float) -> None:

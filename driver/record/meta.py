@@ -66,6 +66,7 @@ class Header(Struct, tag="header", kw_only=True):
     machine: str
     driver: Identity
     marker: str
+    readable_times: bool = False  # Earlier releases' details keep their epochs in a replay too.
 
 
 class Spawned(Struct, tag="process"):

@@ -24,10 +24,10 @@ NOT_RECOGNISED = "nothing in this file is recognised as the JSON stream of a kno
 class Recorder:
     """Takes a stream in pieces of any size, and gives its record at the end."""
 
-    def __init__(self, decoder: Decoder) -> None:
+    def __init__(self, decoder: Decoder, fault: str | None = None) -> None:
         self.decoder = decoder
         self.fold = Fold()
-        self.fault: str | None = None  # why the rest of the stream was not read
+        self.fault = fault  # why the rest of the stream was not read
         self._may_hold_more = decoder.name is None  # someone else's file
         self._runs = 1
         self._first_byte_ms: int | None = None
@@ -118,7 +118,7 @@ class Recorder:
         fold.tools.fill_in(result, self.decoder.engine.capabilities.shows_reads, end_ms)
         if meta.header is None and fold.holds_only_an_ending and not result.tool_calls:
             result.tool_calls = result.command_tool_calls = result.writes_failed = None
-            result.reads = result.reads_truncated = None
+            result.tool_errors = result.reads = result.reads_truncated = None
 
     def _add_ending(self, result: TurnResult, meta: Meta) -> None:
         ending = ending_of(self.fold, meta.footer)

@@ -5,13 +5,14 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from driver.config import adapters
+from driver import config
 from driver.record.decoder import Decoder
 from driver.record.meta import Header, Mark, Meta, Row, read_meta, rows_of
 from driver.record.recorder import STDERR_TAIL_BYTES, Recorder
 from driver.record.result import TurnResult
 from driver.record.saved import SavedDecoder
 from engines.events import Event
+from engines.request import ConfigError
 
 CHUNK_BYTES = 256 * 1024
 
@@ -31,10 +32,13 @@ def replay(file: str | os.PathLike[str]) -> TurnResult:
 
 def recorder_for(header: Header | None) -> Recorder:
     """A recorder for the engine that the header names, or else for any."""
-    known = adapters()
-    if header and header.engine in known:
-        return Recorder(Decoder(known, header.engine))
-    return Recorder(SavedDecoder(known))
+    row = config.table().get(header.engine) if header else None
+    if header is None or row is None:
+        return Recorder(SavedDecoder(config.adapters()))
+    try:
+        return Recorder(Decoder({header.engine: config.adapter_of(row)}, header.engine))
+    except ConfigError as error:
+        return Recorder(Decoder({}), fault=str(error))
 
 
 class Playback:

@@ -229,6 +229,8 @@ class TurnResult(WithOutput):
     type."""
     tool_calls_errored_by_name: dict[str, int] = {}
     """The MCP calls that came back as errors, less those that were refused."""
+    tool_errors: int | None = None
+    """The calls of any tool that failed, were refused or never came back, as in `show --errors`."""
     tool_calls_refused: int | None = None
     """The calls that the program itself refused. It is a lower bound on Codex."""
     command_tool_calls: int | None = None

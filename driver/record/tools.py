@@ -26,7 +26,7 @@ class ToolTally:
         self._denied: dict[str, None] = {}
         self._reads: dict[str, None] = {}
         self._reads_truncated = False
-        self._refused = self._commands = self._writes_failed = 0
+        self._refused = self._commands = self._writes_failed = self._failed = 0
         self._waiting_since = self._wait_ms = 0
 
     def call(self, call: ev.ToolCall, at_ms: int | None) -> None:
@@ -58,6 +58,7 @@ class ToolTally:
         if not self._open:
             self._wait_ms += (at_ms or 0) - self._waiting_since
         if result.is_error:
+            self._failed += 1
             name, action = self._calls.get(result.id) or self._older_calls.get(result.id, ("", ""))
             if action == "write":
                 self._writes_failed += 1
@@ -80,6 +81,7 @@ class ToolTally:
         result.tool_calls = sum(self._names.values())
         result.tool_calls_by_name = dict(self._names)
         result.tool_calls_errored_by_name = {name: n for name, n in self._errors.items() if n > 0}
+        result.tool_errors = self._failed + len(self._open)
         result.tool_calls_refused = self._refused
         result.command_tool_calls = self._commands
         result.writes_failed = self._writes_failed

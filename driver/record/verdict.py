@@ -12,7 +12,7 @@ from driver.record.meta import Footer, Header, Meta
 from driver.record.result import Failure
 from engines.contract import Engine
 from engines.events import FailKind, Result
-from engines.resets import reset_time
+from engines.resets import reset_time, with_readable_times
 
 _STDERR_CHARS = 400
 
@@ -68,17 +68,18 @@ def verdict(fold: Fold, meta: Meta, engine: Engine, stderr: str) -> Failure | No
         return None
     kind = meta.facts.fail or ending.fail
     detail = ending.error or ending.terminal_reason or ending.stop_reason or ending.subtype or ""
-    if kind is not FailKind.RATE_LIMITED:
-        return _failure(kind, detail)
-    resets_at = ending.resets_at or meta.facts.resets_at or reset_time(detail, _ended(meta))
-    limited = _failure(kind, detail, resets_at)
-    if ending.limit:
-        limited.scope, limited.model = ending.limit.scope, ending.limit.model
-    return limited
+    readable = header is None or header.readable_times
+    failure = _failure(kind, with_readable_times(detail) if readable else detail)
+    if kind is FailKind.RATE_LIMITED:
+        given = ending.resets_at or meta.facts.resets_at
+        failure.resets_at = given or reset_time(detail, _ended(meta))
+        if ending.limit:
+            failure.scope, failure.model = ending.limit.scope, ending.limit.model
+    return failure
 
 
-def _failure(kind: FailKind, detail: str, resets_at: float | None = None) -> Failure:
-    return Failure(kind=kind, detail=detail, resets_at=resets_at)
+def _failure(kind: FailKind, detail: str) -> Failure:
+    return Failure(kind=kind, detail=detail)
 
 
 def _changed_session(expected: str | None, got: str) -> Failure:

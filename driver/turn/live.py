@@ -2,15 +2,15 @@
 
 import asyncio
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import closing
 from typing import NamedTuple
 
 from driver.accounts.cli_files import HomeFiles
 from driver.events import Listener, OnEvent
 from driver.git_layout import root_of
-from driver.process.blocking import finish_despite_cancellation
+from driver.process.blocking import finish_despite_cancellation, wait_despite_cancellation
 from driver.process.leftovers import Leftovers
-from driver.process.supervisor import Exit, supervise
+from driver.process.supervisor import CANCELLED, Exit, supervise
 from driver.process.table import Identity
 from driver.process.watchdog import Alarm
 from driver.record.base import remember_class
@@ -71,8 +71,7 @@ class LiveTurn:
         plan = self._plan
         cancellation = await self._begin_tracking()
         if cancellation:
-            stop = Alarm(0, FailKind.CANCELLED, "the caller cancelled it")
-            ended = Exit(stop=stop, killed=True, cancellation=cancellation)
+            ended = Exit(stop=CANCELLED, killed=True, cancellation=cancellation)
         elif plan.lost_session:
             ended = Exit(stop=Alarm(0, FailKind.SESSION_LOST, plan.lost_session))
         else:
@@ -141,33 +140,27 @@ class LiveTurn:
         plan = self._plan
         if plan.sandbox_probe is None:
             return await supervise(plan.program, self, plan.header.marker)
-        self._sandbox = SandboxWatch(plan.engine, plan.sandbox_probe, self._needed_sandbox)
+        self._sandbox = SandboxWatch(plan.engine, plan.sandbox_probe, self._facts)
         watching = asyncio.create_task(self._stop_for_a_dead_sandbox(self._sandbox))
         try:
             ended = await supervise(plan.program, self, plan.header.marker)
-            self._sandbox.turn_ended()
-            try:
-                if ended.cancellation is None:
-                    await watching
-            except asyncio.CancelledError as cancellation:
-                ended.cancellation = cancellation
-                # The look was not finished, so this may not pass for a success.
-                ended.stop = ended.stop or Alarm(0, FailKind.CANCELLED, "the caller cancelled it")
-                ended.killed = True
-            return ended
+            if not (ended.cancellation and ended.stop and ended.stop.kind):
+                # Finished work is kept even if it is cancelled now, so it needs this last look.
+                self._sandbox.turn_ended()
+                ended.cancellation = await wait_despite_cancellation(watching) or ended.cancellation
+            if watching.cancelled():  # The loop is closing, so the turn cannot be vouched for.
+                ended.stop, ended.killed = CANCELLED, True
         finally:
             watching.cancel()
-            while not watching.done():  # its probe is a process too, and must not outlive the turn
-                with suppress(asyncio.CancelledError):
-                    await asyncio.wait([watching])
+            # Its probe is a process too, and must not outlive the turn.
+            late = await wait_despite_cancellation(watching)
+        ended.cancellation = ended.cancellation or late
+        return ended
 
     async def _stop_for_a_dead_sandbox(self, sandbox: SandboxWatch) -> None:
         problem = await sandbox.problem()
         if problem:
             self._stop = Alarm(0, FailKind.CANNOT_START, problem)
-
-    def _needed_sandbox(self) -> bool:
-        return self._facts().needed_sandbox
 
     def _broken_terms(self) -> Alarm | None:
         try:

@@ -304,8 +304,9 @@ class _Planner:
             system_prompt_sha256=session.system_prompt_sha256,
             secrets=known.fingerprints(self._marker),
             machine=table.machine(),
-            driver=table.identify(os.getpid()),
+            driver=table.own_identity(),
             marker=self._marker,
+            readable_times=True,
         )
 
 

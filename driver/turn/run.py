@@ -46,9 +46,7 @@ async def run_turn(request: TurnRequest, *, on_event: OnEvent | None = None) -> 
     If it is cancelled, it ends the processes and journals the attempt before the cancellation goes
     on. In the main thread it holds back a SIGTERM that would end the program until then too.
     """
-    if getattr(request, "check", None) or getattr(request, "expect_files", None):
-        message = "run_turn ignores a Stage's checks; use run_stage to have them run"
-        warnings.warn(message, stacklevel=2)
+    check_a_stage_as_a_turn(request)
     ended = await run_journalled_turn(request, on_event)
     return ended.result
 
@@ -60,6 +58,16 @@ def run_turn_sync(request: TurnRequest, *, on_event: OnEvent | None = None) -> T
     event loop it raises RuntimeError.
     """
     return block_on(run_turn(request, on_event=on_event))
+
+
+def check_a_stage_as_a_turn(request: TurnRequest) -> None:
+    """A Stage is a request too, but only `run_stage` knows its own fields. Raises ConfigError."""
+    for name in ("message_file", "command", "for_each"):
+        if getattr(request, name, None) is not None:
+            raise ConfigError(f"a lone turn cannot honour a Stage's `{name}`; use run_stage")
+    if getattr(request, "check", None) or getattr(request, "expect_files", None):
+        message = "a lone turn ignores a Stage's checks; use run_stage to have them run"
+        warnings.warn(message, stacklevel=3)
 
 
 class TurnHooks(NamedTuple):
@@ -78,6 +86,8 @@ async def run_journalled_turn(
     """As `run_turn`, and also gives the row that was written."""
     if inspect.iscoroutinefunction(on_event):
         raise ConfigError("on_event must be a plain function; for async code there is stream_turn")
+    if not request.message.strip():  # `model_copy` makes a request that was never validated.
+        raise ConfigError("the message is empty")
     async with with_its_tools_served(request) as served:
         plan = await make_plan(served, setting)
         return await _run_plan(plan, on_event, hooks or TurnHooks())

@@ -11,7 +11,7 @@ from contextlib import suppress
 
 from driver.process.capture import capture
 from driver.process.supervisor import Program
-from engines.contract import Engine
+from engines.contract import Engine, Facts
 from engines.events import Event, ToolCall, ToolResult
 from engines.request import ConfigError
 
@@ -23,9 +23,9 @@ _TRIES = 3  # one can fail because another process removes a placeholder just th
 class SandboxWatch:
     """Follows one turn until its sandbox is known to work, or not to."""
 
-    def __init__(self, engine: Engine, probe: Program, was_needed: Callable[[], bool]) -> None:
-        """`was_needed` reads the CLI's own files, and is called in a thread."""
-        self._engine, self._probe, self._was_needed = engine, probe, was_needed
+    def __init__(self, engine: Engine, probe: Program, facts: Callable[[], Facts]) -> None:
+        """`facts` reads the CLI's own files, and is called in a thread."""
+        self._engine, self._probe, self._facts = engine, probe, facts
         own_sandbox = engine.capabilities.sandboxes_commands
         self._sandboxed = ("command", "write") if own_sandbox else ("command",)
         self._calls: set[str] = set()
@@ -60,7 +60,7 @@ class SandboxWatch:
             last_look = self._turn_over
             if self._worked:
                 return None
-            if self._failed or await asyncio.to_thread(self._was_needed):
+            if self._failed or (await asyncio.to_thread(self._facts)).needed_sandbox:
                 return await probe_sandbox(self._engine, self._probe)
             if last_look:
                 return None

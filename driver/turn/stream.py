@@ -6,8 +6,9 @@ from contextlib import asynccontextmanager
 from typing import Self
 
 from driver.events import Event
+from driver.process.blocking import wait_despite_cancellation
 from driver.record.result import TurnResult
-from driver.turn.run import TurnHooks, run_journalled_turn
+from driver.turn.run import TurnHooks, check_a_stage_as_a_turn, run_journalled_turn
 from engines.request import TurnRequest
 
 
@@ -56,12 +57,7 @@ class TurnStream:
 
     async def _end(self) -> None:
         self._task.cancel()
-        cancellation = None
-        while not self._task.done():
-            try:
-                await asyncio.wait([self._task])
-            except asyncio.CancelledError as error:
-                cancellation = error
+        cancellation = await wait_despite_cancellation(self._task)
         if cancellation:
             raise cancellation
 
@@ -81,6 +77,7 @@ async def stream_turn(request: TurnRequest) -> AsyncIterator[TurnStream]:
     Raises:
         ConfigError: On entering, if the request cannot be run here. Nothing was spent.
     """
+    check_a_stage_as_a_turn(request)
     turn = TurnStream(request)
     try:
         await turn._begin()

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 import driver
 import driver.testing
-from driver.cli.app import app
+from driver.cli.dispatch import app
 from engines.events import Event
 
 
