@@ -96,7 +96,7 @@ class TurnRow(Row, tag="turn", kw_only=True):
     usage: UsageFields | None = None
     cost_usd: Amount | None = None
     tool_calls: Count | None = None
-    tool_calls_errored_by_name: dict[str, Count] = {}
+    tool_errors: Count | None = None
     refused_hosts: list[str] | None = None
     started_at: Amount | None = None
     wall_s: Amount | None = None

@@ -25,7 +25,7 @@ def _row(attempt: Attempt) -> tuple[str, ...]:
         text.duration(attempt.wall_s),
         text.tokens(attempt.tokens, at_least=not attempt.tokens_exact),
         text.dollars(attempt.cost_usd),
-        "?" if attempt.cuts is None else "{}/{}/{}".format(*troubles),
+        "/".join("?" if number is None else str(number) for number in troubles),
     )
 
 

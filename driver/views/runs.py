@@ -353,7 +353,7 @@ def _attempt(row: rows.TurnRow, folder: RunFolder, job: str | None) -> Attempt:
         cost_usd=row.cost_usd,
         cuts=max(cuts, other_stops),
         refusals=refusals,
-        tool_errors=sum(row.tool_calls_errored_by_name.values()),
+        tool_errors=row.tool_errors,
         stream=f"{folder.run_dir}/{row.stream.file}",
         changes=row.changes and replace(row.changes, patch=f"{folder.run_dir}/{row.changes.patch}"),
     )
