@@ -146,6 +146,8 @@ class _Taking:
 
     def keep_index(self, name: str) -> None:
         """Keeps it for the next snapshot, in place of any that an older user's index began."""
+        if self._trees.folder.is_read_only:
+            return
         forget_indexes(self._trees.folder, self._trees.repository.root, but=name)
         with suppress(FileNotFoundError):  # with no file at all, git writes no index
             self._index.replace(self._trees.folder.work / name)
