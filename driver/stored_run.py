@@ -78,7 +78,7 @@ class StoredRun:
     def _batch_result(self) -> BatchResult:
         folder, rows = self._folder, read_results(self._folder)
         cause = RUNNING if lock.claims(folder) else CUT_OFF
-        ids = listed_jobs(folder) or list(rows)
+        ids = listed_jobs(folder)
         jobs = [rows.get(name) or job_result(folder, name, "not_run", cause) for name in ids]
         record = read_record(folder, folder.run_record(BATCH))
         return batch_result(folder, jobs, record.began.selected if record else None)

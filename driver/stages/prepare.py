@@ -39,7 +39,8 @@ def prepare_stage(
     place = Place(str(home), folder_id(home), str(folder.run_dir), folder_id(folder.root))
     checks = [PlannedCheck(check=c, runs_code=kind_of_check(c).runs_code) for c in stage.check]
     setup = []
-    if site and not is_guest and any(check.runs_code for check in checks):
+    in_checkout = site is not None and not is_guest
+    if site and in_checkout and any(check.runs_code for check in checks):
         setup = [Check(command=words) for words in site.workspace.setup]
         checks[:0] = [PlannedCheck(check=each, runs_code=True, is_setup=True) for each in setup]
     names = files.names_of(stage.expect_files, cwd)
@@ -59,8 +60,8 @@ def prepare_stage(
         secrets=secrets_of(rungs, [*setup, *written.every_check]),
         keys=keys_by_engine(written, rungs),
         site=site,
-        in_checkout=site is not None and not is_guest,
-        expectations=digest(expected) if expected or site or not checks else None,
+        in_checkout=in_checkout,
+        expectations=digest(expected) if expected or in_checkout or not checks else None,
         checks=checks,
         parts=kind.part_labels(),
         subject=kind.subject(),

@@ -132,10 +132,11 @@ def _read_batch(folder: RunFolder, run: Run) -> None:
 
 
 def listed_jobs(folder: RunFolder) -> list[str]:
-    """The ids in the jobs file that the batch was last run with."""
+    """The ids that the batch was last run with. Without that list, its folders stand for them."""
     with suppress(OSError, ValueError):
         return msgspec.json.decode(folder.job_list.read_bytes(), type=list[str])
-    return []
+    ids = {safe_name(row.id): row.id for row in journal.read_results(folder).rows}
+    return list(({job.run_dir.name: job.run_dir.name for job in folder.jobs()} | ids).values())
 
 
 def _read_folder(

@@ -28,7 +28,7 @@ write(os.environ['PLACE'] + '/begun', '1\\n')
 for _ in range(3000):
     if os.path.exists(os.environ['PLACE'] + '/go'): break
     sleep(0.02)
-answer()
+out(OK)
 """
 
 
@@ -171,7 +171,7 @@ async def test_a_call_opens_no_more_files_for_the_runs_before_it(stage, work):
         await stage(
             f"write('f{number}', 'x'); answer()", label=f"s{number}", expect_files=[f"f{number}"]
         )
-        counts.append(sum(f"{work}/_driver" in str(args[0]) for args in opened))
+        counts.append(sum(str(args[0]).endswith((".jsonl", ".meta")) for args in opened))
     assert 0 < counts[-1] <= counts[2]
 
 
@@ -191,8 +191,8 @@ async def test_a_failure_is_the_same_only_if_the_work_stood_still(project):
     stage = {"label": "a", "message": "Count.", "check": [check], "repairs": 20}
     assert (await project.run(stage, branch="b")).stages[0].passed_after == ["repair"]
     project.rule("true")
-    result = await project.run(stage | {"label": "idle", "attempts": 1}, branch="c")
-    assert (result.outcome, result.stages[0].turns) == ("failed", 2)
+    result = await project.run(stage | {"message": "Count again.", "attempts": 1}, branch="c")
+    assert (result.outcome, result.stages[0].turns) == ("failed", 5 + 2)
 
 
 @pytest.mark.parametrize("flags", [(), ("--branch", "b")], ids=["in place", "on a branch"])
