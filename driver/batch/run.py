@@ -185,9 +185,8 @@ class _BatchRun:
                 start_fresh(RunHistory(folder).journals())
         batch.throttle.reset()
         write_private(batch.folder.job_list, json.dumps([job.id for job in self._jobs]).encode())
-        RunRecord.begin(
-            batch.folder, RunBegan(id=BATCH, at=time.time(), selected=self._selected_ids())
-        )
+        began = RunBegan(id=BATCH, at=time.time(), selected=self._selected_ids())
+        RunRecord(batch.folder, began).begin()
         note_run(batch.folder, self._found.cwds)
         write_results(batch.folder, self._rows.values())
         self._to_do = [job for job in self._selected if job.id not in self._rows]

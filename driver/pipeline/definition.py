@@ -16,13 +16,12 @@ from engines.request import name_of_tool
 from engines.traits import Trait, fields_with
 
 
-def definition_of(pipeline: Pipeline, stages: list[Stage]) -> Definition:
-    """It reads the project's `.env` files, so it blocks."""
-    known, workspace = secrets_in_stages(stages, pipeline), pipeline.workspace()
+def definition_of(pipeline: Pipeline, stages: list[Stage], known: Secrets) -> Definition:
+    """`known` are the secrets to mask."""
     return Definition(
         source=pipeline.source,
         stages=_stored(stages, known),
-        workspace=_stored(workspace, known),
+        workspace=_stored(pipeline.workspace(), known),
         budget=_stored(pipeline.budget, known),
     )
 

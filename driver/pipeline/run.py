@@ -18,7 +18,7 @@ from driver.errors import RunFolderBusy
 from driver.events import Listener, OnEvent, Outcome, StageEnded
 from driver.ops.recovery import recover
 from driver.paths import absolute
-from driver.pipeline.definition import definition_of
+from driver.pipeline.definition import definition_of, secrets_in_stages
 from driver.pipeline.mistakes import warnings_about
 from driver.pipeline.model import Pipeline
 from driver.pipeline.opened import OpenPipeline
@@ -95,8 +95,10 @@ def folder_for(pipeline: Pipeline, stages: list[Stage], run_dir: PathLike | None
     if not (record and other) or other.workspace.get("branch") in (None, branch):
         return folder
     is_unfinished = record.ended is None or record.ended.outcome in ("parked", "not_run")
-    is_other_work = other.stages != definition_of(pipeline, stages).stages
-    return own if is_unfinished and is_other_work else folder
+    if not is_unfinished:
+        return folder
+    asked = definition_of(pipeline, stages, secrets_in_stages(stages, pipeline))
+    return folder if asked.stages == other.stages else own
 
 
 async def run_prepared(
@@ -143,7 +145,7 @@ class _Run:
         listener: Listener,
         fresh: bool,
     ) -> None:
-        self._plan, self._history = plan, RunHistory(folder, report=True)
+        self._history = RunHistory(folder, report=True)
         self._open = opened = OpenPipeline(plan.pipeline, plan.stages, self._history)
         pipeline, workplace, history = opened.pipeline, opened.workplace, self._history
         note_run(folder, {stage.cwd for stage in plan.stages if stage.cwd})
@@ -181,12 +183,14 @@ class _Run:
         )
         began = RunBegan(id=opened.id, at=time.time(), labels=opened.labels)
         began.former_labels = opened.former_labels
-        began.definition = definition_of(plan.pipeline, plan.stages)
-        self._record = RunRecord.begin(folder, began)
+        self._secrets = secrets_in_stages(plan.stages, plan.pipeline)
+        began.definition = definition_of(plan.pipeline, plan.stages, self._secrets)
+        self._record = RunRecord(folder, began)
 
     async def run(self) -> PipelineResult:
         record = self._record
         try:
+            await finish_despite_cancellation(record.begin)
             for turn in self._recovered:
                 await self._context.throttle.turn_ended(turn, None)
             await finish_despite_cancellation(self._finish, await self._run_stages())
@@ -194,7 +198,8 @@ class _Run:
             await finish_despite_cancellation(self._note_the_stop)
             raise
         except ConfigError as error:
-            refused = RunEnded(outcome="blocked", cause="cannot_start", detail=str(error))
+            why = self._secrets.mask(str(error))
+            refused = RunEnded(outcome="blocked", cause="cannot_start", detail=why)
             record.write(record.with_its_cost(refused, self._history))
             raise
         return record.result(self._history, self._open.results)
@@ -218,7 +223,8 @@ class _Run:
                 return await self._skip(label)
             kind, stage = self._open.prepare(index)
         except ConfigError as error:
-            row = EndRow(label=label, outcome="blocked", cause="bad_reference", detail=str(error))
+            why = self._secrets.mask(str(error))
+            row = EndRow(label=label, outcome="blocked", cause="bad_reference", detail=why)
             return Ended(row, result_of(row, self._history))
         procedure = kind.procedure(stage, self._context, partial(self._build, index))
         ended = await StageRunner(stage, self._context, procedure=procedure).run()

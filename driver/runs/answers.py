@@ -1,4 +1,8 @@
-"""A stage's answer, stored so that a rerun and `open_run` need not read its stream."""
+"""A stage's answer, stored so that a rerun and `open_run` need not read its stream.
+
+The row holds the file's hash. A later stage is built from this text, so an answer that was changed
+on disk counts as gone.
+"""
 
 import hashlib
 import json

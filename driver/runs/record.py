@@ -7,6 +7,7 @@ one that was cut off. Everything here blocks.
 
 import logging
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -38,11 +39,13 @@ class RunRecord:
         self.ended: RunEnded | None = None
         self.is_running = False
 
-    @classmethod
-    def begin(cls, folder: RunFolder, began: RunBegan) -> "RunRecord":
-        """Replaces the record of the last time. Raises OSError."""
-        write_private(folder.run_record(began.id), msgspec.json.encode(began) + b"\n")
-        return cls(folder, began)
+    def begin(self) -> None:
+        """Replaces the record of the last time. Raises ConfigError."""
+        file = self.folder.run_record(self.began.id)
+        try:
+            write_private(file, msgspec.json.encode(self.began) + b"\n")
+        except OSError as error:
+            raise self.folder.unwritable(error) from None
 
     def write(self, row: StageReached | RunEnded) -> None:
         """The stages' own journals hold all that was paid for, so a failure here ends no run."""
@@ -108,7 +111,7 @@ class RunRecord:
 
 
 def read_record(folder: RunFolder, file: Path) -> RunRecord | None:
-    """None if the file is missing, or its first row is damaged."""
+    """None if the file cannot be read, or its first row is damaged."""
     record = _read(folder, file)
     if record is None or record.ended:
         return record
@@ -120,9 +123,10 @@ def read_record(folder: RunFolder, file: Path) -> RunRecord | None:
 
 def _read(folder: RunFolder, file: Path) -> RunRecord | None:
     record = None
-    for row in journal.read_run_rows(file).rows:
-        if isinstance(row, RunBegan):
-            record = RunRecord(folder, row)
-        elif record:
-            record.take(row)
+    with suppress(PermissionError, IsADirectoryError):
+        for row in journal.read_run_rows(file).rows:
+            if isinstance(row, RunBegan):
+                record = RunRecord(folder, row)
+            elif record:
+                record.take(row)
     return record

@@ -1,4 +1,8 @@
-"""What the stages of one run share."""
+"""What the stages of one run share.
+
+Each part gets a copy with a workplace and a checkout of its own, so whatever must be shared among
+parts has to be an object that the copies all point to.
+"""
 
 from collections.abc import Awaitable, Callable
 from pathlib import Path

@@ -1,4 +1,8 @@
-"""How a stage's ending becomes its last row, and the result that the caller gets."""
+"""How a stage's ending becomes its last row, and the result that the caller gets.
+
+The row is written last. A crash before it leaves the round open, and the next run then only has to
+check the same answer again.
+"""
 
 from pathlib import Path
 from typing import NamedTuple

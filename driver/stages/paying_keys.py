@@ -1,4 +1,8 @@
-"""Keeping the key that pays for one rung from the other rungs' commands, and from the checks."""
+"""Keeping the key that pays for one rung from the other rungs' commands, and from the checks.
+
+A stage has one `env` for all its rungs, so with a fallback it may hold two vendors' keys. Each CLI
+hides its own key from its commands, but knows nothing of the other's.
+"""
 
 from collections.abc import Mapping
 

@@ -94,8 +94,10 @@ def exclusive(path: Path, longest_wait_s: float = _LONGEST_WAIT_S) -> Iterator[N
 
 
 def claims(folder: RunFolder) -> list[Claim]:
-    """Those of the drivers that are alive."""
-    return list(filter(None, map(_live_claim, folder.claim_files())))
+    """Those of the drivers that are alive, as far as this user can read them."""
+    with suppress(PermissionError):
+        return list(filter(None, map(_live_claim, folder.claim_files())))
+    return []
 
 
 def _refuse_a_clash(folder: RunFolder, claim: Claim) -> None:

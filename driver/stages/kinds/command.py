@@ -1,4 +1,8 @@
-"""A stage that runs a command and no model. Its stdout is its answer."""
+"""A stage that runs a command and no model. Its stdout is its answer.
+
+A row is written before the command starts, so that a rerun can end what a crash left running. A
+command that was cut off runs again from its start.
+"""
 
 import json
 import shlex
