@@ -21,7 +21,7 @@ from driver.store.rows import ReplyRow
 from driver.userfiles import nearest
 from driver.views.changes import changes_of
 from driver.views.runs import listed_jobs, read_run
-from driver.views.targets import FoundStage, Target, find_folder
+from driver.views.targets import FoundStage, Target, find_folders
 from engines.fields import Json
 from engines.inputs import PathLike
 from engines.request import ConfigError
@@ -43,8 +43,9 @@ class StoredRun:
         """What the runner returned. One that has not ended is `not_run`, with a cause."""
         if self._folder.throttle.exists():
             return self._batch_result()
-        history = RunHistory(self._folder)
-        return self._record(history).result(history, {})
+        stored = read_record(self._folder, self._folder.run_record(self.id))
+        record = stored or _record_among([self._folder], self.id)
+        return record.result(RunHistory(self._folder), {})
 
     def stages(self) -> list[Json]:
         """Its stages as they were written, with their values filled in and with no secret.
@@ -56,11 +57,11 @@ class StoredRun:
 
     def approve(self, target: str | None = None, note: str = "") -> None:
         """Approves the stage that waits. The same pipeline, run again, then goes on."""
-        reply_to(self._target(target), approved=True, note=note)
+        reply_to([self._target(target)], approved=True, note=note)
 
     def reject(self, target: str | None, note: str) -> None:
         """Sends the stage that waits back. The note tells the agent what to change."""
-        reply_to(self._target(target), approved=False, note=note)
+        reply_to([self._target(target)], approved=False, note=note)
 
     def diff(self, target: str | None = None) -> str:
         """The patch of what it has changed, so far. `os.fsencode` gives back the exact bytes."""
@@ -70,10 +71,6 @@ class StoredRun:
 
     def _target(self, name: str | None) -> Target:
         return Target(read_run(self._folder, self.id), name).or_refuse()
-
-    def _record(self, history: RunHistory) -> RunRecord:
-        stored = read_record(self._folder, self._folder.run_record(self.id))
-        return stored or _record_of(history, self.id)
 
     def _batch_result(self) -> BatchResult:
         folder, rows = self._folder, read_results(self._folder)
@@ -89,29 +86,32 @@ def open_run(folder: PathLike = ".", id: str | None = None) -> StoredRun:
 
     Args:
         folder: A run folder, a batch's folder, or a project whose default run folder is meant.
-        id: The `id` of another run's result, or that of one of the batch's jobs.
+        id: Another run's `id` or branch, or the id of one of the batch's jobs.
 
     Raises:
         ConfigError: There is no such run.
     """
-    found = RunFolder(find_folder(Path(folder)).run_dir, read_only=True)
-    if found.throttle.exists():
+    folders = [RunFolder(each.run_dir, read_only=True) for each in find_folders(Path(folder))]
+    if folders[0].throttle.exists():
         if id is None:
-            return StoredRun(found.run_dir, BATCH)
-        found, id = found.job(id), None
-    return StoredRun(found.run_dir, _record_of(RunHistory(found), id).began.id)
+            return StoredRun(folders[0].run_dir, BATCH)
+        folders, id = [folders[0].job(id)], None
+    record = _record_among(folders, id)
+    return StoredRun(record.folder.run_dir, record.began.id)
 
 
-def waiting_in(target: Target) -> list[FoundStage]:
+def waiting_in(targets: list[Target]) -> list[FoundStage]:
     """The stages and parts that have asked for approval, and have no reply."""
-    return [stage for stage in target.stages if stage.ending.asks]
+    return [stage for target in targets for stage in target.stages if stage.ending.asks]
 
 
-def reply_to(target: Target, *, approved: bool, note: str, every: bool = False) -> list[FoundStage]:
+def reply_to(
+    targets: list[Target], *, approved: bool, note: str, every: bool = False
+) -> list[FoundStage]:
     """Journals a person's reply, on which the next run acts. Returns those that got it."""
     if not approved and not note.strip():
         raise ConfigError("the note is empty; say what the agent must change")
-    chosen = _chosen_in(target, every)
+    chosen = _chosen_in(targets, every)
     if table.is_inside_a_turn():
         raise ConfigError("a process inside a turn or a check cannot give or refuse approval")
     for stage in chosen:
@@ -121,10 +121,10 @@ def reply_to(target: Target, *, approved: bool, note: str, every: bool = False) 
     return chosen
 
 
-def _chosen_in(target: Target, every: bool) -> list[FoundStage]:
+def _chosen_in(targets: list[Target], every: bool) -> list[FoundStage]:
     """Raises ConfigError unless it is plain which is meant."""
-    found = waiting_in(target)
-    if not found and waiting_in(Target(target.run)):
+    found, target = waiting_in(targets), targets[0]
+    if not found and waiting_in([Target(target.run)]):
         raise ConfigError(f"{target.name!r} does not wait for approval")
     if not found:
         raise ConfigError("nothing waits for approval here")
@@ -132,19 +132,19 @@ def _chosen_in(target: Target, every: bool) -> list[FoundStage]:
     if every or len(found) == 1:
         return found
     if len(exact) != 1:
-        names = "\n".join(f"  {each.written_name}" for each in found)
+        names = "\n".join(f"  {each.in_words}" for each in found)
         raise ConfigError(
-            f"{len(found)} stages wait for approval. Name one, or give --all:\n{names}"
+            f"{len(found)} stages wait for approval. Name one or its branch, or give --all:"
+            f"\n{names}"
         )
     return exact
 
 
-def _record_of(history: RunHistory, run_id: str | None) -> RunRecord:
-    records = runs_in(history)
-    found = [record for record in records if run_id in (None, record.began.id)]
+def _record_among(folders: list[RunFolder], name: str | None) -> RunRecord:
+    """The newest that has this id or branch."""
+    records = [record for folder in folders for record in runs_in(RunHistory(folder))]
+    found = [record for record in records if record.answers_to(name)]
     if not found:
-        hint = (
-            f" {run_id!r}{nearest(run_id, [each.began.id for each in records])}" if run_id else ""
-        )
-        raise ConfigError(f"{history.folder.run_dir} has no run{hint}")
-    return found[-1]
+        hint = f" {name!r}{nearest(name, [each.began.id for each in records])}" if name else ""
+        raise ConfigError(f"{folders[0].run_dir} has no run{hint}")
+    return max(found, key=lambda record: record.began.at)

@@ -7,7 +7,7 @@ from typer import Argument, Option
 from driver.cli.common import RunDir, note, print_lines
 from driver.stored_run import reply_to, waiting_in
 from driver.views import text
-from driver.views.targets import FoundStage, find_target
+from driver.views.targets import FoundStage, find_targets
 
 Target = Annotated[
     str | None,
@@ -26,9 +26,12 @@ def approve(
     only_list: Annotated[bool, Option("--list", help="Only list what waits.")] = False,
 ) -> None:
     """Approve a waiting stage. The same `stages` or `batch` command then goes on."""
-    found = find_target(target, run_dir)
+    found = find_targets(target, run_dir)
     if only_list:
-        print_lines(text.one_line(stage.written_name) for stage in waiting_in(found))
+        print_lines(
+            text.one_line(stage.in_words if found[1:] else stage.written_name)
+            for stage in waiting_in(found)
+        )
     else:
         _tell_of(reply_to(found, approved=True, note=words, every=every), "approved")
 
@@ -40,10 +43,10 @@ def reject(
     every: Every = False,
 ) -> None:
     """Send a waiting stage back for a repair, which the same command as before then makes."""
-    found = find_target(target, run_dir)
+    found = find_targets(target, run_dir)
     _tell_of(reply_to(found, approved=False, note=words, every=every), "rejected")
 
 
 def _tell_of(stages: list[FoundStage], reply: str) -> None:
-    print_lines(text.one_line(f"{stage.written_name}: {reply}") for stage in stages)
+    print_lines(text.one_line(f"{stage.in_words}: {reply}") for stage in stages)
     note("Run the same command as before to go on.", "dim")

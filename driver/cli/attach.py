@@ -46,7 +46,7 @@ def _stream_of(target: str, run_dir: Path | None) -> Path:
     if os.path.isfile(target):
         return Path(target).resolve()
     attempts = find_target(target, run_dir).attempts
-    own = [each for each in attempts if each.label == each.judged != f"{each.stage}.{CHOICE}"]
+    own = [each for each in attempts if each.owner == each.judged != f"{each.stage}.{CHOICE}"]
     with_a_session = [
         each for each in own or attempts if each.session_ref or each.state in ("running", "cut off")
     ]

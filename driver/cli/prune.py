@@ -12,7 +12,7 @@ from driver.ops.prune import carry_out, verdicts_on
 from driver.store.index import forget_removed_runs, known_runs
 from driver.views import text
 from driver.views.listing import size_of
-from driver.views.targets import find_folder
+from driver.views.targets import find_folders
 from engines.request import ConfigError
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
@@ -32,7 +32,7 @@ def prune(
     """List the old runs that can be removed, and with --yes remove them."""
     age_s = _seconds_in(older_than)
     freed, failed = 0, False
-    for run in [find_folder(target, follow_the_index=False)] if target else known_runs():
+    for run in find_folders(target, follow_the_index=False) if target else known_runs():
         verdicts = verdicts_on(run, age_s)
         size = sum(size_of(path) for verdict in verdicts for path in verdict.paths)
         lines = [f"spared {each.folder.run_dir}: {each.spared}" for each in verdicts if each.spared]

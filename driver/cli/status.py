@@ -20,7 +20,7 @@ from driver.views.attempts import totals_of
 from driver.views.overview import failure_groups, rows_of
 from driver.views.runs import Run, read_run
 from driver.views.status import status_lines
-from driver.views.targets import find_folder
+from driver.views.targets import find_folder, find_folders
 from driver.views.text import Screen, clean
 from driver.views.verify import changed_files
 
@@ -49,19 +49,20 @@ def status(
         print_json(_status_json(run, failed, changed))
     else:
         print_lines(status_lines(run, screen, failed_only=failed, with_attempts=attempts))
-        _mention_a_later_run(folder, directory)
+        _mention_other_runs(directory)
         if verify:
             print_lines(map(clean, changed or ["every stored file matches its hash"]))
     raise typer.Exit(FAILED if changed else 0)
 
 
-def _mention_a_later_run(folder: RunFolder, directory: Path | None) -> None:
-
+def _mention_other_runs(directory: Path | None) -> None:
+    own = [each.run_dir for each in find_folders(directory)]
+    if own[1:]:
+        note(f"other branches have run folders of their own ({len(own) - 1:,}): turn-driver ls")
     later = last_to_work_in(absolute(directory or Path()))
-    if later and later.run_dir != folder.run_dir:
-        note(
-            f"a later run worked here: {shlex.join(['turn-driver', 'status', str(later.run_dir)])}"
-        )
+    if later and later.run_dir not in own:
+        command = shlex.join(["turn-driver", "status", str(later.run_dir)])
+        note(f"a later run worked here: {command}")
 
 
 def _watch(folder: RunFolder, run: Run, screen: Screen | None, failed_only: bool) -> Run:

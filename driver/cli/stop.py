@@ -7,7 +7,7 @@ import typer
 from driver.cli.common import FAILED, Folder, print_lines
 from driver.ops.stop import stop_runs
 from driver.views import text
-from driver.views.targets import find_folder
+from driver.views.targets import find_folders
 
 
 def stop(
@@ -17,7 +17,7 @@ def stop(
     ] = None,
 ) -> None:
     """End a run's driver and its turns."""
-    folders = find_folder(directory, follow_the_index=False).with_its_branches()
+    folders = find_folders(directory, follow_the_index=False)
     said = [line for folder in folders for line in stop_runs(folder, run_id)]
     print_lines(map(text.clean, said or ["nothing was running"]))
     raise typer.Exit(FAILED if any(line.startswith("could not") for line in said) else 0)

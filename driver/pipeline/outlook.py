@@ -2,21 +2,27 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
 
 from driver.events import Outcome
+from driver.paths import absolute
 from driver.pipeline.model import Pipeline
 from driver.pipeline.opened import OpenPipeline
-from driver.pipeline.run import folder_for
 from driver.runs.history import RunHistory
+from driver.runs.record import read_record
 from driver.runs.results import StageResult
 from driver.runs.state import StageState
 from driver.stages import endings, rerun
+from driver.stages.kinds.registry import kind_of
+from driver.stages.model import Stage
 from driver.stages.prepared import PreparedStage
 from driver.store.folder import RunFolder
+from driver.store.places import default_run_dir
 from engines.fields import Json
+from engines.inputs import PathLike
 from engines.request import ConfigError
 
 Prospect = Literal["kept", "skipped", "checked again", "continued", "redone", "run"]
@@ -60,6 +66,39 @@ def outlook_of(pipeline: Pipeline, folder: RunFolder, *, fresh: bool = False) ->
             has_run = look.history.journal(label).state.start is not None
             found.append(Outlook(label, "redone", why) if has_run else Outlook(label, "run"))
         return found
+
+
+def folder_for(pipeline: Pipeline, stages: list[Stage], run_dir: PathLike | None) -> RunFolder:
+    """The one that was named, or else the project's. It blocks, and raises ConfigError.
+
+    In the project's folder, the same pipeline may have last run for another branch. To run there
+    would replace that work. So this branch gets a folder of its own, unless it can use turns that
+    were paid for there without undoing any that are unfinished.
+    """
+    chosen = run_dir or stages[0].run_dir
+    folder = RunFolder(absolute(chosen or default_run_dir(stages[0].cwd or Path())))
+    branch = pipeline.workspace().branch
+    if chosen or not branch:
+        return folder
+    own = folder.for_branch(branch)
+    if own.root.is_dir():
+        return own
+    other = read_record(folder, folder.run_record(pipeline.id_in(stages[0])))
+    if other is None or other.branch in (None, branch):
+        return folder
+    if other.is_running:
+        return own
+    prospects = [outlook.will_be for outlook in outlook_of(pipeline, folder)]
+    paid = [
+        will_be
+        for will_be, stage in zip(prospects, stages, strict=True)
+        if kind_of(stage).asks_a_model
+    ]
+    if not {"kept", "continued", "checked again"}.intersection(paid):
+        return own
+    is_unfinished = other.ended is None or other.ended.outcome in ("parked", "not_run")
+    first_change = next((each for each in prospects if each not in ("kept", "skipped")), None)
+    return own if is_unfinished and first_change == "redone" else folder
 
 
 def defaults_that_go_on(defaults: Json, pipeline_with: Callable[[Json], Pipeline]) -> Json:

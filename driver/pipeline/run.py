@@ -17,11 +17,11 @@ from msgspec.structs import replace
 from driver.errors import RunFolderBusy
 from driver.events import Listener, OnEvent, Outcome, StageEnded
 from driver.ops.recovery import recover
-from driver.paths import absolute
 from driver.pipeline.definition import definition_of, secrets_in_stages
 from driver.pipeline.mistakes import warnings_about
 from driver.pipeline.model import Pipeline
 from driver.pipeline.opened import OpenPipeline
+from driver.pipeline.outlook import folder_for
 from driver.pipeline.sessions import require_files_of_sessions
 from driver.pipeline.validate import validate_as_written, validate_here
 from driver.pipeline.workspace import follow_a_move_with_parts, validate_workspace
@@ -31,7 +31,7 @@ from driver.record.base import remember_class
 from driver.runs.history import RunHistory, start_fresh
 from driver.runs.ledger import Ledger
 from driver.runs.outcomes import STOPPED
-from driver.runs.record import RunRecord, read_record
+from driver.runs.record import RunRecord
 from driver.runs.results import PipelineResult, result_of
 from driver.stages.context import RunContext, Throttle
 from driver.stages.endings import Ended
@@ -42,7 +42,7 @@ from driver.stages.workplaces.in_checkout import InCheckout
 from driver.store.folder import RunFolder
 from driver.store.index import note_run
 from driver.store.lock import Claim, claims, hold
-from driver.store.places import default_run_dir, settle_default_run_dir
+from driver.store.places import settle_default_run_dir
 from driver.store.rows import EndRow, NotNeededRow
 from driver.store.run_rows import RunBegan, RunEnded, StageReached
 from driver.workspace.site import Site
@@ -66,39 +66,14 @@ async def prepare(
 ) -> PipelinePlan:
     """Validates the whole pipeline, and writes nothing. Raises ConfigError."""
     stages = await asyncio.to_thread(pipeline.stages)
-    folder = await asyncio.to_thread(folder_for, pipeline, stages, run_dir)
     dollar_budget = bool(pipeline.budget.max_cost_usd)
     await asyncio.to_thread(validate_as_written, stages, dollar_budget=dollar_budget)
     for warning in await asyncio.to_thread(warnings_about, pipeline, stages) if warn else ():
         log.warning("%s", warning)
+    folder = await asyncio.to_thread(folder_for, pipeline, stages, run_dir)
     await asyncio.to_thread(validate_workspace, pipeline, stages, folder)
     await validate_here(stages, folder.run_dir)
     return PipelinePlan(pipeline, stages, folder, not (run_dir or stages[0].run_dir))
-
-
-def folder_for(pipeline: Pipeline, stages: list[Stage], run_dir: PathLike | None) -> RunFolder:
-    """The one that was named, or else the project's. It blocks.
-
-    In the project's folder, the same pipeline may have other work unfinished for another branch.
-    To run there would undo that work, so this branch then has a folder of its own.
-    """
-    chosen = run_dir or stages[0].run_dir
-    folder = RunFolder(absolute(chosen or default_run_dir(stages[0].cwd or Path())))
-    branch = pipeline.workspace().branch
-    if chosen or not branch:
-        return folder
-    own = folder.for_branch(branch)
-    if own.root.is_dir():
-        return own
-    record = read_record(folder, folder.run_record(pipeline.id_in(stages[0])))
-    other = record.began.definition if record else None
-    if not (record and other) or other.workspace.get("branch") in (None, branch):
-        return folder
-    is_unfinished = record.ended is None or record.ended.outcome in ("parked", "not_run")
-    if not is_unfinished:
-        return folder
-    asked = definition_of(pipeline, stages, secrets_in_stages(stages, pipeline))
-    return folder if asked.stages == other.stages else own
 
 
 async def run_prepared(
@@ -113,7 +88,8 @@ async def run_prepared(
     pipeline, stages, folder = plan.pipeline, plan.stages, plan.folder
     if plan.in_default_folder:
         await asyncio.to_thread(settle_default_run_dir, stages[0].cwd or Path())
-        folder = await asyncio.to_thread(folder_for, pipeline, stages, None)
+        if not folder.root.is_dir():  # it may just have been renamed, after its project
+            folder = await asyncio.to_thread(folder_for, pipeline, stages, None)
     branch, labels = pipeline.workspace().branch, [stage.label for stage in stages]
     claim = Claim(run=pipeline.id_in(stages[0]), labels=labels, branch=branch, shared=shared)
     async with AsyncExitStack() as stack:
@@ -157,11 +133,12 @@ class _Run:
         self._recovered = recover(history, history.journals() + journals if resumes else journals)
         workplace.save_cut_off_work([journal for journal in journals if not journal.whole])
         require_files_of_sessions(plan.stages, pipeline.workspace(), history)
-        if not fresh and opened.was_merged():
-            log.warning("its base now holds what it delivered before, so it starts again")
-            fresh = True
-        if fresh:
+        was_merged = not fresh and opened.was_merged()
+        if fresh or was_merged:
             start_fresh(journals)
+        if was_merged:
+            log.warning("its base now holds what it delivered before, so it starts again")
+            folder.delivery(opened.id).unlink()  # those branches must never be moved to new work
         spent = history.spent_by_run([*opened.labels, *opened.former_labels])
         history.ledger = Ledger(pipeline.budget, spent)
         self._context = RunContext(

@@ -12,10 +12,10 @@ from pathlib import Path
 
 from driver.process.blocking import finish_despite_cancellation
 from driver.runs.labels import JUDGE_SUFFIX, PART_WORDS
-from driver.runs.ledger import NOTHING, Ledger, Spent
+from driver.runs.ledger import NOTHING, UNKNOWN_TURN, Ledger, Spent
 from driver.runs.state import StageState, apply, cost_of
 from driver.store import journal, rows
-from driver.store.folder import RunFolder, starts_of_names
+from driver.store.folder import RunFolder, Stem, safe_name, starts_of_names
 from driver.store.journal import Journal
 
 _MOST_RENAMES = 100
@@ -134,6 +134,15 @@ class RunHistory:
     def spent_by_run(self, labels: Iterable[str]) -> Spent:
         """What the budget of a pipeline counts that has had these stages."""
         return sum((each.charged for each in self.family(labels)), NOTHING)
+
+    def not_yet_counted(self, labels: Iterable[str]) -> Spent:
+        """For these stages' turns that have begun and have no row, whose cost is not known."""
+        spent = NOTHING
+        for each in self.family(labels):
+            for order in each.state.undecided[-1:] if each.state.end is None else ():
+                stem = Stem(safe_name(each.label), order.attempt, order.repair)
+                spent += UNKNOWN_TURN if self.folder.stream(stem).exists() else NOTHING
+        return spent
 
     def spent(self) -> Spent:
         """What all the stages here have cost."""

@@ -39,6 +39,15 @@ class RunRecord:
         self.ended: RunEnded | None = None
         self.is_running = False
 
+    @property
+    def branch(self) -> str | None:
+        """The one that it is to deliver, whether or not it has."""
+        return self.began.definition.workspace.get("branch") if self.began.definition else None
+
+    def answers_to(self, name: str | None) -> bool:
+        """Whether this is its id or its branch. None stands for any run."""
+        return name in (None, self.began.id, self.branch)
+
     def begin(self) -> None:
         """Replaces the record of the last time. Raises ConfigError."""
         file = self.folder.run_record(self.began.id)
@@ -74,7 +83,8 @@ class RunRecord:
 
     def with_its_cost(self, row: RunEnded, history: RunHistory) -> RunEnded:
         """The row, with what the run's budget counts."""
-        spent = history.spent_by_run([*self.began.labels, *self.began.former_labels])
+        labels = [*self.began.labels, *self.began.former_labels]
+        spent = history.spent_by_run(labels) + history.not_yet_counted(labels)
         return msgspec.structs.replace(row, usage=spent.usage_fields, cost_usd=spent.cost_usd)
 
     def stages(self, history: RunHistory) -> list[StageReached]:
@@ -92,7 +102,8 @@ class RunRecord:
 
     def row_so_far(self, label: str, history: RunHistory) -> EndRow:
         """For a stage or a part that was at work when the run got no further."""
-        end, spent = self.end(history), history.spent_by_stage(label)
+        end = self.end(history)
+        spent = history.spent_by_stage(label) + history.not_yet_counted([label])
         row = EndRow(label=label, outcome=end.outcome, cause=end.cause, detail=end.detail)
         row.turns, row.usage, row.cost_usd = spent.turns, spent.usage_fields, spent.cost_usd
         return row

@@ -61,7 +61,7 @@ def default_run_dir(cwd: Path) -> Path:
 
 def is_a_default_run_dir(run_dir: Path) -> bool:
     """Whether turn-driver chose and made it."""
-    return run_dir.parent == _runs()
+    return run_dir.is_relative_to(_runs())
 
 
 def settle_default_run_dir(cwd: Path) -> Path:

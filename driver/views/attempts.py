@@ -29,7 +29,8 @@ class Attempt(Struct, kw_only=True):
 
     job: str | None
     label: str
-    stage: str  # the label that the user wrote, where `label` is that of a part or a judge
+    owner: str  # that label, or the one to which its stage has been renamed since
+    stage: str  # the label that the user wrote, where the owner is a part or a judge
     attempt: int
     repair: int
     state: AttemptState
@@ -63,13 +64,15 @@ class Attempt(Struct, kw_only=True):
 
     @property
     def judged(self) -> str:
-        """Its label or, for a judge's turn, that of the stage or part that it judges."""
-        return self.label.removesuffix(JUDGE_SUFFIX)
+        """Its owner or, for a judge's turn, the stage or part that it judges."""
+        return self.owner.removesuffix(JUDGE_SUFFIX)
 
     @property
     def names(self) -> set[str | None]:
         """Each name by which a command finds it."""
-        return {self.label, self.job, self.name, f"{self.job}/{self.label}", Path(self.stream).stem}
+        labels = {self.label, self.owner}
+        of_its_job = {f"{self.job}/{label}" for label in labels}
+        return {*labels, *of_its_job, self.job, self.name, Path(self.stream).stem}
 
 
 class Totals(Struct):
@@ -120,6 +123,14 @@ def attempts_in(history: RunHistory, stems: list[Stem], job: str | None) -> list
     for stem in stems:
         if f"{history.folder.streams}/{stem}.jsonl" not in journalled:
             attempts += [] if stem.name in unreadable else [_unfinished(stem, history, job)]
+    every_row = (row for journal in history.journals() for row in journal.rows)
+    renames = [row for row in every_row if isinstance(row, rows.RenameRow)]
+    renames.sort(key=lambda row: row.at)
+    for attempt in attempts:
+        for rename in renames:
+            if rename.former_label == attempt.owner and (attempt.started_at or 0) < rename.at:
+                attempt.owner = rename.label
+        attempt.stage = history.stage_of(attempt.owner)
     return attempts
 
 
@@ -149,7 +160,8 @@ def _attempt(row: rows.TurnRow, history: RunHistory, job: str | None) -> Attempt
     return Attempt(
         job=job,
         label=row.label,
-        stage=history.stage_of(row.label),
+        owner=row.label,
+        stage=row.label,
         attempt=row.attempt,
         repair=row.repair,
         state=state,

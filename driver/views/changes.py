@@ -14,7 +14,7 @@ from driver.runs.history import RunHistory
 from driver.store.folder import RunFolder
 from driver.views import text
 from driver.views.attempts import Attempt
-from driver.views.runs import Ending
+from driver.views.runs import Ending, read_run
 from driver.views.targets import Target
 from driver.workspace.changes import describe, joined
 from driver.workspace.tracker import Tracker, tracked_folder
@@ -27,7 +27,10 @@ Named = list[tuple[str, Changes]]
 @contextmanager
 def changes_of(target: Target) -> Iterator[Named]:
     """One for each job or stage that it names. Their patches last as long as the block does."""
-    run, folder = target.run, RunFolder(Path(target.run.run_dir))
+    folder = RunFolder(Path(target.run.run_dir))
+    if target.name is None and target.run.runs[1:]:  # other runs' work may be on other branches
+        target = Target(read_run(folder, target.run.runs[-1].name))
+    run = target.run
     stages = [
         stage for stage in target.stages if target.name != stage.ending.stage or not target.name
     ]

@@ -33,6 +33,7 @@ class Ending(Struct, kw_only=True):
     resets_at: float | None = None
     changes: ChangesFields | None = None
     branch: str | None = None
+    for_branch: str | None = None  # that a run or its stage is to deliver, whether or not it has
     base: str | None = None  # its name and commit
     stage: str | None = None  # at which a job stopped, or that a part belongs to
     is_part: bool = False
@@ -92,7 +93,7 @@ class Run(Struct):
 
 
 def read_run(folder: RunFolder, run_id: str | None = None) -> Run:
-    """With an id, only that run's stages are in it. What cannot be read is listed in `problems`."""
+    """With a run's id or branch, only that run is in it. What cannot be read is in `problems`."""
     folder = RunFolder(folder.run_dir, read_only=True)
     run = Run(str(folder.run_dir), active=bool(lock.claims(folder)))
     if folder.throttle.exists():
@@ -146,11 +147,12 @@ def _read_folder(
     stems = folder.stems()
     history = RunHistory(folder)
     attempts = attempts_in(history, stems, job)
-    records = [each for each in runs_in(history) if run_id in (None, each.began.id)]
+    records = [each for each in runs_in(history) if each.answers_to(run_id)]
     runs: list[Ending] = []
     stages: dict[str, list[Ending]] = {}
     for record in records:
         runs.append(Ending.of(record.began.id, record.end(history)))
+        runs[-1].for_branch = record.branch
         for reached in record.stages(history):
             stages.pop(reached.end.label, None)
             stages[reached.end.label] = own = _with_its_parts(reached.end, record, history)
@@ -167,6 +169,7 @@ def _read_folder(
 
 def _with_its_parts(end: rows.EndRow, record: RunRecord, history: RunHistory) -> list[Ending]:
     whole = Ending.of(end.label, end)
+    whole.for_branch = record.branch
     found = [(whole, history.journal(end.label))]
     if end.cause == "earlier_stage":
         whole.outcome = "queued" if record.is_running else "not_run"
@@ -176,7 +179,7 @@ def _with_its_parts(end: rows.EndRow, record: RunRecord, history: RunHistory) ->
     parts = [part for part in history.parts_of(end.label) if part.state.start]
     for part in sorted(parts, key=lambda part: part.state.start.at if part.state.start else 0):
         ending = Ending.of(part.label, part.state.end or record.row_so_far(part.label, history))
-        ending.is_part, ending.stage = True, whole.name
+        ending.is_part, ending.stage, ending.for_branch = True, whole.name, record.branch
         found.append((ending, part))
     if end.cause == AWAITING_APPROVAL or end.outcome == "not_run":
         for ending, own in found:

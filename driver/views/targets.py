@@ -1,4 +1,4 @@
-"""What a command's TARGET names: a folder, a run, a job, a stage, a part or an attempt.
+"""What a command's TARGET names: a folder, a run or its branch, a job, a stage or an attempt.
 
 Every command finds its target here. A stage may well be called `docs`, in a project that has such a
 folder. So a name wins over a folder, unless that folder is a run folder itself.
@@ -37,6 +37,12 @@ class FoundStage(NamedTuple):
         """The same for the stage that the user wrote, where this is one of its parts."""
         return self._in_its_job(self.ending.stage or self.ending.name)
 
+    @property
+    def in_words(self) -> str:
+        """That, with the branch which tells it from the same stage of another run."""
+        branch = None if self.job else self.ending.for_branch
+        return self.written_name + (f" (for the branch {branch})" if branch else "")
+
     def _in_its_job(self, label: str) -> str:
         return f"{self.job}/{label}" if self.job else label
 
@@ -71,54 +77,76 @@ class Target(NamedTuple):
         found = found or [each for each in every if self.name in (each.stage, each.stage_of_job)]
         return sorted(found, key=lambda attempt: attempt.state == "running")
 
+    @property
+    def is_found(self) -> bool:
+        """Whether its name stands for anything."""
+        return self.name is None or bool(self.jobs or self.stages or self.attempts)
+
     def or_refuse(self) -> "Target":
         """Itself. Raises ConfigError if its name stands for nothing."""
-        if self.name is None or self.jobs or self.stages or self.attempts:
+        if self.is_found:
             return self
         known = {attempt.job or attempt.label for attempt in self.run.attempts}
-        hint = nearest(self.name, known)
+        hint = nearest(str(self.name), known)
         raise ConfigError(f"no file, attempt, stage or job matches {self.name!r}{hint}")
 
 
-def find_target(text: str | None, run_dir: Path | None) -> Target:
-    """Raises ConfigError if it names nothing."""
-    if text in (None, "."):
-        return Target(read_run(find_folder(run_dir)))
-    assert text is not None
+def find_targets(text: str | None, run_dir: Path | None) -> list[Target]:
+    """One for each run folder in which it names something, the newest first. Raises ConfigError."""
+    if text is None or text == ".":
+        return [Target(read_run(folder)) for folder in find_folders(run_dir)]
     may_be_a_folder = run_dir is None and os.path.isdir(text)
     if may_be_a_folder and not RunFolder(Path(text)).root.is_dir():
         with suppress(ConfigError):
             return _by_name(text, None)
-    if may_be_a_folder:
-        return Target(read_run(find_folder(Path(text))))
-    return _by_name(text, run_dir)
+    return find_targets(None, Path(text)) if may_be_a_folder else _by_name(text, run_dir)
 
 
-def _by_name(name: str, run_dir: Path | None) -> Target:
-    try:
-        folder = find_folder(run_dir)
-    except ConfigError as error:
-        raise ConfigError(f"{name} is no file, and {error}") from None
-    target = Target(read_run(folder), name)
-    if not target.stages and any(run.name == name for run in target.run.runs):
-        return Target(read_run(folder, name))
-    return target.or_refuse()
+def find_target(text: str | None, run_dir: Path | None) -> Target:
+    """The newest of those."""
+    return find_targets(text, run_dir)[0]
 
 
-def find_folder(given: Path | None, *, follow_the_index: bool = True) -> RunFolder:
-    """A run folder, its `_driver`, or a working folder.
+def find_folders(given: Path | None, *, follow_the_index: bool = True) -> list[RunFolder]:
+    """The one that is named, or else a working folder's, the newest first. Raises ConfigError.
 
-    For that it is the default run folder or, with `follow_the_index`, the last to work there.
+    A working folder has its default run folder and those of its branches. With `follow_the_index`,
+    one that has none stands for the last run that worked there.
     """
     place = absolute(given or Path())
     if place.name == "streams" and place.parent.name == "_driver":
         place = place.parent
-    named = place.parent if place.name == "_driver" else place
-    for folder in (RunFolder(named), RunFolder(default_run_dir(place))):
-        if folder.root.is_dir():
-            return folder
+    named = RunFolder(place.parent if place.name == "_driver" else place)
+    if named.root.is_dir():
+        return [named]
+    folders = RunFolder(default_run_dir(place)).with_its_branches()
+    folders = [folder for folder in folders if folder.root.is_dir()]
+    if folders:
+        return sorted(folders, key=lambda folder: -folder.changed_at())
     for project in reversed(project_folders(place)) if follow_the_index else ():
         last = last_to_work_in(project)
         if last:
-            return last
+            return [last]
     raise ConfigError(f"no run was found in {place}; `turn-driver ls` lists all of yours")
+
+
+def find_folder(given: Path | None) -> RunFolder:
+    """The newest of those."""
+    return find_folders(given)[0]
+
+
+def _by_name(name: str, run_dir: Path | None) -> list[Target]:
+    try:
+        folders = find_folders(run_dir)
+    except ConfigError as error:
+        raise ConfigError(f"{name} is no file, and {error}") from None
+    found, missed = [], []
+    for folder in folders:
+        target = Target(read_run(folder), name)
+        if target.is_found:
+            found.append(target)
+        elif any(name in (run.name, run.for_branch) for run in target.run.runs):
+            found.append(Target(read_run(folder, name)))
+        else:
+            missed.append(target)
+    return found or [missed[0].or_refuse()]

@@ -86,6 +86,9 @@ async def test_work_that_the_base_holds_is_not_delivered_as_new(project, how):
         assert (await project.run(branch=branch)).branch == branch
         items = git(repo, "show", f"{branch}:a.txt").count("item")
         assert items == len(project.calls) == (1 if how == "not merged" else 2)
+    if how in ("merge", "squash"):
+        with pytest.raises(ConfigError, match="is not this run's"):
+            await project.run(branch="mon")
 
 
 async def test_a_failed_stage_that_was_replaced_is_history(project):
@@ -123,10 +126,11 @@ def test_two_tasks_on_two_branches_run_at_once_and_one_can_be_stopped(project, s
             begun(project, 2)
             with task(project, "Do a third thing", "--branch", "one") as same_branch:
                 assert same_branch.wait() == 2
+            assert cli("diff", project.repo).stdout.count("+Do a") == 1
             assert f"driver, pid {one.pid}" in cli("stop", project.repo, "--run", "one").stdout
             (project.work / "go").touch()
             assert (one.wait(), two.wait()) == (130, 0)
-    stopped = status_of(project.repo)["rows"][0]
+    stopped = status_of(open_run(project.repo, "one").run_dir)["rows"][0]
     assert (stopped["state"], stopped["why"]) == (
         "stopped",
         "it was stopped; run it again to go on",
@@ -206,7 +210,8 @@ def test_a_running_turn_shows_its_change_and_its_tokens(project, flags):
             assert "+Do it" in cli("diff", target, "--run-dir", project.run_dir).stdout
         assert contents_of(project.run_dir / "_driver/work") == stored
         running = open_run(project.run_dir).result()
-        assert (running.outcome, running.cause) == ("not_run", "running")
+        assert (running.outcome, running.cause, running.cost_usd) == ("not_run", "running", None)
+        assert (running.stages[0].turns, running.stages[0].usage) == (1, None)
         (project.work / "go").touch()
 
 
@@ -270,3 +275,32 @@ async def test_a_stage_may_be_named_like_a_folder_of_the_project(project, monkey
     monkeypatch.chdir(project.repo)
     assert "code.txt" not in view("diff", "docs", "--stat")
     assert json.loads(view("show", "docs", "--json"))["text"] == "Done."
+
+
+async def test_each_ticket_keeps_its_own_work_in_the_default_folder(project, monkeypatch):
+    install = {"label": "install", "command": ["true"]}
+    file = project.write(install, {"label": "fix", "message": "DO: echo ${t} > t", "approve": True})
+    monkeypatch.chdir(project.repo)
+
+    async def run(ticket, branch=None):
+        workspace = Workspace(branch=branch or f"fix/{ticket}")
+        return (await run_pipeline(file, values={"t": ticket}, workspace=workspace)).outcome
+
+    assert [await run("1"), await run("2")] == ["parked"] * 2
+    assert "fix (for the branch fix/1)" in cli("approve", code=2).stderr
+    assert ("+1" in cli("diff", "fix/1").stdout, "+2" in open_run().diff()) == (True, True)
+    view("approve", "fix/2")
+    assert [await run("1"), await run("2")] == ["parked", "passed"]
+    view("approve")
+    assert [await run("1"), await run("3")] == ["passed", "parked"]
+    assert [await run("1"), await run("1", "renamed")] == ["passed"] * 2
+    branches = ("fix/1", "fix/2", "renamed")
+    assert [git(project.repo, "show", f"{name}:t") for name in branches] == ["1", "2", "1"]
+    assert len(project.calls) == 3
+
+
+async def test_a_renamed_stage_keeps_its_turns_in_the_views(project):
+    for label in ("build", "make", "create"):
+        await project.run({"label": label, "message": "DO: echo built"})
+    assert status_of(project.run_dir)["rows"][0]["totals"]["cost_usd"] == 0.1
+    assert "built" in view("show", "create", "--run-dir", project.run_dir)
