@@ -7,6 +7,7 @@ one that was cut off. Everything here blocks.
 
 import logging
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -39,11 +40,22 @@ class RunRecord:
         self.ended: RunEnded | None = None
         self.is_running = False
 
-    @classmethod
-    def begin(cls, folder: RunFolder, began: RunBegan) -> "RunRecord":
-        """Replaces the record of the last time. Raises OSError."""
-        write_private(folder.run_record(began.id), msgspec.json.encode(began) + b"\n")
-        return cls(folder, began)
+    @property
+    def branch(self) -> str | None:
+        """The one that it is to deliver, whether or not it has."""
+        return self.began.definition.workspace.get("branch") if self.began.definition else None
+
+    def answers_to(self, name: str | None) -> bool:
+        """Whether this is its id or its branch. None stands for any run."""
+        return name in (None, self.began.id, self.branch)
+
+    def begin(self) -> None:
+        """Replaces the record of the last time. Raises ConfigError."""
+        file = self.folder.run_record(self.began.id)
+        try:
+            write_private(file, msgspec.json.encode(self.began) + b"\n")
+        except OSError as error:
+            raise self.folder.unwritable(error) from None
 
     def write(self, row: StageReached | RunEnded) -> None:
         """The stages' own journals hold all that was paid for, so a failure here ends no run."""
@@ -72,7 +84,8 @@ class RunRecord:
 
     def with_its_cost(self, row: RunEnded, history: RunHistory) -> RunEnded:
         """The row, with what the run's budget counts."""
-        spent = history.spent_by_run([*self.began.labels, *self.began.former_labels])
+        labels = [*self.began.labels, *self.began.former_labels]
+        spent = history.spent_by_run(labels) + history.not_yet_counted(labels)
         return msgspec.structs.replace(row, usage=spent.usage_fields, cost_usd=spent.cost_usd)
 
     def stages(self, history: RunHistory) -> list[StageReached]:
@@ -90,7 +103,8 @@ class RunRecord:
 
     def row_so_far(self, label: str, history: RunHistory) -> EndRow:
         """For a stage or a part that was at work when the run got no further."""
-        end, spent = self.end(history), history.spent_by_stage(label)
+        end = self.end(history)
+        spent = history.spent_by_stage(label) + history.not_yet_counted([label])
         row = EndRow(label=label, outcome=end.outcome, cause=end.cause, detail=end.detail)
         row.turns, row.usage, row.cost_usd = spent.turns, spent.usage_fields, spent.cost_usd
         return row
@@ -112,7 +126,7 @@ class RunRecord:
 
 
 def read_record(folder: RunFolder, file: Path) -> RunRecord | None:
-    """None if the file is missing, or its first row is damaged."""
+    """None if the file cannot be read, or its first row is damaged."""
     record = _read(folder, file)
     if record is None or record.ended:
         return record
@@ -124,9 +138,10 @@ def read_record(folder: RunFolder, file: Path) -> RunRecord | None:
 
 def _read(folder: RunFolder, file: Path) -> RunRecord | None:
     record = None
-    for row in journal.read_run_rows(file).rows:
-        if isinstance(row, RunBegan):
-            record = RunRecord(folder, row)
-        elif record:
-            record.take(row)
+    with suppress(PermissionError, IsADirectoryError):
+        for row in journal.read_run_rows(file).rows:
+            if isinstance(row, RunBegan):
+                record = RunRecord(folder, row)
+            elif record:
+                record.take(row)
     return record

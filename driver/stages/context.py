@@ -1,4 +1,8 @@
-"""What the stages of one run share."""
+"""What the stages of one run share.
+
+Each part gets a copy with a workplace and a checkout of its own, so whatever must be shared among
+parts has to be an object that the copies all point to.
+"""
 
 from collections.abc import Awaitable, Callable
 from pathlib import Path
@@ -15,7 +19,7 @@ from driver.runs.results import StageResult
 from driver.runs.state import Try
 from driver.sandbox.layout import keep_own_folder
 from driver.sandbox.neighbours import neighbours_of
-from driver.sandbox.sandbox import Setting
+from driver.sandbox.terms import Setting
 from driver.stages.budget_shares import Sharing
 from driver.stages.file_watch import FileWatch
 from driver.stages.prepared import PreparedStage

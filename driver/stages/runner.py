@@ -27,7 +27,7 @@ from driver.runs.labels import JUDGE_SUFFIX
 from driver.runs.ledger import Allowance, allowance
 from driver.runs.results import StageResult, result_of
 from driver.runs.state import Step, Try
-from driver.sandbox.sandbox import Setting
+from driver.sandbox.terms import Setting
 from driver.stages import advice, endings, gate, policy
 from driver.stages.context import HeldBack, RunContext
 from driver.stages.endings import Ended

@@ -53,11 +53,18 @@ class RunFolder:
         self.run_dir = run_dir
         self.root = run_dir / "_driver"
         self.streams = self.root / "streams"
-        self.lock = self.root / "lock"
-        self.claims = self.root / "claims"  # one file for each run that is running
         self.runs = self.root / "runs"  # one file for each run
-        self.is_read_only = read_only  # so new rows are only held in memory
+        self.claims = self.root / "claims"  # one file for each run that is running
+        self.lock = self.root / "lock"  # held while a claim is made
+        self.kept = self.root / "kept"  # old bytes and stray commits, which `prune` spares
         self.work = self.root / "work"  # snapshots of the working folder, patches and deliveries
+        self.users_files = self.work / "users-files"  # copies and layers of them during a turn
+        self.checkouts = run_dir / "_checkouts"
+        # Only a batch's folder has these: what its jobs share, their ids, and their rows.
+        self.throttle = self.root / "brakes.json"
+        self.job_list = self.root / "jobs.json"
+        self.results = run_dir / "results.jsonl"
+        self.is_read_only = read_only  # so new rows are only held in memory
         self.new_work = self.work  # where new snapshots and patches go
 
     @contextmanager
@@ -67,21 +74,6 @@ class RunFolder:
             folder = RunFolder(self.run_dir, read_only=True)
             folder.new_work = Path(scratch)
             yield folder
-
-    @property
-    def throttle(self) -> Path:
-        """What a batch's jobs share. Only a batch's folder has it."""
-        return self.root / "brakes.json"
-
-    @property
-    def job_list(self) -> Path:
-        """The ids of a batch's jobs, so that those which are queued can be shown."""
-        return self.root / "jobs.json"
-
-    @property
-    def results(self) -> Path:
-        """A batch's rows."""
-        return self.run_dir / "results.jsonl"
 
     @property
     def objects(self) -> Path:
@@ -94,24 +86,9 @@ class RunFolder:
         return self.new_work / "lfs"
 
     @property
-    def kept(self) -> Path:
-        """What would otherwise be lost: old bytes and stray commits. `prune` spares it."""
-        return self.root / "kept"
-
-    @property
-    def users_files(self) -> Path:
-        """Copies and layers of the user's files during a turn, and packages that it replaced."""
-        return self.work / "users-files"
-
-    @property
     def own_work_folder(self) -> Path | None:
         """Where a batch's job works if nothing names a `cwd` for it. None if this is no job's."""
         return self.run_dir / "work" if self.run_dir.parent.name == "jobs" else None
-
-    @property
-    def checkouts(self) -> Path:
-        """Where the private checkouts are."""
-        return self.run_dir / "_checkouts"
 
     def checkout(self, pipeline: str) -> Path:
         """A pipeline's private checkout. It is outside `_driver/`, which no agent may write."""

@@ -30,7 +30,8 @@ from driver.record.meta import Header
 from driver.record.output import check_schema
 from driver.sandbox.grant import Places, places_of
 from driver.sandbox.machine import Means, means_for_a_turn
-from driver.sandbox.sandbox import Sandbox, Setting
+from driver.sandbox.sandbox import Sandbox
+from driver.sandbox.terms import Setting
 from driver.store.folder import RunFolder
 from driver.store.places import default_run_dir
 from driver.store.sessions import remembered
@@ -303,8 +304,9 @@ class _Planner:
             system_prompt_sha256=session.system_prompt_sha256,
             secrets=known.fingerprints(self._marker),
             machine=table.machine(),
-            driver=table.identify(os.getpid()),
+            driver=table.own_identity(),
             marker=self._marker,
+            readable_times=True,
         )
 
 

@@ -35,6 +35,7 @@ class Ending(Struct, kw_only=True):
     changes: ChangesFields | None = None
     tests: TestsFields | None = None
     branch: str | None = None
+    for_branch: str | None = None  # that a run or its stage is to deliver, whether or not it has
     base: str | None = None  # its name and commit
     stage: str | None = None  # at which a job stopped, or that a part belongs to
     is_part: bool = False
@@ -96,7 +97,7 @@ class Run(Struct):
 
 
 def read_run(folder: RunFolder, run_id: str | None = None) -> Run:
-    """With an id, only that run's stages are in it. What cannot be read is listed in `problems`."""
+    """With a run's id or branch, only that run is in it. What cannot be read is in `problems`."""
     folder = RunFolder(folder.run_dir, read_only=True)
     run = Run(str(folder.run_dir), active=bool(lock.claims(folder)))
     if folder.throttle.exists():
@@ -136,10 +137,11 @@ def _read_batch(folder: RunFolder, run: Run) -> None:
 
 
 def listed_jobs(folder: RunFolder) -> list[str]:
-    """The ids in the jobs file that the batch was last run with."""
+    """The ids that the batch was last run with. Without that list, its folders stand for them."""
     with suppress(OSError, ValueError):
         return msgspec.json.decode(folder.job_list.read_bytes(), type=list[str])
-    return []
+    ids = {safe_name(row.id): row.id for row in journal.read_results(folder).rows}
+    return list(({job.run_dir.name: job.run_dir.name for job in folder.jobs()} | ids).values())
 
 
 def _read_folder(
@@ -149,11 +151,12 @@ def _read_folder(
     stems = folder.stems()
     history = RunHistory(folder)
     attempts = attempts_in(history, stems, job)
-    records = [each for each in runs_in(history) if run_id in (None, each.began.id)]
+    records = [each for each in runs_in(history) if each.answers_to(run_id)]
     runs: list[Ending] = []
     stages: dict[str, list[Ending]] = {}
     for record in records:
         runs.append(Ending.of(record.began.id, record.end(history)))
+        runs[-1].for_branch = record.branch
         for reached in record.stages(history):
             stages.pop(reached.end.label, None)
             stages[reached.end.label] = own = _with_its_parts(reached.end, record, history)
@@ -170,15 +173,17 @@ def _read_folder(
 
 def _with_its_parts(end: rows.EndRow, record: RunRecord, history: RunHistory) -> list[Ending]:
     whole = Ending.of(end.label, end)
+    whole.for_branch = record.branch
+    found = [(whole, history.journal(end.label))]
     if end.cause == "earlier_stage":
         whole.outcome = "queued" if record.is_running else "not_run"
+        _note_the_question(*found[0])  # a person may answer what it asked in an earlier run
     if end.outcome == "skipped" or end.cause == "earlier_stage":
         return [whole]
-    found = [(whole, history.journal(end.label))]
     parts = [part for part in history.parts_of(end.label) if part.state.start]
     for part in sorted(parts, key=lambda part: part.state.start.at if part.state.start else 0):
         ending = Ending.of(part.label, part.state.end or record.row_so_far(part.label, history))
-        ending.is_part, ending.stage = True, whole.name
+        ending.is_part, ending.stage, ending.for_branch = True, whole.name, record.branch
         found.append((ending, part))
     if end.cause == AWAITING_APPROVAL or end.outcome == "not_run":
         for ending, own in found:

@@ -13,12 +13,12 @@ from pathlib import Path
 from weakref import WeakValueDictionary
 
 from driver.git_layout import project_folders, root_of
+from driver.paths import read_if_regular
 from driver.secrets.in_files import is_env_file, secrets_in_file
-from driver.userfiles import decode
+from driver.userfiles import decode_leniently
 from driver.workspace import ignored
 from driver.workspace.git import GitError, split, users_git
 from driver.workspace.site import Site
-from engines.request import ConfigError
 
 _MOST_BYTES = 256 * 1024
 _MOST_FOLDERS = 3000
@@ -69,7 +69,7 @@ def _env_files(cwd: Path) -> list[Path]:
         return files
     tracked = set()
     with suppress(GitError):
-        git = users_git(root).using(GIT_LITERAL_PATHSPECS="1")
+        git = users_git(root).literal()
         listed = split(git.run("ls-files", "-z", "--", *files))
         tracked = {root / os.fsdecode(path) for path in listed}
     # Of a link, git holds only where it leads.
@@ -114,13 +114,5 @@ def _read(files: Iterable[Path]) -> ProjectSecrets:
 
 
 def _text_of(file: Path) -> str:
-    data = b""
-    with suppress(OSError):
-        if file.is_file():  # a pipe would never end
-            with file.open("rb") as opened:
-                data = opened.read(_MOST_BYTES)
-    try:
-        text = decode(data, str(file))
-    except ConfigError:  # one stray byte must not hide the file's secrets
-        text = data.decode(errors="replace")
+    text = decode_leniently(read_if_regular(file, _MOST_BYTES))
     return "" if "\0" in text else "\n".join(text.splitlines())
