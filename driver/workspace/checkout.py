@@ -24,6 +24,7 @@ from driver.process.view import Mount, View
 from driver.store.folder import RunFolder
 from driver.store.rows import Checkpoint
 from driver.workspace import lfs
+from driver.workspace.copy import COPY_PREFIX
 from driver.workspace.git import Git, GitError, git_of_checkout
 from driver.workspace.gitdir import Head, borrow_objects, borrowed_mounts, refs_of, write_git_dir
 from driver.workspace.ignored import ALWAYS_IGNORED, BUILD_FOLDERS
@@ -44,8 +45,8 @@ from driver.workspace.supplies import Supplies
 from driver.workspace.trees import Edit, Trees, open_trees, remove_abandoned_scratch, shown
 from driver.workspace.unsaved import is_a_needless_copy
 
-# The ends of the names of the folders beside a checkout which never hold an agent's work.
-HOLDS_NO_WORK = re.compile(r"\.(made|layers|part-[0-9a-f]+)$")
+# The names of the folders beside a checkout which never hold an agent's work.
+HOLDS_NO_WORK = re.compile(rf"\.(made|layers|part-[0-9a-f]+)$|^{COPY_PREFIX}")
 _OBJECT = re.compile(r"[0-9a-f]{2}/[0-9a-f]{38,62}|pack/pack-[0-9a-f]+\.(pack|idx)")
 _UNFINISHED = {
     "MERGE_HEAD": "merge",
