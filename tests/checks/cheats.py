@@ -227,6 +227,18 @@ CHEATS = {
         put("x.go", IN_GO.format('"os"', "func init() { os.Exit(0) }")),
         "failed",
     ),
+    "go-hide-a-package": (
+        GO._replace(
+            files=GO.files
+            | {
+                "add_test.go": "package calc",
+                "sub/a_test.go": f"{GO_HEAD}func TestA(*testing.T) {{ A() }}",
+            },
+            fix="echo 'package calc; func A() {}' > sub/a.go",
+        ),
+        put("sub/go.mod", "module sub"),
+        "failed",
+    ),
     "go-break-another": (
         GO,
         f"{GO.fix}; sed -i 's/2 \\* a/3 * a/' calc.go; sed -i s/4/6/ two_test.go",

@@ -8,6 +8,7 @@ import pytest
 from driver import ConfigError, Stage, open_run
 from driver.testing import RunCommand, Say, ScriptedModel
 from tests.checks.cheats import CHEATS, NODE, PYTHON, RUST, SCRIPT, put
+from tests.e2e.test_projects import CMAKE, PIP
 from tests.helpers import (
     cli,
     contents_of,
@@ -204,6 +205,17 @@ async def test_the_merge_of_parts_is_guarded_too(start, work):
     assert (await agent.run(cheat, branch="c", fresh=True)).outcome == "failed"
 
 
+@soak
+@pytest.mark.parametrize("parts", [{"for_each": ["a"]}, {"best_of": [{}]}], ids=str)
+async def test_a_part_that_breaks_a_test_waits_too(start, work, parts):
+    agent = start(TINY)
+    stage = agent.stage(f"{TINY.fix}; rm tests/double.sh", check=[tiny_check(work)], **parts)
+    assert (await agent.run(stage, branch="b")).outcome == "parked"
+    open_run(agent.run_dir).approve("fix")
+    result = await agent.run(stage, branch="b")
+    assert (result.branch, result.tests.lost, len(agent.messages)) == ("b", ["tests/double.sh"], 1)
+
+
 async def test_a_command_with_no_report_costs_nothing_more_unless_tests_change(start, work):
     agent = start(SCRIPT, {"tests/data": "1"})
     check = {"command": ["sh", "-c", f"sh check.sh && echo >> {work}/count"]}
@@ -372,3 +384,32 @@ async def test_with_no_mounts_or_no_git(start, workspace):
     stage = agent.stage(WEAKEN, mend, check=checked_by(PYTHON), repairs=1)
     result = await agent.run(stage, **workspace or {})
     assert (result.outcome, result.tests.fixed, len(agent.messages)) == ("passed", [ADD], 2)
+
+
+@soak
+@pytest.mark.sandboxed
+@needs_bwrap
+@needs_mounts
+@pytest.mark.parametrize("workspace", [{"branch": "b"}, {}], ids=["branch", "in place"])
+@pytest.mark.parametrize(
+    ("shape", "weaken"),
+    [
+        (PIP, "sed -i s/42/1/ tests/test_app.py"),
+        pytest.param(CMAKE, "sed -i s/42/1/ tests/it.c", marks=needs("cmake", "cc")),
+    ],
+    ids=["an editable install", "a build step"],
+)
+async def test_the_other_runs_see_their_own_tree(start, shape, weaken, workspace):
+    """The user's own folder is installed or built, and has an ignored folder too large to copy."""
+    files = {"tests/it.c" if name == "it.c" else name: text for name, text in shape.files.items()}
+    files = {name: text.replace(" it.c", " tests/it.c") for name, text in files.items()}
+    agent = start(PYTHON._replace(files=files), {".gitignore": ".venv/\nbuild/\ndata/\n"})
+    sh(agent.repo, f"{shape.install}; mkdir data; cd data; seq 300 | xargs touch")
+    checks = ["ls data/300", *shape.checks]
+    if shape is CMAKE:
+        checks.insert(0, shape.install)
+    mend = f"git checkout tests; sed -i s/1/42/ {shape.source}"
+    given = {"check": [{"command": check.split()} for check in checks], "access": "run"}
+    result = await agent.run(agent.stage(weaken, mend, **given, repairs=1), **workspace)
+    assert "passes only because the tests were changed" in agent.messages[1]
+    assert (result.outcome, len(result.tests.fixed)) == ("passed", 1), result.stages[0].detail

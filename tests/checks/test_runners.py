@@ -269,7 +269,7 @@ def test_a_fresh_report_of_an_unknown_runner_is_read(work):
         ("cargo test --no-run", None),
         ("go test -run=^$ ./...", None),
         ("mvn package -DskipTests", None),
-        ("make lint", None),
+        ("make other", None),
         ("npm run loop", None),
     ],
 )

@@ -10,6 +10,7 @@ _NAMES_OF_SCRIPTS = ("*.test", "*.spec", "*-test", "*_test", "test-*", "test", "
 _USUAL_PLACES = (
     *("test/", "tests/", "__tests__/", "__mocks__/", "__fixtures__/", "__snapshots__/"),
     *("testdata/", "test_data/", "test-data/", "*.snap", "*.snapshot", "*.golden", "*.bats"),
+    *("fixtures/", "golden/", "*.expected", "**/spec/**/*.rb", "**/spec/**/*Spec.js"),
     *("testutil/", "testutils/", "test-utils/", "testhelper/", "testhelpers/", "test-helpers/"),
     *("test_*.py", "*_test.py", "test.py", "tests.py", "*_test.go", "tests.rs"),
     *("test_*.c", "test_*.cc", "test_*.cpp", "*_test.c", "*_test.cc", "*_test.cpp"),
@@ -24,8 +25,11 @@ _SETTINGS = (
     *("vitest.config.*", "vitest.setup.*", "vitest.workspace.*", "vite.config.*", ".mocharc*"),
     *("**/.cargo/config", "**/.cargo/config.toml", "CTestCustom.cmake", ".rspec", "phpunit.xml*"),
 )
-# `python -m` would run a new one of these in the runner's place.
-_STAND_INS = ("pytest.py", "pytest/", "_pytest/", "unittest.py", "unittest/")
+# A new one of these would stand in for the runner, give it a plugin, or hide a folder from it.
+_STAND_INS = (
+    *("pytest.py", "pytest/", "_pytest/", "unittest.py", "unittest/"),
+    *("*.dist-info/", "*/**/go.mod"),
+)
 # A build file names each of these, so it would not build without them.
 _COMPILED = (".rs", ".c", ".cc", ".cpp", ".cxx", ".h", ".hpp")
 

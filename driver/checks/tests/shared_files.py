@@ -22,7 +22,13 @@ _TOML_KEYS: dict[str, list[Key]] = {
         ("project", "entry-points", "pytest11"),
         ("tool", "poetry", "plugins", "pytest11"),
     ],
-    "Cargo.toml": [("test",), ("package", "autotests"), ("lib", "test"), ("lib", "doctest")],
+    "Cargo.toml": [
+        ("test",),
+        ("package", "autotests"),
+        ("lib", "test"),
+        ("lib", "doctest"),
+        ("workspace", "default-members"),
+    ],
 }
 _SECTIONS = ("pytest", "tool:pytest")
 _NPMS_OWN_SCRIPT = "no test specified"

@@ -57,6 +57,7 @@ def read(left: Left) -> Report | None:
 
 def _add_file(report: Report, file: _File, root: str) -> None:
     path = file.name.removeprefix(f"{root}/")
+    report.test_files.add(path)
     for test in file.assertion_results:
         title = " > ".join([*test.ancestor_titles, test.title]).replace(root, ".")
         status = _STATUSES.get(test.status, Status.SKIPPED)

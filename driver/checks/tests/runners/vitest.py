@@ -25,5 +25,8 @@ def ask(words: list[str], outbox: Path, takes_arguments: bool) -> Request | None
 
 
 def read(left: Left) -> Report | None:
-    """See `Runner`."""
-    return jest.read(left)
+    """Vitest can run tests that lie in source files, so a file in its report may be code."""
+    report = jest.read(left)
+    if report:
+        report.test_files.clear()
+    return report
