@@ -18,14 +18,8 @@ from driver.batch.selection import Terms, outlooks_of, selected_among
 from driver.cli.batch_progress import BatchProgress
 from driver.cli.common import (
     EXIT_CODES,
-    AsEvents,
-    AsJson,
-    DryRun,
-    Fresh,
     PipelineFile,
-    Rehearse,
     Values,
-    Verbose,
     ending_its_events,
     note,
     pairs,
@@ -37,7 +31,7 @@ from driver.cli.common import (
 )
 from driver.cli.event_lines import EventLines
 from driver.cli.plans import base_in, in_words
-from driver.cli.stages import REHEARSED, refuse_both
+from driver.cli.run_flags import REHEARSED, take_run_flags, with_run_flags
 from driver.cli.workspace_flags import take_workspace, with_workspace_flags
 from driver.pipeline.workspace import Base
 from driver.runs.outcomes import gravest
@@ -46,6 +40,7 @@ from engines.request import ConfigError
 
 
 @with_workspace_flags
+@with_run_flags
 def batch(
     file: PipelineFile,
     jobs_file: Annotated[Path, Argument(metavar="JOBS", help="CSV or JSON, with an id.")],
@@ -60,22 +55,15 @@ def batch(
     ] = None,
     dask: Annotated[str | None, Option(metavar="ADDRESS", help="A Dask scheduler.")] = None,
     values: Values = None,
-    fresh: Fresh = False,
-    dry_run: DryRun = False,
-    rehearse: Rehearse = None,
-    as_json: AsJson = False,
-    as_events: AsEvents = False,
-    verbose: Verbose = False,
     **flags: Any,
 ) -> None:
     """Run a pipeline for each job in a file. Run it again to continue."""
-
+    how = take_run_flags(flags)
     budget = {"max_cost_usd": max_cost_usd, "max_tokens": max_tokens}
     planned = make_batch(file, out, budget, pairs(values, "--set"), None, take_workspace(flags))
-    terms = Terms(retry_failed=retry_failed, fresh=fresh, only=only)
-    refuse_both(dry_run, as_events)
+    terms = Terms(retry_failed=retry_failed, fresh=how.fresh, only=only)
     with ExitStack() as stack:
-        if rehearse:
+        if how.rehearse:
             from driver.rehearsal.scratch import rehearsal
 
             if dask:
@@ -83,17 +71,17 @@ def batch(
             if only:  # an outcome picks its jobs by the real batch's rows
                 picked = selected_among(planned, read_jobs(jobs_file), terms)
                 terms.only = [job.id for job in picked]
-            scratch = stack.enter_context(rehearsal(rehearse))
+            scratch = stack.enter_context(rehearsal(how.rehearse))
             planned = replace(planned, pipeline=scratch.of(planned.pipeline), out=scratch.run_dir)
-        if dry_run:
-            _print_jobs(planned, jobs_file, terms, as_json, runs_here=not dask)
+        if how.dry_run:
+            _print_jobs(planned, jobs_file, terms, how.as_json, runs_here=not dask)
             return
-        watcher = EventLines() if as_events else BatchProgress()
-        with ending_its_events(as_events), watcher:
+        watcher = EventLines() if how.as_events else BatchProgress()
+        with ending_its_events(how.as_events), watcher:
             work = run_jobs(planned, jobs_file, terms, jobs, dask, watcher, watcher.of_job)
             result = wait_for(work)
-    if as_json or as_events:
-        print_result(result, as_events=as_events)
+    if how.as_json or how.as_events:
+        print_result(result, as_events=how.as_events)
     else:
         counts = ", ".join(f"{n:,} {outcome}" for outcome, n in result.counts.items())
         delivered = sum(bool(job.branch) for job in result.jobs)
@@ -111,7 +99,7 @@ def batch(
     if waiting:
         listing = shlex.join(["turn-driver", "approve", str(result.out), "--list"])
         note(f"waiting for approval: {waiting:,}; see {listing}", "yellow")
-    if rehearse:
+    if how.rehearse:
         note(REHEARSED, "yellow")
     if any(job.outcome in ("failed", "blocked") for job in result.jobs):
         note(f"next: {shlex.join(['turn-driver', 'status', str(result.out)])}")
@@ -123,7 +111,6 @@ def batch(
 def _print_jobs(
     planned: Batch, jobs_file: Path, terms: Terms, as_json: bool, *, runs_here: bool
 ) -> None:
-
     jobs = read_jobs(jobs_file)
     selected = selected_among(planned, jobs, terms)
     found = preflight(planned, selected, jobs_file)

@@ -69,12 +69,6 @@ AsJson = Annotated[bool, Option("--json", help="Print JSON.", rich_help_panel=OU
 AsEvents = Annotated[
     bool, Option("--events", help="Print what happens as JSON Lines.", rich_help_panel=OUTPUT)
 ]
-DryRun = Annotated[bool, Option("--dry-run", help="Validate, print the plan, and spend nothing.")]
-Fresh = Annotated[bool, Option("--fresh", help="Reuse nothing, and start the budgets at zero.")]
-Rehearse = Annotated[
-    Path | None,
-    Option(metavar="SCRIPT.toml", help="Run on the scripted model, in a copy of the folders."),
-]
 Yes = Annotated[bool, Option("--yes", "-y", help="Install without asking.")]
 Values = Annotated[
     list[str] | None,

@@ -25,7 +25,6 @@ def export(
     raw: Raw = False,
 ) -> None:
     """Print a stream in a format for other tools."""
-
     playback = open_playback(latest_stream(target, run_dir), follow=False, raw=raw)
     if format is Format.ATIF:
         print_json(trajectory(playback))

@@ -6,11 +6,7 @@ from typing import Annotated
 
 from typer import Option
 
-from driver.cli.common import (
-    Folder,
-    note,
-    print_lines,
-)
+from driver.cli.common import Folder, note, print_lines
 from driver.cli.streams import Raw
 from driver.paths import absolute
 from driver.private_files import private

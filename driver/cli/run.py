@@ -91,7 +91,6 @@ def _request_in(file: str, also_given: list[str]) -> TurnRequest:
 
 
 def _summarise(result: TurnResult) -> None:
-
     *facts, outcome = ending_lines(result)
     session = result.session
     if session:

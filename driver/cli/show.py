@@ -8,12 +8,7 @@ from typing import Annotated
 
 from typer import Option
 
-from driver.cli.common import (
-    RunDir,
-    Target,
-    print_json,
-    print_lines,
-)
+from driver.cli.common import RunDir, Target, print_json, print_lines
 from driver.cli.streams import (
     Raw,
     is_a_file,

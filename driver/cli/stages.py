@@ -11,14 +11,8 @@ from typer import Option
 
 from driver.cli.common import (
     EXIT_CODES,
-    AsEvents,
-    AsJson,
-    DryRun,
-    Fresh,
     PipelineFile,
-    Rehearse,
     Values,
-    Verbose,
     ending_its_events,
     note,
     pairs,
@@ -29,6 +23,7 @@ from driver.cli.common import (
 )
 from driver.cli.plans import print_plan
 from driver.cli.progress import watcher_for
+from driver.cli.run_flags import REHEARSED, RunFlags, take_run_flags, with_run_flags
 from driver.cli.workspace_flags import take_workspace, with_workspace_flags
 from driver.pipeline.load import load
 from driver.pipeline.model import Pipeline
@@ -40,73 +35,46 @@ from driver.views.overview import command_for
 from driver.views.runs import Ending
 from driver.views.status import ending, work_line
 from driver.views.text import STYLES, Screen
-from engines.request import ConfigError
-
-REHEARSED = "This was a rehearsal on a scripted model, in a copy. Nothing of yours was changed."
 
 
 @with_workspace_flags
+@with_run_flags
 def stages(
     file: PipelineFile,
     run_dir: Annotated[Path | None, Option(help="Where _driver/ goes.")] = None,
     values: Values = None,
-    fresh: Fresh = False,
-    dry_run: DryRun = False,
-    rehearse: Rehearse = None,
-    as_json: AsJson = False,
-    as_events: AsEvents = False,
-    verbose: Verbose = False,
     **flags: Any,
 ) -> None:
     """Run a pipeline's stages in order. Run it again to continue."""
-
     pipeline = load(file).given(pairs(values, "--set"), None, take_workspace(flags))
-    run_and_print(
-        pipeline,
-        run_dir,
-        fresh=fresh,
-        dry_run=dry_run,
-        script=rehearse,
-        as_json=as_json,
-        as_events=as_events,
-    )
+    run_and_print(pipeline, run_dir, take_run_flags(flags))
 
 
 def run_and_print(
-    pipeline: Pipeline,
-    run_dir: Path | None,
-    *,
-    fresh: bool,
-    dry_run: bool,
-    script: Path | None,
-    as_json: bool,
-    as_events: bool,
-    is_task: bool = False,
+    pipeline: Pipeline, run_dir: Path | None, how: RunFlags, *, is_task: bool = False
 ) -> None:
     """Ends the command, with the pipeline's exit code."""
-
     with ExitStack() as stack:
-        if script:
+        if how.rehearse:
             from driver.rehearsal.scratch import rehearsal
 
-            scratch = stack.enter_context(rehearsal(script))
+            scratch = stack.enter_context(rehearsal(how.rehearse))
             pipeline, run_dir = scratch.of(pipeline), scratch.run_dir
-        if dry_run:
-            refuse_both(dry_run, as_events)
-            print_plan(pipeline, run_dir, fresh=fresh, as_json=as_json)
+        if how.dry_run:
+            print_plan(pipeline, run_dir, fresh=how.fresh, as_json=how.as_json)
             return
-        stack.enter_context(ending_its_events(as_events))
+        stack.enter_context(ending_its_events(how.as_events))
         plan = wait_for(prepare(pipeline, run_dir))
-        with watcher_for(as_events) as watcher:
-            result = wait_for(run_prepared(plan, fresh=fresh, on_event=watcher))
-    if as_json or as_events:
-        print_result(result, as_events=as_events)
+        with watcher_for(how.as_events) as watcher:
+            result = wait_for(run_prepared(plan, fresh=how.fresh, on_event=watcher))
+    if how.as_json or how.as_events:
+        print_result(result, as_events=how.as_events)
     else:
         print_lines(_result_lines(result, is_task))
     if result.checkout:
         note(f"the checkout is kept in {result.checkout}", "dim")
     note(f"run folder: {result.run_dir}", "dim")
-    if script:
+    if how.rehearse:
         note(REHEARSED, "yellow")
     stopped = [stage for stage in result.stages if stage.outcome in ("failed", "blocked")]
     if stopped:
@@ -114,14 +82,7 @@ def run_and_print(
     raise typer.Exit(EXIT_CODES[result.outcome])
 
 
-def refuse_both(dry_run: bool, as_events: bool) -> None:
-    """Raises ConfigError if both were given."""
-    if dry_run and as_events:
-        raise ConfigError("a dry run has no events; give --json for its plan")
-
-
 def _result_lines(result: PipelineResult, is_task: bool) -> Iterator[str]:
-
     screen = Screen(sys.stdout)
     for stage in result.stages:
         if is_task and stage.outcome == "passed" and stage.text.strip():
@@ -138,7 +99,6 @@ def _result_lines(result: PipelineResult, is_task: bool) -> Iterator[str]:
 
 
 def _stage_lines(stage: StageResult, screen: Screen) -> Iterator[str]:
-
     end = Ending.of(stage.label, stage)
     what_to_type: list[str] = []
     if stage.cause == "awaiting_approval":

@@ -37,7 +37,6 @@ def status(
     as_json: AsJson = False,
 ) -> None:
     """List a run's attempts, its totals and its failures."""
-
     folder, screen = find_folder(directory), Screen(sys.stdout)
     run = read_run(folder)
     if watch and run.active:
@@ -67,7 +66,6 @@ def _mention_other_runs(directory: Path | None) -> None:
 
 def _watch(folder: RunFolder, run: Run, screen: Screen | None, failed_only: bool) -> Run:
     """Returns the run once it has ended. A terminal is redrawn; a log gets only what changed."""
-
     shown = None
     while run.active:
         states = [(attempt.stream, attempt.state) for attempt in run.attempts]
@@ -86,7 +84,6 @@ def _watch(folder: RunFolder, run: Run, screen: Screen | None, failed_only: bool
 
 
 def _status_json(run: Run, failed_only: bool, changed: list[str] | None) -> object:
-
     failed = [attempt for attempt in run.attempts if attempt.state in ("failed", "cut off")]
     causes = Counter(attempt.cause or "cut_off" for attempt in failed)
     last = run.runs[-1] if run.runs else None

@@ -34,7 +34,6 @@ def latest_stream(target: str, run_dir: Path | None) -> Path | None:
 
 def open_playback(file: Path | None, follow: bool, *, raw: bool) -> MaskedPlayback:
     """For one of those streams. `follow` reads on while its attempt runs."""
-
     if file is None:
         chunks = unmarked_chunks(open(0, "rb", closefd=False))  # noqa: SIM115
         return MaskedPlayback(Path("/dev/stdin"), chunks, raw=raw)
@@ -43,7 +42,6 @@ def open_playback(file: Path | None, follow: bool, *, raw: bool) -> MaskedPlayba
 
 def refuse_unrecognised(playback: MaskedPlayback) -> None:
     """Ends the command with an error if the file was no engine's stream."""
-
     if playback.recorder.decoder.name is None:
         complain(NOT_RECOGNISED)
         raise typer.Exit(FAILED)

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from driver.cli.common import AsEvents, AsJson, DryRun, Fresh, Rehearse, Verbose
 from driver.cli.request_flags import Message, field_flag, request_fields_of, with_request_flags
+from driver.cli.run_flags import take_run_flags, with_run_flags
 from driver.cli.stages import run_and_print
 from driver.cli.workspace_flags import take_workspace, with_workspace_flags, words_of
 from driver.config import is_confined
@@ -22,6 +22,7 @@ _LABEL_CHARS = 30
 
 @with_request_flags("attempt", "repair")
 @with_workspace_flags
+@with_run_flags
 def task(
     message: Message = "-",
     check: Annotated[
@@ -45,17 +46,10 @@ def task(
     expect_changes: Annotated[
         bool | None, Option(help="Whether some file must change. Default: unless it only reads.")
     ] = None,
-    fresh: Fresh = False,
-    dry_run: DryRun = False,
-    rehearse: Rehearse = None,
-    as_json: AsJson = False,
-    as_events: AsEvents = False,
-    verbose: Verbose = False,
     **flags: Any,
 ) -> None:
     """Get one checked change, with repairs and fallbacks. Run it again to continue."""
-
-    workspace = take_workspace(flags)
+    workspace, how = take_workspace(flags), take_run_flags(flags)
     fields = request_fields_of(message, flags)
     fields.setdefault("label", _label_for(fields["message"]))
     fields["check"] = [{"command": words_of(command, "--check")} for command in check or ()]
@@ -78,18 +72,9 @@ def task(
     if expect_changes is not None:
         fields["expect_changes"] = expect_changes
     defaults = _defaults_for(fields, is_confined(pipeline_with({}).stages()[0]))
-    if not (fresh or rehearse):
+    if not (how.fresh or how.rehearse):
         defaults = defaults_that_go_on(defaults, pipeline_with)
-    run_and_print(
-        pipeline_with(defaults),
-        None,
-        fresh=fresh,
-        dry_run=dry_run,
-        script=rehearse,
-        as_json=as_json,
-        as_events=as_events,
-        is_task=True,
-    )
+    run_and_print(pipeline_with(defaults), None, how, is_task=True)
 
 
 def _defaults_for(fields: dict[str, Any], is_confined: bool) -> dict[str, Any]:

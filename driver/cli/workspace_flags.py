@@ -50,7 +50,6 @@ def with_workspace_flags(command: Command) -> Command:
 
 def take_workspace(flags: dict[str, Any]) -> Workspace:
     """Removes them from `flags`. Returns what they lay over the pipeline's own `[workspace]`."""
-
     values = {name: flags.pop(name) for name in inspect.signature(_workspace_flags).parameters}
     given = {name: value for name, value in values.items() if value not in (None, [])}
     if "setup" in given:

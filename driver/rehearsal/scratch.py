@@ -123,7 +123,7 @@ class Rehearsal:
         def without_a_shell(fields: Json) -> Json:
             return {"access": "edit"} if fields.get("access") == "run" else {}
 
-        if stage.command or any(check.command for check in (*stage.check, *stage.merged_check)):
+        if kind_of(stage).commands():
             self._say_once(f"{stage.label}: its commands are skipped, as there is no sandbox")
         update = without_a_shell(dict(stage)) | {
             "check": others(stage.check),

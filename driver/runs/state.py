@@ -336,7 +336,7 @@ def _was_interrupted(kind: FailKind, decision: rows.DecisionRow, turn: rows.Turn
     return False
 
 
-def _step_of(row: rows.DecisionRow | rows.SkipRow) -> Step:
+def _step_of(row: rows.StepRow) -> Step:
     return Step(row.action, row.rung, row.why, row.session, row.feedback, row.wait_s)
 
 

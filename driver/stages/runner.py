@@ -12,7 +12,7 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from driver.checks.base import Submission
 from driver.checks.runner import CheckRunner
@@ -266,17 +266,8 @@ class StageRunner:
 
     async def _skip(self, step: Step, held_back: HeldBack) -> None:
         log.debug("%s: rung %d is skipped: %s", self._label, step.rung, held_back.why)
-        row = SkipRow(
-            label=self._label,
-            rung=step.rung,
-            why=held_back.why,
-            cause=held_back.cause,
-            until=held_back.until,
-            action=step.action,
-            session=step.session,
-            feedback=step.feedback,
-            wait_s=step.wait_s,
-        )
+        fields = asdict(step) | held_back._asdict()
+        row = SkipRow(label=self._label, **fields)
         await self._journal.write(row)
 
     def _announce(self, step: Step) -> None:
@@ -377,12 +368,7 @@ def _is_from_this_run(tried: Try) -> bool:
 def _decision(step: Step, request: TurnRequest, rung: TurnRequest) -> DecisionRow:
     return DecisionRow(
         label=request.label,
-        action=step.action,
-        rung=step.rung,
-        why=step.why,
-        session=step.session,
-        feedback=step.feedback,
-        wait_s=step.wait_s,
+        **asdict(step),
         attempt=request.attempt or 0,
         repair=request.repair,
         cap_usd=request.max_cost_usd,

@@ -194,15 +194,20 @@ class ResumeRow(StageRow, tag="stage_resume", kw_only=True):
     check_again: bool = False  # the last turn failed its checks, but in other surroundings
 
 
-class DecisionRow(StageRow, tag="decision", kw_only=True):
-    """A turn is about to be run. It is written first, so that a crash cannot hide a payment."""
+class StepRow(StageRow, kw_only=True):
+    """A step that the policy chose."""
 
-    action: Action
+    action: Action = "attempt"
     rung: Count
     why: str
     session: str | None = None
     feedback: str | None = None
     wait_s: Amount = 0.0
+
+
+class DecisionRow(StepRow, tag="decision", kw_only=True):
+    """A turn is about to be run. It is written first, so that a crash cannot hide a payment."""
+
     attempt: Count
     repair: Count
     cap_usd: Amount | None = None
@@ -217,17 +222,11 @@ class WaitRow(StageRow, tag="wait", kw_only=True):
     wait_s: Amount = 0.0
 
 
-class SkipRow(StageRow, tag="skip", kw_only=True):
+class SkipRow(StepRow, tag="skip", kw_only=True):
     """A step got no turn: a batch held it back, or it was refused before the spawn."""
 
-    rung: Count
-    why: str
     cause: Literal["paused", "breaker", "refused"] | None = None
     until: Amount | None = None
-    action: Action = "attempt"
-    session: str | None = None
-    feedback: str | None = None
-    wait_s: Amount = 0.0
 
 
 class CheckRow(StageRow, tag="check", kw_only=True):
