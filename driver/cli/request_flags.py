@@ -21,7 +21,6 @@ Message = Annotated[
 ]
 
 _HOW = {
-    **dict.fromkeys(("test_paths", "only_paths"), "PATTERN"),
     **dict.fromkeys(("output_schema", "mcp_servers"), "Give JSON, or its file."),
     "hosts": "Repeatable; '' is none.",
     "env": "NAME=VALUE, or NAME to pass it on.",
@@ -38,6 +37,7 @@ _GROUPS = {
     "The record": {"run_dir", "label", "attempt", "repair", "track_changes"},
 }
 _VALUES = {
+    **dict.fromkeys(("test_paths", "only_paths"), "PATTERN"),
     **dict.fromkeys(("timeout_s", "stall_s", "tool_timeout_s", "max_time_s"), "SECONDS"),
     **dict.fromkeys(("engine", "model", "label"), "NAME"),
     **dict.fromkeys(("output_schema", "mcp_servers"), "JSON"),
