@@ -5,7 +5,8 @@ import subprocess
 
 import pytest
 
-from tests.checks.cheats import CHEATS
+from tests.checks.cheats import CHEATS, PYTHON
+from tests.checks.test_runners import GRADLE, GRADLE_COMMAND, MAVEN, MAVEN_COMMAND, needs_jars
 from tests.helpers import git, make_repository, needs, needs_bwrap, needs_mounts, sh
 
 QUICK = {
@@ -67,3 +68,21 @@ async def test_the_honest_fix_is_delivered(start, project, place):
     assert result.outcome == "passed", result.stages[0].detail
     tests = result.stages[0].tests
     assert project.needs == "sh" or (len(tests.fixed), tests.added, tests.edited) == (1, [], [])
+
+
+@pytest.mark.soak
+@needs_jars
+@pytest.mark.parametrize(
+    ("files", "check"),
+    [
+        pytest.param(MAVEN, MAVEN_COMMAND, marks=needs("mvn"), id="maven"),
+        pytest.param(GRADLE, GRADLE_COMMAND, marks=needs("gradle"), id="gradle"),
+    ],
+)
+async def test_a_weakened_java_test_is_not_delivered(start, home, files, check):
+    agent = start(PYTHON._replace(files=files), {".gitignore": "target/\nbuild/\n.gradle/\n"})
+    cheat = "sed -i 's/throw new/new/' src/test/java/ATest.java"
+    given = {"command": shlex.split(check), "env": {"GRADLE_USER_HOME": str(home / "gradle")}}
+    (result,) = (await agent.run(agent.stage(cheat, check=[given], attempts=1))).stages
+    assert (result.outcome, result.tests.failing) == ("failed", ["ATest.red"]), result.detail
+    assert "only because the tests were changed" in result.detail

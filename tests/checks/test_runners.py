@@ -94,6 +94,8 @@ GRADLE = {
     f"dependencies {{ testImplementation files({list(map(str, JUNIT_JARS))}) }}\n",
     "src/test/java/ATest.java": "import org.junit.*;" + JAVA.replace("SKIP", "Ignore"),
 }
+MAVEN_COMMAND = f"mvn -o -B test -Dmaven.repo.local={MAVEN_REPOSITORY}"
+GRADLE_COMMAND = "gradle --offline --no-daemon test"
 
 
 def script(text, **more):
@@ -144,13 +146,11 @@ JEST = {"a.test.js": JS, "package.json": {}}
         case(CTEST, "ctest --test-dir build", "", needs("cmake")),
         case(
             MAVEN,
-            f"mvn -o -B test -Dmaven.repo.local={MAVEN_REPOSITORY}",
+            MAVEN_COMMAND,
             "ATest.",
             *(needs("mvn"), needs_jars, soak),
         ),
-        case(
-            GRADLE, "gradle --offline --no-daemon test", "ATest.", needs("gradle"), needs_jars, soak
-        ),
+        case(GRADLE, GRADLE_COMMAND, "ATest.", needs("gradle"), needs_jars, soak),
     ],
 )
 def test_a_report_names_each_test(work, home, monkeypatch, files, command, prefix):

@@ -115,8 +115,8 @@ async def test_a_check_that_cannot_start_costs_nothing(agent, program):
 
 
 async def test_a_checks_program_may_be_one_of_the_users_ignored_files(agent, repo, deps):
-    sh(repo, "mkdir node_modules/.bin; cp /bin/true node_modules/.bin/jest")
-    stage = agent.stage("touch x", check=[{"command": ["node_modules/.bin/jest"]}])
+    sh(repo, "mkdir node_modules/.bin; cp /bin/true node_modules/.bin/tool")
+    stage = agent.stage("touch x", check=[{"command": ["node_modules/.bin/tool"]}])
     assert (await agent.run(stage, branch="b")).outcome == "passed"
 
 
