@@ -10,7 +10,7 @@ ENGINES := .engines/claude-$(CLAUDE_FLOOR)/done .engines/claude-$(CLAUDE_CURRENT
 # Claude Code's lists of errors are in the SDK of the same patch number.
 SDK_TYPES := .engines/claude-$(CLAUDE_FLOOR)/sdk.d.ts .engines/claude-$(CLAUDE_CURRENT)/sdk.d.ts
 
-.PHONY: demo test test-setup test-floor lint docs fixtures soak bench check-atif check-install check-lowest
+.PHONY: demo quick test test-setup test-floor lint docs fixtures soak bench check-atif check-install check-lowest
 
 demo: .venv/installed
 	$(BIN)/turn-driver demo --yes
@@ -19,6 +19,15 @@ test-setup: .venv/dev $(ENGINES) $(SDK_TYPES) .engines/pnpm/installed
 
 test: test-setup
 	$(BIN)/pytest -q -rs -n 4 --dist worksteal $(ARGS)
+
+# One or two files from each layer, less the tests that start a real CLI.
+QUICK := engines record store stages machine test_project.py test_userfiles.py \
+         runs/test_agreement.py runs/test_kinds.py pipeline/test_commands.py \
+         pipeline/test_mistakes.py workspace/test_gate.py workspace/test_in_place.py \
+         batch/test_morning_after.py views/test_views.py
+quick: .venv/dev
+	$(BIN)/pytest -q -n 4 --dist worksteal $(addprefix tests/,$(QUICK)) \
+		-m "not (real or browser or soak or harbor or install)" $(ARGS)
 
 test-floor: .venv/dev $(ENGINES)
 	$(BIN)/pytest -q -rs -n 4 --dist worksteal -m "floor and not soak" $(ARGS)

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from collections import defaultdict
+from functools import cache
 from graphlib import TopologicalSorter
 
 import pytest
@@ -48,6 +49,7 @@ MUST_NOT_IMPORT = {
 }
 
 
+@cache
 def nodes_under(folder):
     files = list((ROOT / folder).rglob("*.py"))
     assert files

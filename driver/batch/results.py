@@ -21,6 +21,7 @@ from driver.record.meta import FORMAT
 from driver.record.result import Usage
 from driver.runs.history import RunHistory
 from driver.runs.ledger import NOTHING, UNKNOWN_TURN, Spent
+from driver.runs.outcomes import gravest
 from driver.secrets import Secrets, own_secrets
 from driver.store import journal
 from driver.store.folder import RunFolder
@@ -85,6 +86,9 @@ class BatchResult(Record):
 
     out: Path
     """The batch's folder, which holds `results.jsonl` and `results.csv`."""
+    outcome: Outcome
+    """The first of `parked`, `blocked`, `not_run` and `failed` that a selected job has, or else
+    `passed`."""
     counts: dict[str, int]
     """How many jobs had each outcome."""
     jobs: list[JobResult]
@@ -102,8 +106,10 @@ def batch_result(
 ) -> BatchResult:
     """For the runner, and for `open_run`. It reads each job's journals, so it blocks."""
     spent = sum(map(spent_in, folder.jobs()), NOTHING)
+    counted = {job.id for job in jobs} if selected is None else set(selected)
     return BatchResult(
         out=folder.run_dir,
+        outcome=gravest(job.outcome for job in jobs if job.id in counted) or "passed",
         counts={outcome: sum(job.outcome == outcome for job in jobs) for outcome in JOB_OUTCOMES},
         jobs=jobs,
         selected=selected,

@@ -34,7 +34,6 @@ from driver.cli.plans import base_in, in_words
 from driver.cli.run_flags import REHEARSED, take_run_flags, with_run_flags
 from driver.cli.workspace_flags import take_workspace, with_workspace_flags
 from driver.pipeline.workspace import Base
-from driver.runs.outcomes import gravest
 from driver.views import text
 from engines.request import ConfigError
 
@@ -103,9 +102,7 @@ def batch(
         note(REHEARSED, "yellow")
     if any(job.outcome in ("failed", "blocked") for job in result.jobs):
         note(f"next: {shlex.join(['turn-driver', 'status', str(result.out)])}")
-    counted = None if result.selected is None else set(result.selected)
-    outcomes = {job.outcome for job in result.jobs if counted is None or job.id in counted}
-    raise typer.Exit(EXIT_CODES[gravest(outcomes)])
+    raise typer.Exit(EXIT_CODES[result.outcome])
 
 
 def _print_jobs(

@@ -1,7 +1,7 @@
 """How outcomes add up, and the word that the views have for each."""
 
 from collections.abc import Iterable
-from typing import Literal
+from typing import Literal, TypeVar
 
 from driver.events import Outcome
 
@@ -11,6 +11,7 @@ RUNNING, STOPPED, CUT_OFF = "running", "stopped", "cut_off"
 
 # What the views say. It is the outcome, unless the cause says more.
 State = Outcome | Literal["waiting", "cut off", "stopped", "running", "queued"]
+AnyState = TypeVar("AnyState", bound=State)
 NEED_A_PERSON: tuple[State, ...] = ("waiting", "failed", "blocked", "cut off", "stopped")
 # The order in which the views list them.
 LISTED: tuple[State, ...]
@@ -34,9 +35,9 @@ def gravity(state: State) -> int:
     return _GRAVEST_FIRST.index(state)
 
 
-def gravest(states: Iterable[State]) -> State:
-    """The one that stands for them all."""
-    return min(states, key=gravity, default="passed")
+def gravest(states: Iterable[AnyState]) -> AnyState | None:
+    """The one that stands for them all, if there are any."""
+    return min(states, key=gravity, default=None)
 
 
 def state_of(outcome: Outcome, cause: str | None) -> State:

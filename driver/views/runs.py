@@ -87,9 +87,8 @@ class Run(Struct):
         """That of the batch, or of the newest run, or else of the last lone turn."""
         if self.active:
             return "running"
-        if self.jobs or self.runs:
-            return gravest(each.state for each in self.jobs or self.runs[-1:])
-        return self.attempts[-1].state if self.attempts else "empty"
+        of_lone_turns = self.attempts[-1].state if self.attempts else "empty"
+        return gravest(each.state for each in self.jobs or self.runs[-1:]) or of_lone_turns
 
 
 def read_run(folder: RunFolder, run_id: str | None = None) -> Run:

@@ -205,9 +205,9 @@ def test_sigkill_at_a_seeded_point(work, seed):
     file, dice = write_pipeline(work / "p.toml", *stages, script=script), random.Random(seed)
 
     def stored():
-        rewritten = ("pending", "claims", "runs")
+        rewritten = {"pending", "claims", "runs"}
         walked = [(top, names) for top, _, names in os.walk(work / "_driver")]
-        walked = [(top, names) for top, names in walked if Path(top).name not in rewritten]
+        walked = [(top, names) for top, names in walked if rewritten.isdisjoint(Path(top).parts)]
         files = [Path(top, name) for top, names in walked for name in names]
         return {f: f.read_bytes() for f in files if f.suffix not in (".part", "")}
 

@@ -9,6 +9,7 @@ from tests.helpers import FIXTURES, cli, git, lines_of
 from tests.released import on_a_branch
 from tests.released.record import COMMANDS, EXIT_CODES
 from tests.released.surface import surface
+from tests.runs.views import status_of
 
 RELEASES = sorted(folder.name for folder in FIXTURES.glob("release-*"))
 CHANGED_DEFAULTS = {"TurnRequest.confine = False", "Stage.confine = False"}  # see CHANGELOG.md
@@ -51,7 +52,7 @@ def test_a_run_folder_goes_on_without_paying_again(work, release, kind, state):
     project = unpack(work, release, f"{kind}-{state}")
     folder = project / ("run" if kind == "pipeline" else "out")
     before = len(calls_in(project))
-    assert json.loads(cli("status", folder, "--json").stdout)["problems"] == []
+    assert status_of(folder)["problems"] == []
     for _ in range(2):
         cli(*COMMANDS[kind], cwd=project)
         paid = calls_in(project)[before:]
@@ -61,7 +62,7 @@ def test_a_run_folder_goes_on_without_paying_again(work, release, kind, state):
     )
     if paid:
         assert bool(paid[0]["resumed"]) == (state != "blocked")
-    status = json.loads(cli("status", folder, "--verify", "--json").stdout)
+    status = status_of(folder, "--verify")
     assert len(status["attempts"]) == len(calls_in(project))
 
 

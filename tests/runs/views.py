@@ -13,8 +13,8 @@ def view(*args):
     return done.stdout
 
 
-def status_of(folder):
-    return json.loads(view("status", folder, "--json"))
+def status_of(folder, *flags):
+    return json.loads(view("status", folder, "--json", *flags))
 
 
 def listed(folder):
