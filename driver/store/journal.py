@@ -4,7 +4,7 @@ import fcntl
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Generic, TypeVar, get_args
+from typing import BinaryIO, Generic, TypeVar, get_args
 
 import msgspec
 from msgspec import Struct
@@ -44,14 +44,25 @@ class Journal(Struct, Generic[Row]):
             yield f"{upgrade}: {self.newer} in {file}"
 
 
-def append(file: Path, row: object) -> None:
-    """Adds one line. It takes a lock, so it can block."""
+def append(file: Path, row: object, opened: BinaryIO | None = None) -> None:
+    """Adds one line, through `opened` if the file is open. It takes a lock, so it can block."""
+    if opened:
+        return _append_to(opened, row)
     with closed_in_forks(open(file, "a+b", opener=private)) as opened:
-        fcntl.flock(opened, fcntl.LOCK_EX)
+        return _append_to(opened, row)
+
+
+def _append_to(opened: BinaryIO, row: object) -> None:
+    fcntl.flock(opened, fcntl.LOCK_EX)
+    try:
+        line = msgspec.json.encode(row) + b"\n"
         size = os.fstat(opened.fileno()).st_size
         if size and os.pread(opened.fileno(), 1, size - 1) != b"\n":
-            opened.write(b"\n")  # ends a torn row
-        opened.write(msgspec.json.encode(row) + b"\n")
+            line = b"\n" + line  # ends a torn row
+        while line:
+            line = line[os.write(opened.fileno(), line) :]
+    finally:
+        fcntl.flock(opened, fcntl.LOCK_UN)  # A child that was forked just now may share the file.
 
 
 def read(file: Path) -> Journal[JournalRow]:
@@ -90,9 +101,13 @@ class TurnExtras(Struct):
 
 
 def append_turn(
-    folder: RunFolder, result: TurnResult, header: Header, extras: TurnExtras
+    folder: RunFolder,
+    result: TurnResult,
+    header: Header,
+    extras: TurnExtras,
+    opened: BinaryIO | None = None,
 ) -> TurnRow:
-    """Journals a turn, and gives the row as it will be read back."""
+    """Journals a turn, and gives the row as it will be read back. `opened` is its journal."""
     entries = result.session.results if result.session else []
     stem = Stem(safe_name(header.label), header.attempt, header.repair)
     fields: Json = {"format": FORMAT, "type": "turn"}
@@ -110,7 +125,7 @@ def append_turn(
     fields["model"] = header.model
     fields["effort"] = header.request.get("effort")
     fields |= msgspec.to_builtins(extras)
-    append(folder.journal(header.label), fields)
+    append(folder.journal(header.label), fields, opened)
     return msgspec.convert(fields, TurnRow)
 
 
