@@ -36,7 +36,7 @@ LAYERS = [
     "driver.record",
     "driver.process driver.config",
     "driver.paths driver.private_files driver.userfiles driver.secrets driver.events",
-    "driver.errors",
+    "driver.errors driver.shortage",
     "engines",
 ]
 FUNCTIONS = ast.FunctionDef | ast.AsyncFunctionDef

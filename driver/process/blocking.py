@@ -5,10 +5,18 @@ import signal
 import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
+from contextlib import closing
+from functools import partial
 from typing import Any, TypeVar
 
+from driver.process import handlers, threads
+from driver.shortage import shortage_in
+from engines.request import ConfigError
+
 T = TypeVar("T")
-_DEFAULTS = (signal.SIG_DFL, signal.default_int_handler)
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+# A signal that the system hands to another thread does not wake the loop.
+_LOOK_FOR_SIGNALS_S = 0.5
 
 
 async def wait_despite_cancellation(work: asyncio.Future[Any]) -> asyncio.CancelledError | None:
@@ -25,7 +33,7 @@ async def wait_despite_cancellation(work: asyncio.Future[Any]) -> asyncio.Cancel
 async def finish_despite_cancellation(work: Callable[..., T], *args: object) -> T:
     """Runs blocking work in a thread. A cancellation waits for its end, and is raised then."""
     # A plain future, since closing the loop cancels every task.
-    running = asyncio.get_running_loop().run_in_executor(None, work, *args)
+    running = asyncio.wrap_future(threads.submit(partial(work, *args)))
     cancellation = await wait_despite_cancellation(running)
     if cancellation:
         raise cancellation from running.exception()
@@ -58,29 +66,47 @@ def block_on(work: Coroutine[Any, Any, T], *, as_interrupt: bool = False) -> T:
     else:
         work.close()
         raise RuntimeError("an event loop is running here: await the async function instead")
-    caught: list[int] = []
-    ours = [
-        number
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-        if threading.current_thread() is threading.main_thread()
-        and signal.getsignal(number) in _DEFAULTS
-    ]
+    with closing(_new_loop(work)) as loop:
+        pool = threads.PoolForALoop()
+        loop.set_default_executor(pool)
+        task = loop.create_task(work)
+        caught: list[int] = []
 
-    async def main() -> T:
-        task = asyncio.ensure_future(work)
-
-        def cancel(number: int) -> None:
+        def cancel(number: int, _: object) -> None:
             caught.append(number)
-            task.cancel()
+            loop.call_soon_threadsafe(task.cancel)
 
-        for number in ours:
-            asyncio.get_running_loop().add_signal_handler(number, cancel, number)
-        return await task
+        try:
+            for number in _STOP_SIGNALS:
+                handlers.borrow(number, cancel)
+            while not task.done():
+                loop.run_until_complete(asyncio.wait([task], timeout=_LOOK_FOR_SIGNALS_S))
+            return task.result()
+        finally:
+            try:
+                loop.run_until_complete(_end_the_other_tasks())
+                pool.wait_until_idle()
+            finally:
+                for number in _STOP_SIGNALS:
+                    handlers.give_back(number, cancel)
+            if caught and as_interrupt:
+                raise KeyboardInterrupt from None
+            if caught:
+                handlers.pass_on(caught[0])
 
+
+def _new_loop(work: Coroutine[Any, Any, Any]) -> asyncio.AbstractEventLoop:
+    """`asyncio.run` would unset the host's own loop, and needs a new thread to end."""
     try:
-        return asyncio.run(main())  # closing the loop puts the default handlers back
-    finally:
-        if caught and as_interrupt:
-            raise KeyboardInterrupt from None
-        if caught:
-            signal.raise_signal(caught[0])
+        return asyncio.new_event_loop()
+    except OSError as error:
+        work.close()
+        raise ConfigError(f"cannot make an event loop: {shortage_in(error) or error}") from None
+
+
+async def _end_the_other_tasks() -> None:
+    others = asyncio.all_tasks() - {asyncio.current_task()}
+    for task in others:
+        task.cancel()
+    await asyncio.gather(*others, return_exceptions=True)
+    await asyncio.get_running_loop().shutdown_asyncgens()

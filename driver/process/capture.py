@@ -56,7 +56,7 @@ class _Collector:
     def spawned(self, leader: Identity) -> None:
         pass
 
-    def stdout(self, chunk: bytes, now: float) -> None:
+    def stdout(self, chunk: bytes, now: float, awake: float) -> None:
         self.out += chunk[: 2 * self._half - len(self.out)]
         self.stderr(chunk)
 

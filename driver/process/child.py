@@ -13,6 +13,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+from driver.process.forks import closed_in_forks, no_forks
+from driver.shortage import patiently
+
 UNSEEN = "its exit code was lost, because the program that runs turn-driver reaps its children"
 _REPORT_THE_CODE = 'pipe=$1; shift; "$@"; code=$?; echo "$code" >"/dev/fd/$pipe"; exit "$code"'
 
@@ -20,10 +23,29 @@ _REPORT_THE_CODE = 'pipe=$1; shift; "$@"; code=$?; echo "$code" >"/dev/fd/$pipe"
 class Child(subprocess.Popen[bytes]):
     """Read `exit_code` in place of `returncode`, which only says whether the child has ended."""
 
-    def __init__(self, argv: Sequence[Any], *, needs_code: bool, **options: Any) -> None:
-        """Takes the options of `Popen`. `needs_code` allows a shell to stand before the command."""
+    def __init__(
+        self, argv: Sequence[Any], *, needs_code: bool, waits: bool = True, **options: Any
+    ) -> None:
+        """Takes the options of `Popen`. `needs_code` allows a shell to stand before the command.
+
+        It blocks while descriptors or processes are short, unless `waits` is false.
+        """
         self.exit_code: int | None = None
         self._report: int | None = None
+
+        def start() -> None:
+            # A fork that kept the child's end of a pipe would leave us waiting for its end.
+            with no_forks():
+                self._start(argv, needs_code, options)
+                if self.stdin:
+                    closed_in_forks(self.stdin)
+
+        if waits:
+            patiently(start)
+        else:
+            start()
+
+    def _start(self, argv: Sequence[Any], needs_code: bool, options: dict[str, Any]) -> None:
         handler = signal.getsignal(signal.SIGCHLD)
         if handler is signal.SIG_IGN:
             # The command would inherit this, and lose the codes of its own children.
@@ -52,6 +74,11 @@ class Child(subprocess.Popen[bytes]):
         """Has no deadline, so call it only for a child that has closed its pipes or was killed."""
         self._reap(0)
         return int(self.returncode)
+
+    def send_signal(self, sig: int) -> None:
+        """Its pid is not used again until it is reaped, so this needs no look at the process."""
+        with suppress(PermissionError):
+            super().send_signal(sig)
 
     def _reap(self, flags: int) -> None:
         if self.returncode is not None:

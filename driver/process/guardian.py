@@ -1,6 +1,7 @@
 """A small process that ends every open turn when the driver dies, however it dies.
 
-It waits on a pipe that only the driver holds, in a session of its own.
+It waits on a pipe that only the driver holds, in a session of its own. It has descriptors of its
+own too, so a driver that has run out of them can hand a turn over to it.
 """
 
 import json
@@ -10,7 +11,10 @@ import sys
 import threading
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
+from driver.process.child import Child
+from driver.process.forks import no_forks
 from driver.process.leftovers import Leftovers
 from driver.process.table import Identity
 from driver.process.tree import Tree, stop_all
@@ -23,10 +27,16 @@ def serve() -> None:
     turns = {}
     for line in sys.stdin.buffer:
         with suppress(ValueError):  # the driver died in mid-line
-            marker, turn = json.loads(line)
+            marker, turn, end_now = json.loads(line)
             turns[marker] = turn
-            if turn is None:
+            if turn is None or end_now:
                 del turns[marker]
+            if turn and end_now:
+                _end({marker: turn})
+    _end(turns)
+
+
+def _end(turns: dict[str, Any]) -> None:
     stop_all(Tree(marker, leader and Identity(*leader)) for marker, (leader, _) in turns.items())
     for _, leftovers in turns.values():
         Leftovers(*leftovers).clear()
@@ -37,7 +47,8 @@ class _Guardian:
 
     def __init__(self) -> None:
         self._pipe: int | None = None
-        self._process: subprocess.Popen[bytes] | None = None
+        self._its_end: int | None = None
+        self._process: Child | None = None
         self._forget_everything()
         os.register_at_fork(after_in_child=self._forget_everything)
 
@@ -57,54 +68,58 @@ class _Guardian:
             if self._turns.pop(marker, None):
                 self._tell(self._line(marker))
 
+    def hand_over(self, marker: str, *, with_leftovers: bool) -> None:
+        """Has the guardian end the turn's processes now. It gives no answer."""
+        with self._lock, suppress(OSError):
+            leader, leftovers = self._turns[marker]
+            turn = leader, leftovers if with_leftovers else Leftovers()
+            self._tell()
+            self._tell(json.dumps([marker, turn, True]), self._line(marker))
+
     def keep_alive(self) -> None:
         with self._lock, suppress(OSError):
             self._tell()
 
     def _tell(self, *lines: str) -> None:
         if self._pipe is None or self._process is None or self._process.poll() is not None:
-            self._pipe, lines = self._start(), tuple(map(self._line, self._turns))
+            self._start()
+            lines = tuple(map(self._line, self._turns))
+        assert self._pipe is not None
         for line in lines:
-            with suppress(BrokenPipeError):  # the next call starts another
-                unsent = line.encode() + b"\n"
-                while unsent:
-                    unsent = unsent[os.write(self._pipe, unsent) :]
+            unsent = line.encode() + b"\n"
+            while unsent:
+                unsent = unsent[os.write(self._pipe, unsent) :]
 
     def _line(self, marker: str) -> str:
-        return json.dumps([marker, self._turns.get(marker)])
+        return json.dumps([marker, self._turns.get(marker), False])
 
-    def _start(self) -> int:
-        self._close_pipe()
-        theirs, ours = os.pipe()
-        try:
-            self._process = subprocess.Popen(
-                [
-                    sys.executable,
-                    "-I",
-                    "-S",
-                    "-c",
-                    _START,
-                    str(Path(__file__).parents[2]),
-                    *sys.path,
-                ],
-                stdin=theirs,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                cwd="/",
-                env={k: v for k, v in os.environ.items() if k.endswith("LIBRARY_PATH")},
-                start_new_session=True,
-            )
-        except OSError:
-            os.close(ours)
-            raise
-        finally:
-            os.close(theirs)
-        return ours
+    def _start(self) -> None:
+        root = str(Path(__file__).parents[2])
+        with no_forks():
+            self._close_pipe()
+            self._process = None
+            its_end, self._pipe = os.pipe()
+            try:
+                self._process = Child(
+                    [sys.executable, "-I", "-S", "-c", _START, root, *sys.path],
+                    needs_code=False,
+                    waits=False,
+                    stdin=its_end,
+                    stdout=subprocess.DEVNULL,
+                    stderr=subprocess.DEVNULL,
+                    cwd="/",
+                    env={k: v for k, v in os.environ.items() if k.endswith("LIBRARY_PATH")},
+                    start_new_session=True,
+                )
+            finally:
+                # It stays open, so that a write just after the guardian's death raises no SIGPIPE.
+                self._its_end = its_end
 
     def _close_pipe(self) -> None:
-        if self._pipe is not None:
-            os.close(self._pipe)
-        self._pipe = None
+        for end in (self._pipe, self._its_end):
+            if end is not None:
+                os.close(end)
+        self._pipe = self._its_end = None
 
     def _forget_everything(self) -> None:
         """A forked child that kept the pipe open would hide the driver's death."""

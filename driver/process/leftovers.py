@@ -10,9 +10,10 @@ import os
 import shutil
 import stat
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
+
+from driver.shortage import patiently, unless_short
 
 # The private folders of all of a user's turns lie in one, so that a sandbox can hide them all.
 SHARED_PREFIX = "turn-driver-user-"
@@ -33,11 +34,18 @@ class Leftovers(NamedTuple):
         if self.placeholders:
             Path(self.folders[0], _LIST).write_text(json.dumps(self.placeholders))
 
-    def clear(self) -> None:
-        """Call it when the processes are gone. It blocks."""
+    def clear(self) -> bool:
+        """Call it when the processes are gone. It blocks. False if a shortage kept it from that."""
+        try:
+            patiently(self._clear)
+        except OSError:
+            return False
+        return True
+
+    def _clear(self) -> None:
         for folder in map(Path, self.folders):
-            with suppress(OSError):
-                remove(folder)
+            with unless_short(OSError):
+                _remove(folder)
                 if folder.parent.name.startswith(SHARED_PREFIX):
                     folder.parent.rmdir()  # unless another turn has its folder there
         present = [path for path in self.placeholders if os.path.lexists(path)]
@@ -60,6 +68,10 @@ def placeholders_among(paths: Sequence[Path], private: Path) -> list[str]:
 
 def remove(path: Path) -> None:
     """Removes a file or a whole folder, also a read-only one. It follows no link."""
+    patiently(_remove, path)
+
+
+def _remove(path: Path) -> None:
     if path.is_symlink() or not path.is_dir():
         path.unlink(missing_ok=True)
         return
@@ -71,7 +83,7 @@ def remove(path: Path) -> None:
 
 
 def _make_writable(folder: Path) -> None:
-    with suppress(OSError):
+    with unless_short(OSError):
         folder.chmod(stat.S_IRWXU)
         for inner in folder.iterdir():
             if inner.is_dir() and not inner.is_symlink():
@@ -81,15 +93,15 @@ def _make_writable(folder: Path) -> None:
 def _listed_beside(private: Path) -> set[str]:
     listed: set[str] = set()
     if private.parent.name.startswith(SHARED_PREFIX):
-        with suppress(OSError):
+        with unless_short(OSError):
             for name in os.listdir(private.parent):
-                with suppress(OSError, ValueError):
+                with unless_short(OSError, ValueError):
                     listed.update(json.loads((private.parent / name / _LIST).read_text()))
     return listed
 
 
 def _is_empty(path: Path | str) -> bool:
-    with suppress(OSError):
+    with unless_short(OSError):
         found = os.lstat(path)
         if stat.S_ISDIR(found.st_mode):
             with os.scandir(path) as entries:
@@ -99,7 +111,7 @@ def _is_empty(path: Path | str) -> bool:
 
 
 def _remove_if_empty(path: str) -> None:
-    with suppress(OSError):
+    with unless_short(OSError):
         if os.path.isdir(path):
             os.rmdir(path)
         elif _is_empty(path):

@@ -7,16 +7,26 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 
+from driver.process.forks import closed_in_forks, no_forks
+
 _SMALL_PIPE = 64 * 1024
 _LARGE_PIPE = 1024 * 1024
 
 
 class _Pipe:
-    def __init__(self, ours: int, theirs: int) -> None:
+    """Our end is kept out of the host's forks."""
+
+    def __init__(self, *, we_read: bool) -> None:
         self._loop = asyncio.get_running_loop()
-        self._fd = ours
-        self.theirs = theirs
-        os.set_blocking(ours, False)
+        with no_forks():
+            reading, writing = os.pipe()
+            self._fd, self.theirs = (reading, writing) if we_read else (writing, reading)
+            closed_in_forks(self)
+        os.set_blocking(self._fd, False)
+
+    def fileno(self) -> int:
+        """Our end, or -1 once it is closed."""
+        return self._fd
 
     def hand_over(self) -> None:
         """Closes our copy of the child's end."""
@@ -29,36 +39,36 @@ class _Pipe:
         if self._fd >= 0:
             self._loop.remove_reader(self._fd)
             self._loop.remove_writer(self._fd)
-            os.close(self._fd)
-        self._fd = -1
+            with no_forks():
+                os.close(self._fd)
+                self._fd = -1
 
 
 class Input(_Pipe):
-    """Delivers the bytes as fast as the child takes them, then closes."""
+    """Delivers the bytes as fast as the child takes them, then closes.
+
+    It keeps the child's end open until then. Otherwise a write to a child that has left would raise
+    SIGPIPE, which ends a host that has not ignored it.
+    """
 
     def __init__(self, data: bytes) -> None:
-        theirs, ours = os.pipe()
-        super().__init__(ours, theirs)
+        super().__init__(we_read=False)
         self._left = memoryview(data)
 
     def write(self) -> None:
-        try:
+        with suppress(BlockingIOError):
             self._left = self._left[os.write(self._fd, self._left) :]
-        except BlockingIOError:
-            pass
-        except OSError:  # the child left without reading; its exit tells why
-            self._left = memoryview(b"")
-        if not self._left:
-            self.close()
-        else:
+        if self._left:
             self._loop.add_writer(self._fd, self.write)
+        else:
+            self.close()
 
 
 class Output(_Pipe):
     """One read for each turn of the loop, so that a flood cannot starve other turns."""
 
     def __init__(self, deliver: Callable[[bytes], None]) -> None:
-        super().__init__(*os.pipe())
+        super().__init__(we_read=True)
         self._deliver = deliver
         self._size = _SMALL_PIPE
         self._loop.add_reader(self._fd, self._read)

@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from driver.process import handlers
+
 
 class _Deferral:
     def __init__(self) -> None:
@@ -24,31 +26,26 @@ class _Deferral:
             return
         if self._received:
             raise asyncio.CancelledError
-        if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
-            signal.signal(signal.SIGTERM, self._on_signal)
+        handlers.borrow(signal.SIGTERM, self._on_signal)
         self._tasks.append(task)
         try:
             yield
         finally:
             self._tasks.remove(task)
             if not self._tasks:
-                self._restore()
+                handlers.give_back(signal.SIGTERM, self._on_signal)
                 if self._received:
-                    signal.raise_signal(signal.SIGTERM)
+                    self._received = False
+                    handlers.pass_on(signal.SIGTERM)
 
     def _on_signal(self, *_: object) -> None:
         self._received = True
-        self._restore()  # a second one acts at once
+        handlers.give_back(signal.SIGTERM, self._on_signal)  # A second one acts at once.
         for task in set(self._tasks):
             task.get_loop().call_soon_threadsafe(task.cancel)
 
-    def _restore(self) -> None:
-        if signal.getsignal(signal.SIGTERM) == self._on_signal:
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
-
     def _forget(self) -> None:
         self._tasks, self._received = [], False
-        self._restore()
 
 
 sigterm_deferred = _Deferral()

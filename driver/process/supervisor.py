@@ -1,32 +1,43 @@
-"""The one supervisor. Whoever starts a process here gets it back ended, with all its children."""
+"""The one supervisor. Whoever starts a process here gets it back ended, with all its children.
+
+From the spawn on nothing may raise, so that the caller can always write its record. A cancellation
+is held back in the `Exit`. A shortage of descriptors is waited out, and if it lasts, the guardian
+ends the processes in our place.
+"""
 
 import asyncio
 import math
 import os
+import signal
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from msgspec import Struct
 
+from driver import shortage
 from driver.process import pipes, table
 from driver.process.child import Child
+from driver.process.clock import AwakeClock
 from driver.process.guardian import GUARDIAN
 from driver.process.ignored_signals import stop_signals_not_inherited
 from driver.process.leftovers import Leftovers
 from driver.process.steps import Step, after_steps
 from driver.process.tagging import tagged_argv
-from driver.process.tree import INTERRUPT_S, Tree
+from driver.process.tree import INTERRUPT_S, KILL_S, TERMINATE_S, Tree
 from driver.process.view import View
 from driver.process.watchdog import Alarm
 from engines.events import FailKind
 from engines.request import ConfigError
 
+T = TypeVar("T")
+
 CANCELLED = Alarm(0, FailKind.CANCELLED, "the caller cancelled it")
 _SNAPSHOT_S = 1.0
 _EXIT_POLL_S = 0.02  # where the system cannot tell us
+_NEAR_AN_ALARM_S = 0.1
 _SETTLE_S = 0.1  # a helper that is already leaving is no leak
 
 
@@ -49,8 +60,8 @@ class Watcher(Protocol):
     def spawned(self, leader: table.Identity) -> None:
         """The process has started."""
 
-    def stdout(self, chunk: bytes, now: float) -> None:
-        """It wrote this to stdout."""
+    def stdout(self, chunk: bytes, now: float, awake: float) -> None:
+        """It wrote this to stdout. Alarms go by `awake`, which leaves out frozen time."""
 
     def stderr(self, chunk: bytes) -> None:
         """It wrote this to stderr."""
@@ -78,11 +89,12 @@ def guarded(marker: str, leftovers: Leftovers) -> Iterator[None]:
         GUARDIAN.watch(marker, leftovers)
     except OSError as error:
         GUARDIAN.release(marker)
-        raise ConfigError(f"cannot start the guardian process: {error}") from None
+        raise ConfigError(f"cannot start the guardian process: {_cause_of(error)}") from None
     try:
         yield
     finally:
-        leftovers.clear()
+        if not leftovers.clear():
+            GUARDIAN.hand_over(marker, with_leftovers=True)
         GUARDIAN.release(marker)
 
 
@@ -91,12 +103,16 @@ async def supervise(program: Program, watcher: Watcher, marker: str) -> Exit:
     return await _Supervisor(program, watcher, marker).run()
 
 
+def _cause_of(error: Exception) -> str:
+    return shortage.shortage_in(error) or str(error)
+
+
 class _Supervisor:
     def __init__(self, program: Program, watcher: Watcher, marker: str) -> None:
         self._program, self._watcher, self._marker = program, watcher, marker
         self._loop = asyncio.get_running_loop()
         self._exit = Exit()
-        self._began = time.monotonic()
+        self._clock = AwakeClock()
         self._waiter: asyncio.Future[None] | None = None
         self._due = 0.0
         self._left_at = math.inf
@@ -110,27 +126,23 @@ class _Supervisor:
                 stderr = stack.enter_context(closing(pipes.Output(self._watcher.stderr)))
                 process = self._spawn(stdin, stdout, stderr)
             except (OSError, ValueError) as error:
-                return Exit(stop=Alarm(0, FailKind.CANNOT_START, f"could not start: {error}"))
+                why = f"could not start: {_cause_of(error)}"
+                return Exit(stop=Alarm(0, FailKind.CANNOT_START, why))
             table.tag(process.pid, self._marker)  # in case it was started without
-            leader = table.identify(process.pid)
-            tree = Tree(self._marker, leader)
-            tree.follow_sessions(self._program.session_log)
+            tree = Tree(self._marker)
             try:
-                GUARDIAN.spawned(self._marker, leader)
-                self._watcher.spawned(leader)
                 self._wake_on_exit(process.pid, stack)
+                tree = await self._tree_of(process)
                 stdin.write()
                 await self._watch(process, tree, stdout)
                 await self._end(process, tree)
-            except BaseException:  # the loop itself may be going, so this cannot await
-                for pause in tree.sweep():
-                    time.sleep(pause)
-                process.poll()
+            except BaseException:
+                self._end_without_the_loop(process, tree)
                 raise
             stdout.drain()
             stderr.drain()
         process.poll()
-        self._exit.code, self._exit.wall_s = process.exit_code, self._now()
+        self._exit.code, self._exit.wall_s = process.exit_code, self._clock.wall()
         return self._exit
 
     def _spawn(self, stdin: pipes.Input, stdout: pipes.Output, stderr: pipes.Output) -> Child:
@@ -144,11 +156,11 @@ class _Supervisor:
             inside = Path(cwd or "/")
             argv, cwd = after_steps(steps, view.seen(inside) if view else inside, argv), "/"
         argv = tagged_argv(argv, program.env, cwd or ".", self._marker)
-        self._began = time.monotonic()
         with stop_signals_not_inherited():
             process = Child(
                 argv,
                 needs_code=program.needs_code,
+                waits=False,
                 env={**self._program.env, table.MARKER_VARIABLE: markers},
                 cwd=cwd,
                 stdin=stdin.theirs,
@@ -156,15 +168,28 @@ class _Supervisor:
                 stderr=stderr.theirs,
                 start_new_session=True,
             )
-        for pipe in (stdin, stdout, stderr):
-            pipe.hand_over()
+        self._clock = AwakeClock()
+        stdout.hand_over()
+        stderr.hand_over()
         return process
+
+    async def _tree_of(self, process: Child) -> Tree:
+        async def identify() -> table.Identity:
+            return table.identify(process.pid)
+
+        # Without its start time, the leader is still found by its marker.
+        leader = await self._patiently(identify) or table.Identity(process.pid, 0)
+        tree = Tree(self._marker, leader)
+        tree.follow_sessions(self._program.session_log)
+        GUARDIAN.spawned(self._marker, leader)
+        self._watcher.spawned(leader)
+        return tree
 
     async def _watch(self, process: Child, tree: Tree, stdout: pipes.Output) -> None:
         """Returns when the process has left, or must be stopped."""
         snapshot_at = _SNAPSHOT_S
         while process.poll() is None:
-            now = self._now()
+            now = self._clock.awake()
             if self._exit.cancellation or self._watcher.alarm().at <= now:
                 stdout.drain()  # The pipe may hold progress, or the result.
             alarm = self._watcher.alarm()
@@ -175,30 +200,72 @@ class _Supervisor:
                 self._exit.stop, self._exit.killed = alarm, True
                 break
             if now >= snapshot_at:
-                tree.snapshot(not_before=time.monotonic() - _SNAPSHOT_S)
+                with suppress(OSError):  # The next look makes up for this one.
+                    tree.snapshot(not_before=time.monotonic() - _SNAPSHOT_S)
                 GUARDIAN.keep_alive()
                 snapshot_at = now + _SNAPSHOT_S
             self._due = alarm.at
-            await self._pause(min(alarm.at - now, self._poll_s))
+            # Short sleeps near the alarm let the clock tell even a short freeze from a sleep.
+            left_s = alarm.at - now
+            await self._pause(min(left_s, max(left_s / 4, _NEAR_AN_ALARM_S), self._poll_s))
         self._due = 0.0
 
     async def _end(self, process: Child, tree: Tree) -> None:
         if self._exit.killed:
-            tree.interrupt()
-            deadline = self._now() + INTERRUPT_S
-            while process.poll() is None and self._now() < deadline:
-                await self._pause(min(deadline - self._now(), self._poll_s))
-        if process.poll() is not None and tree.only_the_leader(since=self._left_at):
-            self._exit.leaked = 0
-            return
-        if process.poll() is not None:
-            await self._pause(_SETTLE_S)
-            self._exit.leaked = len(tree.alive())
-        for pause in tree.sweep():
+            with suppress(OSError):
+                tree.snapshot()  # Its children can be told by their parent only while it lives.
+            # Only the leader is asked, so that it can end its own tools and report its usage.
+            process.send_signal(signal.SIGINT)
+            process.send_signal(signal.SIGCONT)
+            deadline = self._clock.awake() + INTERRUPT_S
+            while process.poll() is None and self._clock.awake() < deadline:
+                await self._pause(min(deadline - self._clock.awake(), self._poll_s))
+        has_left = process.poll() is not None
+
+        async def sweep() -> bool:
+            if has_left and self._exit.leaked is None:
+                self._exit.leaked = await self._count_leaks(tree)
+            if self._exit.leaked != 0:
+                for pause in tree.sweep():
+                    await self._pause(pause)
+            return True
+
+        if not await self._patiently(sweep):
+            process.kill()
+            GUARDIAN.hand_over(self._marker, with_leftovers=False)
+            deadline = self._clock.awake() + TERMINATE_S + KILL_S
+            while self._clock.awake() < deadline:
+                await self._pause(_SETTLE_S)
+
+    async def _count_leaks(self, tree: Tree) -> int:
+        if tree.only_the_leader(since=self._left_at):
+            return 0
+        await self._pause(_SETTLE_S)
+        return len(tree.alive())
+
+    def _end_without_the_loop(self, process: Child, tree: Tree) -> None:
+        """For an error that nobody expects, when the loop itself may be going."""
+        try:
+            for pause in tree.sweep():
+                time.sleep(pause)
+        except OSError:
+            GUARDIAN.hand_over(self._marker, with_leftovers=False)
+        process.poll()
+
+    async def _patiently(self, step: Callable[[], Awaitable[T]]) -> T | None:
+        """Takes a step that looks at processes. None if there was never a descriptor for it."""
+        pauses = shortage.pauses()
+        while True:
+            with suppress(OSError):
+                return await step()
+            pause = next(pauses, None)
+            if pause is None:
+                return None
             await self._pause(pause)
 
     async def _pause(self, seconds: float) -> None:
         """Notes a cancellation and goes on: that is how clean-up is shielded from it."""
+        self._clock.expect(seconds)
         self._waiter = self._loop.create_future()
         timer = self._loop.call_later(seconds, self._wake)
         try:
@@ -229,9 +296,6 @@ class _Supervisor:
         self._poll_s = _SNAPSHOT_S
 
     def _on_stdout(self, chunk: bytes) -> None:
-        self._watcher.stdout(chunk, self._now())
+        self._watcher.stdout(chunk, self._clock.wall(), self._clock.awake())
         if self._watcher.alarm().at < self._due:
             self._wake()
-
-    def _now(self) -> float:
-        return time.monotonic() - self._began

@@ -1,4 +1,7 @@
-"""This machine's processes. The guardian imports this file, so it imports little."""
+"""This machine's processes. The guardian imports this file, so it imports little.
+
+Every look needs a descriptor. With none free it raises OSError, and never says "no such process".
+"""
 
 import math
 import os
@@ -8,6 +11,8 @@ import time
 from contextlib import suppress
 from functools import cache, cached_property
 from typing import NamedTuple
+
+from driver.shortage import unless_short
 
 MARKER_VARIABLE = "TURN_DRIVER_TURN"
 HAS_PROC = sys.platform == "linux" and os.path.exists("/proc/self/stat")
@@ -40,10 +45,10 @@ class Process:
         if not HAS_PROC:
             import psutil
 
-            with suppress(psutil.Error, OSError):
+            with unless_short(psutil.Error, OSError):
                 return psutil.Process(pid).environ().get(MARKER_VARIABLE, "").split()
             return []
-        with suppress(OSError), open(f"/proc/{pid}/environ", "rb", buffering=0) as file:
+        with unless_short(OSError), open(f"/proc/{pid}/environ", "rb", buffering=0) as file:
             value = (b"\0" + file.readall()).partition(f"\0{MARKER_VARIABLE}=".encode())[2]
             found += value.partition(b"\0")[0].decode(errors="replace").split()
         with suppress(OSError):
@@ -69,26 +74,24 @@ def look_up(pid: int) -> Process | None:
     """None if there is no such process."""
     if not HAS_PROC:
         return _look_up_with_psutil(pid)
-    try:
+    with unless_short(OSError, IndexError):
         with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
             fields = file.read(1024).rpartition(b")")[2].split()
         # A process whose main thread has left shows as a zombie while its other threads work.
         zombie = fields[0] in b"ZX" and int(fields[17]) <= 1
         return Process(pid, int(fields[19]), int(fields[1]), zombie)
-    except (OSError, IndexError):
-        return None
+    return None
 
 
 def _look_up_with_psutil(pid: int) -> Process | None:
     import psutil
 
-    try:
+    with unless_short(psutil.Error, OSError):
         found = psutil.Process(pid)
         # psutil shifts every start time when the clock is set, so count from the first process.
         start = round(found.create_time() - psutil.Process(1).create_time(), 3)
         return Process(pid, start, found.ppid(), found.status() == "zombie", os.getsid(pid))
-    except (psutil.Error, OSError):
-        return None
+    return None
 
 
 def identify(pid: int) -> Identity:
@@ -123,10 +126,18 @@ def send(who: Identity, signal: int) -> None:
             os.kill(who.pid, signal)
 
 
+def reap(who: Identity) -> None:
+    """Removes this very process if it has ended and was left to us, as it is to a PID 1."""
+    found = look_up(who.pid)
+    if found and found.identity == who and found.zombie and found.parent == os.getpid():
+        with suppress(ChildProcessError):
+            os.waitpid(who.pid, os.WNOHANG)
+
+
 @cache
 def machine() -> str:
     """Names the space in which an Identity means something."""
-    with suppress(OSError), open("/proc/sys/kernel/random/boot_id") as boot:
+    with unless_short(OSError), open("/proc/sys/kernel/random/boot_id") as boot:
         return f"{os.uname().nodename} {boot.read().strip()} {os.readlink('/proc/self/ns/pid')}"
     return os.uname().nodename
 

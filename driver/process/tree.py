@@ -9,6 +9,7 @@ from signal import SIGCONT, SIGINT, SIGKILL, SIGTERM
 
 from driver.process import table
 from driver.process.table import Identity
+from driver.shortage import shortage_in
 
 INTERRUPT_S = 4.0  # Codex needs over three seconds to close an MCP server
 TERMINATE_S = 1.5
@@ -57,6 +58,9 @@ class Tree:
         in_use = {process.session for process in newer}
         self._sessions &= in_use
         self._members = members | ({self.leader} if self.leader else set())
+        for identity in members:
+            if self.leader and identity.pid != self.leader.pid:  # Its supervisor reaps the leader.
+                table.reap(identity)
         return members
 
     def _claims(self, process: table.Process) -> bool:
@@ -83,7 +87,9 @@ class Tree:
             with self._session_log.open("rb") as log:
                 log.seek(self._log_offset)
                 lines = [line for line in log if line.endswith(b"\n")]
-        except OSError:
+        except OSError as error:
+            if shortage_in(error):
+                raise
             return False
         self._log_offset += sum(map(len, lines))
         self._sessions.update(int(line) for line in lines if line.strip().isdigit())

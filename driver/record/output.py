@@ -7,8 +7,10 @@ import sys
 from functools import lru_cache
 from typing import Any
 
+from driver.process.child import Child
 from driver.record import validation
 from driver.record.lines import valid_unicode
+from driver.shortage import shortage_in
 from engines.fields import Json
 from engines.request import ConfigError
 
@@ -45,26 +47,37 @@ def violation(schema: Json, value: object) -> str | None:
     """Why the value does not meet the schema, or None if it does. Blocks for seconds at most."""
     if not _CAN_RUN_AWAY.search(json.dumps(schema)):
         return validation.violation(schema, value)
+    given = json.dumps([list(map(str, sys.path)), schema, value]).encode()
     try:
-        done = subprocess.run(
-            [sys.executable, "-I", "-S", validation.__file__],
-            input=json.dumps([list(map(str, sys.path)), schema, value]).encode(),
-            capture_output=True,
-            timeout=_VALIDATION_S,
-            start_new_session=True,  # a Ctrl-C must not turn a good answer into a bad one
-        )
+        code, answer, errors = _validate_in_a_process(given)
     except (OSError, subprocess.TimeoutExpired) as error:
-        return f"the schema could not be applied: {error}"
-    # An exit code that was lost reads as 0, so only an answer shows that it finished.
-    if done.returncode <= 0 and not done.stdout:
-        return (
-            f"the answer could not be matched to the schema in {validation.CPU_LIMIT_S:g} s; "
-            "most likely it does not meet a `pattern`"
-        )
-    if done.returncode > 0:
-        return f"the schema could not be applied: {done.stderr[-200:].decode(errors='replace')}"
-    said: str | None = json.loads(done.stdout)
-    return said
+        return f"the schema could not be applied: {shortage_in(error) or error}"
+    if answer:
+        said: str | None = json.loads(answer)
+        return said
+    if (code or 0) > 0:
+        return f"the schema could not be applied: {errors[-200:].decode(errors='replace')}"
+    return (
+        f"the answer could not be matched to the schema in {validation.CPU_LIMIT_S:g} s; "
+        "most likely it does not meet a `pattern`"
+    )
+
+
+def _validate_in_a_process(given: bytes) -> tuple[int | None, bytes, bytes]:
+    """Its exit code, stdout and stderr."""
+    with Child(
+        [sys.executable, "-I", "-S", validation.__file__],
+        needs_code=False,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        start_new_session=True,  # a Ctrl-C must not turn a good answer into a bad one
+    ) as process:
+        try:
+            answer, errors = process.communicate(given, _VALIDATION_S)
+        finally:
+            process.kill()
+    return process.exit_code, answer, errors
 
 
 def too_deep(value: object) -> bool:

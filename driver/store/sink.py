@@ -11,20 +11,25 @@ from pathlib import Path
 import msgspec
 
 from driver.private_files import private
+from driver.process.forks import closed_in_forks, no_forks
 from driver.record.meta import Header, Row
 from driver.store.folder import RunFolder, Stem, safe_name
-from driver.store.forks import closed_in_forks
 from engines.request import ConfigError
 
 MAX_STDERR_BYTES = 16 * 1024 * 1024
 _STDERR_END_BYTES = 64 * 1024
 
 
+def _open(path: Path, mode: str) -> io.FileIO:
+    with no_forks():
+        return closed_in_forks(io.FileIO(path, mode, opener=private))
+
+
 class _File:
     """Stops at the first failed write, so that what it holds is an exact prefix."""
 
     def __init__(self, path: Path) -> None:
-        self.raw: io.FileIO = open(path, "x+b", buffering=0, opener=private)  # noqa: SIM115
+        self.raw = _open(path, "x+b")
         self.path = path
         self.size = 0
         self.error: str | None = None
@@ -70,9 +75,12 @@ class Sink:
 
             self._dispatch = create(folder.dispatch(stem), message)
             self._meta = create(self.path.with_suffix(".meta"), _line(header))
-            fcntl.flock(closed_in_forks(self._meta.raw), fcntl.LOCK_EX)
+            fcntl.flock(self._meta.raw, fcntl.LOCK_EX)
             self._stderr = create(self.path.with_suffix(".stderr"))
             self._stdout = create(self.path)
+            self._journal_path = folder.journal(header.label)
+            # It is opened now, so that the row needs no descriptor once the turn is paid for.
+            self.journal = _open(self._journal_path, "a+b")
             undo.pop_all()
         self._files = (self._dispatch, self._meta, self._stderr, self._stdout)
 
@@ -116,11 +124,15 @@ class Sink:
         folder.create()
         for file in self._files:
             file.put_back()
+        if not _is_at(self.journal, self._journal_path):
+            self.journal.close()
+            self.journal = _open(self._journal_path, "a+b")
 
     def close(self) -> None:
         """Closes the files, which tells others that the attempt is over."""
         for file in self._files:
             file.raw.close()
+        self.journal.close()
 
 
 def claim(folder: RunFolder, header: Header, message: bytes) -> Sink:
@@ -151,6 +163,13 @@ def is_running(stream: Path) -> bool:
     except OSError as error:
         return isinstance(error, BlockingIOError)
     return False
+
+
+def _is_at(file: io.FileIO, path: Path) -> bool:
+    try:
+        return not file.closed and os.path.samestat(os.fstat(file.fileno()), path.stat())
+    except FileNotFoundError:
+        return False
 
 
 def _line(row: Row) -> bytes:

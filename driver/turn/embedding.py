@@ -1,10 +1,10 @@
 """What a request can hold only in Python: functions to offer as tools."""
 
-import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
 
+from driver.process.blocking import finish_despite_cancellation
 from driver.programs.environment import bypass_proxy, inherited
 from engines.request import TOOLS_SERVER, ConfigError, TurnRequest
 
@@ -27,7 +27,7 @@ async def with_its_tools_served(request: TurnRequest) -> AsyncIterator[TurnReque
     if not request.tools:
         yield request
         return
-    server = await asyncio.to_thread(tool_server_for, request)
+    server = await finish_despite_cancellation(tool_server_for, request)
     async with server.serving() as entry:
         allowed = list(request.allowed_tools)
         if any(name.startswith("mcp__") for name in allowed):

@@ -1,4 +1,8 @@
-"""A turn while it runs: each read goes to the sink first, then to the fold and the watchdog."""
+"""A turn while it runs: each read goes to the sink first, then to the fold and the watchdog.
+
+Once the attempt has its files it must get a result and a row. So the steps that end it wait out a
+shortage of descriptors, and one that fails even then costs only its own part of the record.
+"""
 
 import asyncio
 from collections.abc import Callable
@@ -20,6 +24,7 @@ from driver.record.recorder import Recorder, unreadable
 from driver.record.result import TurnResult
 from driver.record.verdict import broken_terms
 from driver.secrets import mask_found
+from driver.shortage import patiently, shared_patience, shortage_in
 from driver.store import journal, sessions
 from driver.store.rows import TurnRow
 from driver.store.sink import Sink
@@ -45,8 +50,14 @@ class LiveTurn:
     """Watches one process for the supervisor, and makes its record."""
 
     def __init__(
-        self, plan: Plan, sink: Sink, leftovers: Leftovers, on_event: OnEvent | None
+        self,
+        plan: Plan,
+        sink: Sink,
+        leftovers: Leftovers,
+        on_event: OnEvent | None,
+        on_spawn: Callable[[], None],
     ) -> None:
+        self._on_spawn = on_spawn
         self._plan, self._sink, self._leftovers = plan, sink, leftovers
         self._listener = Listener(on_event)
         self._recorder = Recorder(Decoder({plan.header.engine: plan.engine}, plan.header.engine))
@@ -60,7 +71,7 @@ class LiveTurn:
 
     async def run(self, on_end: Callable[[TurnResult], object]) -> EndedTurn:
         """Runs the process and journals it. A cancellation is raised only after that."""
-        with closing(self._tracker):
+        with closing(self._tracker), shared_patience():
             try:
                 return await self._run()
             finally:
@@ -87,8 +98,9 @@ class LiveTurn:
     def spawned(self, leader: Identity) -> None:
         self._meta.leader = leader
         self._sink.note(Spawned(leader))
+        self._on_spawn()
 
-    def stdout(self, chunk: bytes, now: float) -> None:
+    def stdout(self, chunk: bytes, now: float, awake: float) -> None:
         room = MAX_STREAM_BYTES - self._received
         if len(chunk) > room:
             chunk = chunk[:room]
@@ -103,7 +115,7 @@ class LiveTurn:
         events = self._recorder.feed(chunk, at_ms)
         if self._recorder.fault:
             self._stop = Alarm(0, FailKind.ERROR, self._recorder.fault)
-        self._plan.watchdog.observe(events, now)
+        self._plan.watchdog.observe(events, awake)
         if is_first or not all(isinstance(event, Progress) for event in events):
             self._sink.note(Mark(self._received, at_ms))
             self._stop = self._stop or self._broken_terms()
@@ -174,10 +186,12 @@ class LiveTurn:
         header, ref = self._plan.header, self._recorder.fold.session_ref
         if ref is None:
             return Facts()
+        files = HomeFiles(header.cli_home)
         try:
-            return self._plan.engine.facts(ref, header.started_at, HomeFiles(header.cli_home))
+            return patiently(self._plan.engine.facts, ref, header.started_at, files)
         except Exception as error:
-            self._stop = Alarm(0, FailKind.ERROR, unreadable(error))
+            if shortage_in(error) is None:
+                self._stop = Alarm(0, FailKind.ERROR, unreadable(error))
             return Facts()
 
     def _finish(self, ended: Exit) -> EndedTurn:
@@ -224,8 +238,8 @@ class LiveTurn:
         span = self._meta.changed.span if self._meta.changed else None
         extras = journal.TurnExtras(self._sink.sha256.hexdigest(), total, span)
         try:
-            self._sink.put_back(folder)
-            row = journal.append_turn(folder, result, header, extras)
+            patiently(self._sink.put_back, folder)
+            row = journal.append_turn(folder, result, header, extras, self._sink.journal)
         except (OSError, ConfigError) as error:
             lost = (result.stream.reason, f"the journal row was not kept: {error}")
             result.stream.reason = "; ".join(filter(None, lost))

@@ -4,7 +4,6 @@ A plan is made in three steps: the CLI and its payer are chosen, the request bec
 the adapter, and the adapter's `Command` becomes a program with a header for its record.
 """
 
-import asyncio
 import os
 import time
 from functools import partial
@@ -22,6 +21,7 @@ from driver.accounts.cli_files import HomeFiles
 from driver.paths import absolute, existing_folder
 from driver.process import sandbox as os_sandbox
 from driver.process import table
+from driver.process.blocking import finish_despite_cancellation
 from driver.process.supervisor import Program
 from driver.process.view import View
 from driver.process.watchdog import Watchdog
@@ -95,9 +95,9 @@ async def make_plan(request: TurnRequest, setting: Setting | None = None) -> Pla
             f"{request.engine} takes at most {row.max_message_chars:,}"
         )
     if isinstance(request.output_schema, dict):
-        await asyncio.to_thread(check_schema, request.output_schema)
+        await finish_despite_cancellation(check_schema, request.output_schema)
     if request.tools:
-        await asyncio.to_thread(tool_server_for, request)
+        await finish_despite_cancellation(tool_server_for, request)
     cwd = existing_folder("cwd", request.cwd or Path())
     copy, payer = await choose_cli_and_payer(request)
     means = await means_for_a_turn(
@@ -105,7 +105,9 @@ async def make_plan(request: TurnRequest, setting: Setting | None = None) -> Pla
     )
     planner = _Planner(request, row, engine, copy, payer, cwd)
     # It reads the repository and old journals.
-    return await asyncio.to_thread(planner.plan, setting or Setting(), means, confines_servers)
+    return await finish_despite_cancellation(
+        planner.plan, setting or Setting(), means, confines_servers
+    )
 
 
 async def choose_cli_and_payer(request: TurnRequest) -> tuple[Copy, Payer]:

@@ -19,8 +19,10 @@ from driver.process.sigterm import sigterm_deferred
 from driver.record.result import TurnResult
 from driver.sandbox.sandbox import Setting
 from driver.secrets import mask_found
+from driver.shortage import shared_patience, shortage_in
 from driver.store.index import note_run
 from driver.store.sink import claim
+from driver.turn.admission import admitted
 from driver.turn.embedding import with_its_tools_served
 from driver.turn.live import EndedTurn, LiveTurn
 from driver.turn.plan import Plan, make_plan
@@ -88,12 +90,22 @@ async def run_journalled_turn(
         raise ConfigError("on_event must be a plain function; for async code there is stream_turn")
     if not request.message.strip():  # `model_copy` makes a request that was never validated.
         raise ConfigError("the message is empty")
-    async with with_its_tools_served(request) as served:
-        plan = await make_plan(served, setting)
-        return await _run_plan(plan, on_event, hooks or TurnHooks())
+    try:
+        with shared_patience():
+            async with admitted() as has_started, with_its_tools_served(request) as served:
+                plan = await make_plan(served, setting)
+                return await _run_plan(plan, on_event, hooks or TurnHooks(), has_started)
+    except Exception as error:
+        shortage = shortage_in(error)
+        if shortage is None:
+            raise
+        # It came before the spawn, since a `LiveTurn` lets none out.
+        raise ConfigError(f"the turn cannot start: {shortage}") from None
 
 
-async def _run_plan(plan: Plan, on_event: OnEvent | None, hooks: TurnHooks) -> EndedTurn:
+async def _run_plan(
+    plan: Plan, on_event: OnEvent | None, hooks: TurnHooks, has_started: Callable[[], None]
+) -> EndedTurn:
     request = plan.request
     _log_plan(plan)
     for warning in plan.command.warnings:
@@ -104,7 +116,8 @@ async def _run_plan(plan: Plan, on_event: OnEvent | None, hooks: TurnHooks) -> E
         async with ready_on_disk(plan) as leftovers:
             with closing(claim(plan.folder, plan.header, request.message.encode())) as sink:
                 hooks.planned()
-                ended = await LiveTurn(plan, sink, leftovers, on_event).run(hooks.ended)
+                turn = LiveTurn(plan, sink, leftovers, on_event, has_started)
+                ended = await turn.run(hooks.ended)
     result = ended.result
     outcome = result.fail.kind if result.fail else "succeeded"
     log.debug("%s: %s; the stream is %s", request.label, outcome, result.stream.file)

@@ -9,6 +9,7 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 
+from driver.process.blocking import finish_despite_cancellation
 from driver.process.capture import capture
 from driver.process.supervisor import Program
 from engines.contract import Engine, Facts
@@ -56,11 +57,12 @@ class SandboxWatch:
         """Waits until it is known. Gives the cause and the cure, or None if all is well."""
         while True:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._changed.wait(), _LOOK_EVERY_S)
+                async with asyncio.timeout(_LOOK_EVERY_S):  # `wait_for` can lose a cancellation.
+                    await self._changed.wait()
             last_look = self._turn_over
             if self._worked:
                 return None
-            if self._failed or (await asyncio.to_thread(self._facts)).needed_sandbox:
+            if self._failed or (await finish_despite_cancellation(self._facts)).needed_sandbox:
                 return await probe_sandbox(self._engine, self._probe)
             if last_look:
                 return None

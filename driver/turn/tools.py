@@ -13,6 +13,7 @@ import secrets
 import socket
 import threading
 from collections.abc import AsyncIterator, Callable, Sequence
+from concurrent.futures import Future
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -23,9 +24,23 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from driver.process.blocking import finish_despite_cancellation, in_a_daemon_thread
+from driver.process.forks import closed_in_forks
 from engines.request import TOOLS_SERVER, ConfigError, McpServer, name_of_tool
 
 _CLEAN_UP_S = 5.0
+
+
+def _serve(server: uvicorn.Server, listener: socket.socket, ready: Future[None]) -> None:
+    """The thread's whole life. What keeps it from serving is told to `ready`, before the spawn."""
+    try:
+        server.config.load()
+        with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:
+            ready.set_result(None)
+            runner.run(server.serve([listener]))
+    except Exception as error:
+        if ready.done():
+            raise
+        ready.set_exception(error)
 
 
 class ToolServer:
@@ -53,11 +68,10 @@ class ToolServer:
     async def serving(self) -> AsyncIterator[McpServer]:
         """Gives the entry for the request. Leaving it cancels the calls that still run."""
         self._callers_loop = asyncio.get_running_loop()
-        with socket.create_server(("127.0.0.1", 0)) as listener:
+        with closed_in_forks(socket.create_server(("127.0.0.1", 0))) as listener:
             config = uvicorn.Config(
                 self._guarded_app(),
                 interface="asgi3",
-                loop="asyncio",
                 ws="none",
                 log_config=None,
                 access_log=False,
@@ -65,9 +79,12 @@ class ToolServer:
             )
             server = uvicorn.Server(config)
             url = f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"
-            thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+            ready: Future[None] = Future()
+            ready.set_running_or_notify_cancel()
+            thread = threading.Thread(target=_serve, args=(server, listener, ready), daemon=True)
             thread.start()
             try:
+                await asyncio.wrap_future(ready)
                 yield McpServer(url=url, headers={"Authorization": f"Bearer {self._token}"})
             finally:
                 server.should_exit, self._callers_loop = True, None

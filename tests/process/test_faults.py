@@ -304,6 +304,7 @@ def test_full_disk_does_not_fail_the_turn(work):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
 def test_journal_that_cannot_be_written(request_for, work):
-    result = run_turn_sync(request_for("os.symlink('/dev/full', '_driver/turn.jsonl'); answer()"))
+    script = "os.system('ln -sf /dev/full _driver/turn.jsonl'); answer()"
+    result = run_turn_sync(request_for(script))
     assert result.fail is None
     assert "journal row was not kept" in result.stream.reason

@@ -1,0 +1,99 @@
+"""Keeping our descriptors out of the children that the host program forks.
+
+A fork with no exec, such as a `multiprocessing` worker, keeps every descriptor open. It would hold
+our locks for as long as it lives, and a program that reads a pipe of ours would never see its end.
+So each such descriptor is noted here, and a forked child gets /dev/null in its place.
+
+Another thread can fork between the opening and the noting. Do both inside `no_forks`.
+"""
+
+import fcntl
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Protocol, TypeVar
+from weakref import WeakSet
+
+# The host's own fork hooks take locks too, in any order, so a fork never waits for ours for long.
+_FORK_WAITS_S = 2.0
+
+
+class _Open(Protocol):
+    def fileno(self) -> int: ...
+
+
+File = TypeVar("File", bound=_Open)
+
+_files: WeakSet[_Open] = WeakSet()
+_lock = threading.RLock()
+
+
+def closed_in_forks(file: File) -> File:
+    """Returns the file, which no forked child will keep open."""
+    _files.add(file)
+    return file
+
+
+@contextmanager
+def no_forks() -> Iterator[None]:
+    """Other threads' forks wait until this is left, so keep it short."""
+    with _lock:
+        yield
+
+
+class FolderLock:
+    """A lock on a folder itself, which needs no file in it. Making one opens the folder."""
+
+    def __init__(self, folder: Path) -> None:
+        with no_forks():
+            self._descriptor = os.open(folder, os.O_RDONLY)
+            closed_in_forks(self)
+
+    def take(self, *, shared: bool = False) -> None:
+        """Raises BlockingIOError if it is held, and OSError on a disk that has no such locks."""
+        fcntl.flock(self, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+
+    def fileno(self) -> int:
+        """The descriptor, or -1 once it is closed."""
+        return self._descriptor
+
+    def close(self) -> None:
+        """Gives the lock back."""
+        with no_forks():
+            if self._descriptor >= 0:
+                os.close(self._descriptor)
+            self._descriptor = -1
+
+
+def _before_a_fork() -> None:
+    _lock.acquire(timeout=_FORK_WAITS_S)
+
+
+def _in_the_parent() -> None:
+    with suppress(RuntimeError):  # The fork did not get the lock in time.
+        _lock.release()
+
+
+def _in_the_child() -> None:
+    global _lock
+    _lock = threading.RLock()
+    for file in list(_files):
+        with suppress(ValueError, OSError):  # It was closed already.
+            _replace_with_nothing(file.fileno())
+    _files.clear()
+
+
+def _replace_with_nothing(descriptor: int) -> None:
+    """The number stays in use, since the file's object will still flush to it and close it."""
+    os.close(descriptor)  # This comes first, as the child may have no descriptor free.
+    nothing = os.open(os.devnull, os.O_RDWR)
+    if nothing != descriptor:
+        os.dup2(nothing, descriptor, inheritable=False)
+        os.close(nothing)
+
+
+os.register_at_fork(
+    before=_before_a_fork, after_in_parent=_in_the_parent, after_in_child=_in_the_child
+)
