@@ -126,7 +126,10 @@ def file_identity(file: Path | str) -> tuple[int, ...] | None:
 
 def _config() -> _Config:
     file = config_file()
-    return _load(file, file_identity(file))
+    identity = file_identity(file)
+    if identity is None and os.environ.get("TURN_DRIVER_CONFIG"):
+        raise ConfigError(f"TURN_DRIVER_CONFIG names {file}, which is not there")
+    return _load(file, identity)
 
 
 @lru_cache(maxsize=8)

@@ -42,6 +42,17 @@ def reset_time(words: str, now: datetime | None) -> float | None:
         return None
 
 
+def reset_in_a_saved_row(words: str, timestamp: object) -> float | None:
+    """As `reset_time`, from the row's own time. That does not say what zone the CLI was in."""
+    clock = re.search(_CLOCK, words[:2000])
+    try:
+        written_at = datetime.fromisoformat(str(timestamp))
+    except ValueError:
+        return reset_time(words, None)
+    is_known = written_at.tzinfo is not None and (clock is None or clock["zone"])
+    return reset_time(words, written_at if is_known else None)
+
+
 def with_readable_times(words: str) -> str:
     """The message with a date in place of each reset that it gives as an epoch."""
 

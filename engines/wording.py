@@ -82,6 +82,7 @@ _CAUSES = {
         r"credit balance|insufficient.(quota|credits|balance|funds)",
         r"quota exceeded\. check your plan|exceeded your current quota",
         r"out of (credits|(extra )?usage)|(credits|extra usage) (are |is )?required",
+        r"draws? (from|on) (your )?extra usage",
         r"requires usage credits|seat type doesn't include|upgrade to plus: ",
         r"spend(ing)? (cap|limit)|budget has been exceeded",
         r"usage allocation has been disabled|usage limit is set to \$0",

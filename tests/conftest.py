@@ -121,6 +121,7 @@ def codex(request, monkeypatch, work):
 
 @pytest.fixture
 def config(home, monkeypatch):
+    (home / "config.toml").touch()
     monkeypatch.setenv("TURN_DRIVER_CONFIG", str(home / "config.toml"))
     return home / "config.toml"
 

@@ -38,6 +38,7 @@ def test_examples(page, work, home, monkeypatch):
             monkeypatch.setenv(
                 f"TURN_DRIVER_{engine.upper()}_PATH", str(real_path(engine, version))
             )
+    (work / "config.toml").touch()
     monkeypatch.setenv("TURN_DRIVER_CONFIG", str(work / "config.toml"))
     monkeypatch.setenv("PATH", f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}")
     write_files(work, PASSING_TEST)
@@ -89,6 +90,7 @@ def test_the_toy_engine_is_refused_what_it_does_not_declare(work, monkeypatch):
         if name:
             (work / name).write_text(text)
             (work / name).chmod(0o755)
+    (work / "config.toml").touch()
     monkeypatch.setenv("TURN_DRIVER_CONFIG", str(work / "config.toml"))
     for flag, words in (("--access=read", "cannot keep to 'read'"), ("--model=x", "model: toy")):
         assert words in cli("run", "Hi", "--engine=toy", flag, cwd=work, code=2).stderr

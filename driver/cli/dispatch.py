@@ -76,6 +76,18 @@ def dispatch() -> None:
             raise
         error.show()  # type: ignore[attr-defined]
         _refuse(error.format_message())
+    finally:
+        _drop_what_cannot_be_written()
+
+
+def _drop_what_cannot_be_written() -> None:
+    """Python flushes both streams as it exits, and changes the exit code to 120 if that fails."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError as error:
+            if stream is sys.stderr or isinstance(error, BrokenPipeError):
+                os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def _refuse(detail: str) -> None:

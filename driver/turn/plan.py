@@ -162,6 +162,7 @@ class _Planner:
         launch = replace(launch, confines_servers=confines_servers)
         launch = launch_in_view(launch, sandbox.view) if sandbox.view else launch
         command = self._engine.command(launch)
+        command.args = list(map(_passable, command.args))
         self._refuse_long_arguments(command)
         if request.confine and not command.enforced:
             raise ConfigError(
@@ -169,6 +170,7 @@ class _Planner:
                 "sandbox, give --no-confine or write confine = false"
             )
         env = environment_of_the_cli(command, launch, sandbox)
+        env = {name: _passable(value) for name, value in env.items()}
         cli = trusted.words_to_start(self._copy.path)
         argv = [*cli, *command.args]
         program = Program(
@@ -335,6 +337,15 @@ def _stand_in(request: TurnRequest) -> str | None:
     if url and urlsplit(url).hostname not in _LOOPBACK:
         raise ConfigError(f"{STAND_IN_VARIABLE} must be on loopback; a gateway is a `base_url`")
     return url or None
+
+
+def _passable(text: str) -> str:
+    """Text that the locale cannot hold goes to the CLI as UTF-8, which is what the CLIs read."""
+    try:
+        os.fsencode(text)
+    except UnicodeEncodeError:
+        return os.fsdecode(text.encode(errors="surrogateescape"))
+    return text
 
 
 def _gap_in(command: Command) -> str:

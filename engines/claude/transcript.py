@@ -11,6 +11,7 @@ from engines.claude.failures import failure_kind
 from engines.claude.reader import ClaudeReader
 from engines.claude.usage import spend_of
 from engines.fields import Json, amount, mapping, mappings, text_of, word
+from engines.resets import reset_in_a_saved_row
 
 _ONLY_IN_A_SESSION_FILE = {"file-history-snapshot", "queue-operation"}
 _ENDS_A_TURN = ("end_turn", "stop_sequence")
@@ -60,7 +61,10 @@ class TranscriptReader:
         if self._last.get("isApiErrorMessage") or stop_reason == "refusal":
             ending = {"is_error": True, "stop_reason": stop_reason}
             fail = failure_kind(ending, word(self._last.get("error")), {}, said)
-            yield ev.Result(fail=fail or ev.FailKind.ERROR, error=said, running=total)
+            resets_at = reset_in_a_saved_row(said, self._last.get("timestamp"))
+            yield ev.Result(
+                fail=fail or ev.FailKind.ERROR, error=said, resets_at=resets_at, running=total
+            )
         elif self._has_ended:
             yield ev.Result(stop_reason=stop_reason, text=said, running=total)
 

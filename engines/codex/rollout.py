@@ -71,7 +71,7 @@ def _read(path: Path, started_at: float, files: SideFiles) -> _Thread:
             thread.fail = ERROR_CLASSES.get(word(error_class) or "")
             thread.turned_away = bool(re.search(_TURNED_AWAY, str(error_class)))
         elif "rate_limits" in payload:
-            thread.resets_at = _latest_reset(mapping(payload["rate_limits"]))
+            thread.resets_at = latest_reset(mapping(payload["rate_limits"]))
         elif re.search(rf"\b({'|'.join(_SANDBOXED_TOOLS)})(_command)?\b", call):
             thread.needed_sandbox = True
     return thread
@@ -84,7 +84,7 @@ def _written_since(row: Json, started_at: float) -> bool:
         return False
 
 
-def _latest_reset(limits: Json) -> float | None:
+def latest_reset(limits: Json) -> float | None:
     """Work can go on once every window that is full has reset."""
     windows = [mapping(limits.get(name)) for name in ("primary", "secondary")]
     full = [window for window in windows if (amount(window.get("used_percent")) or 0) >= 100]

@@ -10,8 +10,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from engines import events as ev
-from engines.codex.reader import CodexReader
+from engines.codex.reader import CodexReader, tokens_of
+from engines.codex.rollout import latest_reset
 from engines.fields import Json, mapping, mappings, string, strings, word
+from engines.resets import reset_in_a_saved_row
 
 _ROLLOUT_TYPES = {"session_meta", "response_item", "event_msg", "turn_context"}
 _ITEMS = {
@@ -44,11 +46,14 @@ class RolloutReader:
         self._has_begun = self._has_ended = False
         self._has_items = False  # a newer rollout has each call twice, and its items say more
         self._usage: Json = {}
+        self._resets_at: float | None = None
+        self._timestamp: object = None
         self._error: str | None = None
         self._last_said: str | None = None
 
     def read(self, line: Json) -> Iterator[ev.Event]:
         kind, payload = line.get("type"), mapping(line.get("payload") or line.get("msg"))
+        self._timestamp = line.get("timestamp")
         if not self._has_begun:
             self._has_begun = True
             ref = payload.get("id") if kind == "session_meta" else payload.get("session_id")
@@ -61,8 +66,22 @@ class RolloutReader:
             yield from self._message(payload, with_tools="msg" in line)
 
     def close(self) -> Iterator[ev.Event]:
+        tokens = tokens_of(self._usage)
         if self._error:
-            yield from self._reader.read({"type": "turn.failed", "error": self._error})
+            yield from self._failed(self._error)
+        elif tokens and not self._has_ended:  # It was cut off, so no ending gives them.
+            yield ev.Streamed(tokens)
+
+    def _failed(self, error: str) -> Iterator[ev.Event]:
+        for event in self._reader.read({"type": "turn.failed", "error": error}):
+            if isinstance(event, ev.Result):
+                event.running = self._spent()
+                event.resets_at = self._resets_at or reset_in_a_saved_row(error, self._timestamp)
+            yield event
+
+    def _spent(self) -> ev.Spend | None:
+        tokens = tokens_of(self._usage)
+        return None if tokens is None else ev.Spend(tokens)
 
     def _message(self, message: Json, *, with_tools: bool) -> Iterator[ev.Event]:
         kind = word(message.get("type")) or ""
@@ -71,7 +90,7 @@ class RolloutReader:
             self._has_items = True
             yield from self._newer_item(mapping(message.get("item")))
         elif kind in ("task_started", "user_message"):
-            self._error = self._last_said = None
+            self._error = self._last_said = self._resets_at = None
             if self._has_ended:  # so that a turn which is cut off does not end as the last one did
                 self._has_ended = False
                 yield ev.Started()
@@ -81,11 +100,14 @@ class RolloutReader:
         elif kind == "token_count":
             totals = mapping(mapping(message.get("info")).get("total_token_usage"))
             self._usage = totals or (message if "input_tokens" in message else self._usage)
+            self._resets_at = latest_reset(mapping(message.get("rate_limits")))
         elif kind == "error":
             self._error = string(message.get("message")) or "error"
         elif kind == "turn_aborted":
+            self._has_ended = True
+            why = string(message.get("reason"))
             yield ev.Result(
-                fail=ev.FailKind.CANCELLED, subtype=kind, error=string(message.get("reason"))
+                fail=ev.FailKind.CANCELLED, subtype=kind, error=why, running=self._spent()
             )
         elif kind == "task_complete":
             self._has_ended = True
@@ -99,7 +121,7 @@ class RolloutReader:
         error = string(mapping(message.get("error")).get("message")) or self._error
         self._error = None
         if error:
-            yield from self._reader.read({"type": "turn.failed", "error": error})
+            yield from self._failed(error)
             return
         yield from self._said(string(message.get("last_agent_message")))
         yield from self._reader.read({"type": "turn.completed", "usage": self._usage})

@@ -3,6 +3,7 @@
 import json
 import random
 import re
+from datetime import UTC, datetime
 
 import pytest
 
@@ -142,3 +143,37 @@ def test_the_clis_own_session_file(real, tmp_path):
         assert replayed(tmp_path, "".join(rows[: last_call + 1]).encode()).fail.kind == "no_result"
         live = real.turn(model, resume=ref)
         assert replay(file).fail.kind == live.fail.kind == "signed_out"
+
+
+def test_a_rollout_counts_its_last_turn_however_that_ended(codex, tmp_path):
+    with ScriptedModel([Say("One."), RunCommand("true"), Say("Two.")]) as model:
+        ref = codex.turn(model).session_ref
+        codex.turn(model, resume=ref)
+        (file,) = model.home.rglob(f"*{ref}.jsonl")
+        *rows, ending = lines_of(file)
+    assert ending["payload"]["type"] == "task_complete"
+    aborted = ending | {"payload": {"type": "turn_aborted"}}
+    limit = {"message": "You've hit your usage limit. Try again in 2 hours."}
+    failed = {"timestamp": "2026-03-01T10:00:00Z", "type": "event_msg"}
+    failed["payload"] = {"type": "task_complete", "error": limit}
+    for last, kind in (([], "no_result"), (aborted, "cancelled"), (failed, "rate_limited")):
+        result = replayed(tmp_path, rows, last)
+        assert (result.fail.kind, result.usage.total) == (kind, model.served["total"])
+    assert result.fail.resets_at == datetime(2026, 3, 1, 12, tzinfo=UTC).timestamp()
+
+
+@pytest.mark.parametrize(
+    ("words", "reset"),
+    [
+        ("resets 2am (UTC)", "2026-03-02T02:00Z"),
+        ("resets 11pm (Asia/Tokyo)", "2026-03-01T14:00Z"),
+        ("resets 2am", None),  # The row does not say what zone its CLI was in.
+    ],
+)
+def test_a_saved_sessions_reset_is_worked_out_from_its_row(tmp_path, words, reset):
+    said = [{"type": "text", "text": f"You've hit your limit · {words}"}]
+    row = {"type": "assistant", "sessionId": "s", "timestamp": "2026-03-01T10:00:00.000Z"}
+    row |= {"isApiErrorMessage": True, "error": "rate_limit", "message": {"content": said}}
+    fail = replayed(tmp_path, row).fail
+    assert fail.kind == "rate_limited"
+    assert fail.resets_at == (reset and datetime.fromisoformat(reset).timestamp())

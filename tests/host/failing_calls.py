@@ -1,0 +1,154 @@
+"""Runs one turn again and again, and each time fails one call for a descriptor, thread or process.
+
+    python -m tests.host.failing_calls REQUEST.json HOW_MANY
+
+An audit hook cannot be removed, so this is a program of its own. A first turn lists the calls, and
+a seeded sample of them is failed; 0 stands for all. It prints one JSON line for each.
+"""
+
+import errno
+import json
+import os
+import random
+import re
+import select
+import socket
+import sys
+import tempfile
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from driver import ConfigError, TurnRequest, replay, run_turn_sync
+from driver.process import table
+from driver.process.guardian import GUARDIAN
+from driver.programs import answer_cache, questions
+from driver.turn import run
+from tests.helpers import ROOT, rows, working_in
+
+NO_FILE = (errno.EMFILE, "Too many open files")
+ERRORS = {
+    **dict.fromkeys(("open", "os.scandir", "os.listdir", "socket.__new__"), (OSError, *NO_FILE)),
+    "subprocess.Popen": (OSError, errno.EAGAIN, "Resource temporarily unavailable"),
+    "_thread.start_new_thread": (RuntimeError, "can't start new thread"),
+    "_thread.start_joinable_thread": (RuntimeError, "can't start new thread"),
+    "tests.descriptor": (OSError, *NO_FILE),
+}
+UNAUDITED = [(os, "pipe"), (os, "dup"), (os, "pidfd_open"), (socket, "socketpair")]
+UNAUDITED += [(select, "epoll"), (__import__("selectors"), "DefaultSelector")]
+SOURCE = (f"{ROOT}/driver/", f"{ROOT}/engines/")
+
+
+class Calls:
+    """Counts the product's calls by where they come from, and fails one."""
+
+    def __init__(self):
+        self.seen, self.to_fail, self.is_on, self.has_failed = Counter(), None, False, False
+
+    def __call__(self, event, args):
+        if not self.is_on or event not in ERRORS or (event == "open" and type(args[0]) is int):
+            return
+        frame, way = sys._getframe(1), []
+        while frame:
+            if frame.f_code.co_filename.startswith(SOURCE):
+                way.append(f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}")
+            frame = frame.f_back
+        if not way:
+            return
+        place = " ".join([event, *way[:6]])
+        self.seen[place] += 1
+        if (place, self.seen[place]) == self.to_fail:
+            self.has_failed = True
+            kind, *details = ERRORS[event]
+            raise kind(*details)
+
+
+def audited(function):
+    def call(*args):
+        sys.audit("tests.descriptor")
+        return function(*args)
+
+    return call
+
+
+def terms_of(plan):
+    """All that the CLI was given, less the names that are new each time."""
+    program = plan.program
+    given = (program.argv, sorted(program.env.items()), program.stdin, program.steps)
+    terms = repr((given, plan.command.files, plan.header.billing, len(plan.header.secrets)))
+    return re.sub(r"[0-9a-f]{12,}", "", terms)
+
+
+def one_turn(request, calls, to_fail, plans):
+    """Nothing is remembered, so it also asks the CLI its questions and starts a guardian."""
+    questions._answers.clear()
+    answer_cache.forget_all()
+    table.machine.cache_clear()
+    GUARDIAN._forget_everything()
+    if GUARDIAN._process:
+        GUARDIAN._process.wait()
+    for name in ("new.txt", "pids"):
+        (request.cwd / name).unlink(missing_ok=True)
+    (request.cwd / "notes.local").write_text("old")
+    rows_before = len(rows(request.run_dir))
+    calls.seen, calls.to_fail, calls.has_failed, calls.is_on = Counter(), to_fail, False, True
+    try:
+        result, seen = run_turn_sync(request), {}
+    except ConfigError as error:
+        result, seen = None, {"refused": str(error)}
+    except Exception as error:
+        result, seen = None, {"raised": repr(error)}
+    calls.is_on = False
+    if result:
+        seen["fail"] = result.fail and [result.fail.kind, result.fail.detail]
+        seen["replays"] = replay(result.stream.file) == result
+        seen["terms"] = terms_of(plans[-1])
+        changed = result.changes and sorted(file.path for file in result.changes.files)
+        seen["work"] = [result.output, changed, result.overwritten, result.usage is None]
+    scratch = [Path(tempfile.gettempdir()), Path.home() / ".cache/turn-driver/sandboxes"]
+    scratch.append(request.run_dir / "_driver/work/users-files/pending")
+    left = [path for folder in scratch for path in folder.glob("*")]
+    left += [path for glob in ("*.part", "git-*") for path in request.run_dir.rglob(glob)]
+    return seen | {
+        "call": to_fail,
+        "failed": calls.has_failed,
+        "rows": len(rows(request.run_dir)) - rows_before,
+        "ran": (request.cwd / "new.txt").exists(),
+        "survivors": len(working_in(request.cwd)),
+        "left": [str(path) for path in left if "bwrap-synthetic" not in path.name],
+    }
+
+
+def main(file, how_many):
+    request = TurnRequest.model_validate_json(Path(file).read_text())
+    calls, plans, make_plan = Calls(), [], run.make_plan
+
+    async def noting_the_plan(*args):
+        plans[:] = [await make_plan(*args)]
+        return plans[-1]
+
+    run.make_plan = noting_the_plan
+    for owner, name in UNAUDITED:
+        with suppress(AttributeError):
+            setattr(owner, name, audited(getattr(owner, name)))
+    sys.addaudithook(calls)
+    one_turn(request, calls, None, plans)
+    print(json.dumps(one_turn(request, calls, None, plans)), flush=True)
+    # A look at the machine's processes makes one call for each, and the first few stand for all.
+    every_call = [
+        (place, number + 1)
+        for place, count in sorted(calls.seen.items())
+        for number in range(min(count, 2) if " table.py" in place else count)
+    ]
+    descriptors = psutil.Process().num_fds()
+    for call in random.Random(1).sample(every_call, int(how_many) or len(every_call)):
+        seen = one_turn(request, calls, call, plans)
+        print(json.dumps(seen), flush=True)
+    one_turn(request, calls, None, plans)
+    assert psutil.Process().num_fds() == descriptors
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
