@@ -4,9 +4,8 @@ import atexit
 import gc
 import sys
 
-from driver.cli.catalogue import overview
+from driver.cli.catalogue import VERSION, overview
 
-VERSION = "0.2.0"
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
