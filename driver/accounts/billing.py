@@ -71,6 +71,12 @@ class _Choice:
         self._asked_url = request.base_url or request.env.get(url_variable)
         self._inherited_url = None if url_variable in request.env else os.environ.get(url_variable)
         self._machine_url = self._inherited_url or (self._provider.url if self._provider else None)
+        # The CLI ignores other tools' variable for a gateway, so it is we who must not.
+        self._alias_url = self._offered.get(self._account.alias_url_variable or "")
+        has_alias_key = matching(request.env, self._account.key_aliases)
+        if has_alias_key and not matching(request.env, self._account.keys):
+            given = request.env.get(self._account.alias_url_variable or "")
+            self._asked_url = self._asked_url or given
         self._of_project = None
         if "project" in request.settings:
             self._of_project = provider_in_project(engine, cwd)
@@ -105,8 +111,8 @@ class _Choice:
             return self._loaded.mode
         if matching(request.env, self._account.tokens):
             return "subscription"
-        key, _ = self._inherited_key()
-        if key and (self._asked_url or self._machine_url):
+        key, its_gateway = self._inherited_key()
+        if key and (self._asked_url or its_gateway):
             return "api-key"
         if matching(self._offered, self._account.tokens):
             return "subscription"
@@ -139,6 +145,8 @@ class _Choice:
                 self._refuse_another_host("the key in the environment", its_gateway, gateway)
         if key and key.items() <= inherited.items():  # also one that `env` merely passes on
             gateway = gateway or its_gateway
+            if not self._keys_in(self._request.env, aliases=True):
+                self._refuse_to_pass_over_an_alias_url(gateway)
         if not key:
             if (await self._stored()).mode != "api-key":
                 raise ConfigError(f"billing='api-key' needs {' or '.join(self._account.keys)}")
@@ -176,13 +184,16 @@ class _Choice:
         claimed = self._provider.variables if self._provider else ()
         env = {name: value for name, value in os.environ.items() if name not in claimed}
         env = {name: value for name, value in env.items() if self._offered[name]}
+        alias_key = self._keys_in(matching(env, self._account.key_aliases), aliases=True)
+        alias_url = os.environ.get(self._account.alias_url_variable or "")
+        url = self._asked_url or (self._loaded and self._loaded.url) or self._alias_url
+        if alias_key and alias_url and url and host_of(url) == host_of(alias_url):
+            return alias_key, alias_url
         key = self._keys_in(env, aliases=False)
         if key:
             return key, self._machine_url
-        alias_url = os.environ.get(self._account.alias_url_variable or "")
-        same_host = alias_url and host_of(alias_url) == host_of(self._asked_url or "")
-        if self._named or same_host or matching(self._request.env, self._account.key_aliases):
-            return self._keys_in(env, aliases=True), alias_url or self._machine_url
+        if self._named or matching(self._request.env, self._account.key_aliases):
+            return alias_key, alias_url or self._machine_url
         return {}, None
 
     def _host_variables(self, gateway: str | None) -> dict[str, str]:
@@ -230,6 +241,7 @@ class _Choice:
         """`personal` is the mode of a credential that was set up for the vendor."""
         if self._named:
             return
+        self._refuse_to_pass_over_an_alias_url(self._asked_url, personal or "subscription")
         key = " or ".join(self._account.keys)
         url = self._asked_url or (self._of_project and self._of_project.url)
         if url and personal:
@@ -241,6 +253,18 @@ class _Choice:
             raise ConfigError(
                 f"{self._account.url_variable} is set, with no key for that gateway. Set {key}, "
                 f"or set billing={personal or 'subscription'!r} to go straight to the vendor"
+            )
+
+    def _refuse_to_pass_over_an_alias_url(
+        self, gateway: str | None, stored: Billing | None = None
+    ) -> None:
+        """`stored` is the mode that would name the stored sign-in, if that is to pay."""
+        if self._alias_url and not gateway and not self._loaded:
+            account = self._account
+            other = f"set billing={stored!r}" if stored else f"give {account.keys[0]} in `env`"
+            raise ConfigError(
+                f"{account.alias_url_variable} is set, with no key for that gateway. Set "
+                f"{' or '.join(account.key_aliases)}, or {other} to go straight to the vendor"
             )
 
     def _refuse_ignored_settings(self) -> None:

@@ -84,7 +84,8 @@ def test_each_credential_goes_to_its_own_host(real, monkeypatch):
         assert turn(real, base_url=gateway.url, env=env).billing == "api-key"
         assert turn(real, billing="api-key", env=env).fail is None
         assert turn(real, billing="subscription", env=env).fail is None
-        assert (len(gateway.requests), len(vendor.requests)) == (2, 1)
+        assert turn(real, env=env).billing == "api-key"
+        assert (len(gateway.requests), len(vendor.requests)) == (3, 1)
         assert set(credentials_sent(gateway).split()) == {"Bearer", GATEWAY_TOKEN}
         assert GATEWAY_TOKEN not in credentials_sent(vendor)
         assert gateway.headers[0].get("x-team") == ("blue" if real.is_claude else None)

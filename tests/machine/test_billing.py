@@ -50,6 +50,25 @@ def test_the_advice_for_a_gateway_with_no_key_works(seen):
     assert seen({"ANTHROPIC_API_KEY": "gateway-key"})[0] == "api-key"
 
 
+def test_codexs_gateway_is_never_passed_over(seen, monkeypatch):
+    url = {"OPENAI_BASE_URL": "https://gateway.invalid"}
+
+    def goes_there(variables, **fields):
+        mode, env = seen(variables, "codex", **fields)
+        return mode, env.get("CODEX_API_KEY"), "gateway.invalid" in str(env["ARGS"])
+
+    assert goes_there({}, env=url | {"OPENAI_API_KEY": "given"}) == ("api-key", "given", True)
+    with pytest.raises(ConfigError, match="billing='subscription' to go straight to the vendor"):
+        goes_there(url)
+    assert goes_there({}, billing="subscription") == ("subscription", None, False)
+    with pytest.raises(ConfigError, match="give CODEX_API_KEY in `env` to go straight"):
+        goes_there({"CODEX_API_KEY": "vendors"}, billing="api-key")
+    assert goes_there({}, env={"CODEX_API_KEY": "vendors"}) == ("api-key", "vendors", False)
+    assert goes_there({"OPENAI_API_KEY": "gateways"}) == ("api-key", "gateways", True)
+    monkeypatch.delenv("CODEX_API_KEY")
+    assert goes_there({}) == ("api-key", "gateways", True)
+
+
 def test_a_gateway_in_the_users_settings_keeps_its_token(seen, home):
     settings = {"env": {"ANTHROPIC_BASE_URL": "https://gateway.invalid"}}
     write_files(home, {".claude/settings.json": settings})
