@@ -20,7 +20,7 @@ from driver.userfiles import build
 _LABEL_CHARS = 30
 
 
-@with_request_flags("attempt", "repair")
+@with_request_flags("attempt", "repair", "max_cost_usd")
 @with_workspace_flags
 def task(
     message: Message = "-",
@@ -40,6 +40,14 @@ def task(
     ] = None,
     attempts: Annotated[int | None, field_flag("attempts", of=Stage)] = None,
     repairs: Annotated[int | None, field_flag("repairs", of=Stage)] = None,
+    max_cost_usd: Annotated[
+        float | None,
+        Option(
+            metavar="DOLLARS",
+            help="A budget for the whole task, on any engine that has a price.",
+            rich_help_panel="Limits",
+        ),
+    ] = None,
     max_tokens: Annotated[int | None, field_flag("max_tokens", of=Stage)] = None,
     max_time_s: Annotated[float | None, field_flag("max_time_s", of=Stage)] = None,
     expect_changes: Annotated[
@@ -56,7 +64,7 @@ def task(
     """Get one checked change, with repairs and fallbacks. Run it again to continue."""
 
     workspace = take_workspace(flags)
-    fields = request_fields_of(message, flags)
+    fields = request_fields_of(message, flags | {"max_cost_usd": max_cost_usd})
     fields.setdefault("label", _label_for(fields["message"]))
     fields["check"] = [{"command": words_of(command, "--check")} for command in check or ()]
     if check_timeout_s is not None:
