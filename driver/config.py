@@ -63,6 +63,11 @@ def config_file() -> Path:
     return Path(moved) if moved else config_folder() / "config.toml"
 
 
+def config_that_is_read() -> str | None:
+    """That file, or None if there is none and the built-in table stands alone."""
+    return str(config_file()) if os.path.exists(config_file()) else None
+
+
 def engines_dir() -> Path:
     """Where `install` puts the CLIs."""
     moved = os.environ.get("TURN_DRIVER_ENGINES_DIR")

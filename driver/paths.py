@@ -36,6 +36,12 @@ def existing_folder(field: str, path: Path, base: Path | None = None) -> Path:
     return folder
 
 
+def require_a_home() -> None:
+    """Raises ConfigError for a user with no home, as a container's `--user` can make one."""
+    if os.path.expanduser("~") == "~":
+        raise ConfigError("this user has no home folder; set HOME to a folder that it can write")
+
+
 def state_folder() -> Path:
     """Where this user's default run folders and shortcuts are, with links followed."""
     return _state_folder(os.environ.get("HOME"), os.environ.get("XDG_STATE_HOME"))
@@ -49,9 +55,11 @@ def config_folder() -> Path:
 # Every turn asks several times, so the answer is kept until one of its variables changes.
 @lru_cache(maxsize=1)
 def _state_folder(*variables: str | None) -> Path:
+    require_a_home()
     return Path(os.path.realpath(platformdirs.user_state_path("turn-driver")))
 
 
 @lru_cache(maxsize=1)
 def _config_folder(*variables: str | None) -> Path:
+    require_a_home()
     return platformdirs.user_config_path("turn-driver")

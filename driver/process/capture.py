@@ -20,6 +20,7 @@ class Captured(NamedTuple):
     end: bytes
     bytes_dropped: int  # between the start and the end
     stdout: bytes  # alone, and only its start if it is over the limit
+    shortage: str | None = None  # the limit that kept it from starting
 
     @property
     def output(self) -> str:
@@ -42,7 +43,8 @@ async def capture(
     if ended.cancellation:
         raise ended.cancellation
     start, end = bytes(collector.start), bytes(collector.end)
-    return Captured(ended.code, ended.stop, start, end, collector.dropped, bytes(collector.out))
+    stdout = bytes(collector.out)
+    return Captured(ended.code, ended.stop, start, end, collector.dropped, stdout, ended.shortage)
 
 
 class _Collector:

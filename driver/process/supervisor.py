@@ -78,6 +78,7 @@ class Exit(Struct):
     wall_s: float = 0.0
     leaked: int | None = None  # None if it never started, or was swept with its children
     stop: Alarm | None = None
+    shortage: str | None = None  # the limit that kept it from starting
     # Held back so that the caller can finish its record first; it must then raise it.
     cancellation: asyncio.CancelledError | None = None
 
@@ -89,7 +90,8 @@ def guarded(marker: str, leftovers: Leftovers) -> Iterator[None]:
         GUARDIAN.watch(marker, leftovers)
     except OSError as error:
         GUARDIAN.release(marker)
-        raise ConfigError(f"cannot start the guardian process: {_cause_of(error)}") from None
+        why = shortage.shortage_in(error) or error
+        raise ConfigError(f"cannot start the guardian process: {why}") from None
     try:
         yield
     finally:
@@ -103,8 +105,12 @@ async def supervise(program: Program, watcher: Watcher, marker: str) -> Exit:
     return await _Supervisor(program, watcher, marker).run()
 
 
-def _cause_of(error: Exception) -> str:
-    return shortage.shortage_in(error) or str(error)
+def as_passed(text: str) -> bytes:
+    """An argument or a variable as a program gets it: in UTF-8 if the locale cannot hold it."""
+    try:
+        return os.fsencode(text)
+    except UnicodeEncodeError:
+        return text.encode(errors="surrogateescape")
 
 
 class _Supervisor:
@@ -126,8 +132,9 @@ class _Supervisor:
                 stderr = stack.enter_context(closing(pipes.Output(self._watcher.stderr)))
                 process = self._spawn(stdin, stdout, stderr)
             except (OSError, ValueError) as error:
-                why = f"could not start: {_cause_of(error)}"
-                return Exit(stop=Alarm(0, FailKind.CANNOT_START, why))
+                limit = shortage.shortage_in(error)
+                stop = Alarm(0, FailKind.CANNOT_START, f"could not start: {limit or error}")
+                return Exit(stop=stop, shortage=limit)
             table.tag(process.pid, self._marker)  # in case it was started without
             tree = Tree(self._marker)
             try:
@@ -156,12 +163,13 @@ class _Supervisor:
             inside = Path(cwd or "/")
             argv, cwd = after_steps(steps, view.seen(inside) if view else inside, argv), "/"
         argv = tagged_argv(argv, program.env, cwd or ".", self._marker)
+        env = {**program.env, table.MARKER_VARIABLE: markers}
         with stop_signals_not_inherited():
             process = Child(
-                argv,
+                list(map(as_passed, argv)),
                 needs_code=program.needs_code,
                 waits=False,
-                env={**self._program.env, table.MARKER_VARIABLE: markers},
+                env={name: as_passed(value) for name, value in env.items()},
                 cwd=cwd,
                 stdin=stdin.theirs,
                 stdout=stdout.theirs,

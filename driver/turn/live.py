@@ -5,9 +5,10 @@ shortage of descriptors, and one that fails even then costs only its own part of
 """
 
 import asyncio
+import logging
 from collections.abc import Callable
 from contextlib import closing
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from driver.accounts.cli_files import HomeFiles
 from driver.events import Listener, OnEvent
@@ -36,7 +37,10 @@ from engines.contract import Facts
 from engines.events import Event, FailKind, Progress
 from engines.request import ConfigError
 
+T = TypeVar("T")
 MAX_STREAM_BYTES = 2 * 1024**3
+
+log = logging.getLogger("driver")
 
 
 class EndedTurn(NamedTuple):
@@ -44,6 +48,15 @@ class EndedTurn(NamedTuple):
 
     result: TurnResult
     row: TurnRow | None
+
+
+def _or_none(step: Callable[..., T], *args: object) -> T | None:
+    """Whatever goes wrong in a step that looks at the user's files, the attempt gets its row."""
+    try:
+        return step(*args)
+    except Exception:
+        log.exception("a part of the turn's record could not be made")
+        return None
 
 
 class LiveTurn:
@@ -137,7 +150,7 @@ class LiveTurn:
             return None
 
         def begin() -> None:
-            row = self._tracker.begin(also_outside_git=bool(request.track_changes))
+            row = _or_none(self._tracker.begin, bool(request.track_changes))
             if row:
                 self._meta.tracking = row
                 self._sink.note(row)
@@ -201,9 +214,9 @@ class LiveTurn:
             meta.facts = self._facts()
             sink.note(SideFacts(meta.facts))
         sandbox = self._plan.sandbox
-        overwritten = sandbox.bring_back(sink.path.stem)
+        overwritten = _or_none(sandbox.bring_back, sink.path.stem)
         self._leftovers.clear()  # before the snapshot, for which a placeholder would be a change
-        meta.changed = self._tracker.finish()
+        meta.changed = _or_none(self._tracker.finish)
         if meta.changed:
             sink.note(meta.changed)
         sink.end_stderr()
@@ -221,7 +234,7 @@ class LiveTurn:
             refused_hosts=mask_found(
                 sandbox.proxy.refused if sandbox.proxy else None, meta.secrets
             ),
-            overwritten=overwritten[:MAX_UNSAVED_NAMED],
+            overwritten=overwritten and overwritten[:MAX_UNSAVED_NAMED],
         )
         sink.note(meta.footer)
         meta.footer.not_kept = sink.not_kept()

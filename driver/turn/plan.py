@@ -18,10 +18,10 @@ from packaging.version import Version
 from driver import config, git_layout, secrets
 from driver.accounts.billing import Payer, choose_payer
 from driver.accounts.cli_files import HomeFiles
-from driver.paths import absolute, existing_folder
+from driver.paths import absolute, existing_folder, require_a_home
 from driver.process import sandbox as os_sandbox, table
 from driver.process.blocking import finish_despite_cancellation
-from driver.process.supervisor import Program
+from driver.process.supervisor import Program, as_passed
 from driver.process.view import View
 from driver.process.watchdog import Watchdog
 from driver.programs import environment, trusted
@@ -83,6 +83,7 @@ class _Session(NamedTuple):
 
 async def make_plan(request: TurnRequest, setting: Setting | None = None) -> Plan:
     """Raises ConfigError."""
+    require_a_home()
     row = config.row_of(request.engine)
     engine = config.adapter_of(row)
     confines_servers = bool(request.confine)
@@ -161,7 +162,6 @@ class _Planner:
         launch = replace(launch, confines_servers=confines_servers)
         launch = launch_in_view(launch, sandbox.view) if sandbox.view else launch
         command = self._engine.command(launch)
-        command.args = list(map(_passable, command.args))
         self._refuse_long_arguments(command)
         if request.confine and not command.enforced:
             raise ConfigError(
@@ -169,7 +169,6 @@ class _Planner:
                 "sandbox, give --no-confine or write confine = false"
             )
         env = environment_of_the_cli(command, launch, sandbox)
-        env = {name: _passable(value) for name, value in env.items()}
         cli = trusted.words_to_start(self._copy.path)
         argv = [*cli, *command.args]
         program = Program(
@@ -266,7 +265,7 @@ class _Planner:
         )
 
     def _refuse_long_arguments(self, command: Command) -> None:
-        longest = max((len(os.fsencode(arg)) for arg in command.args), default=0)
+        longest = max((len(as_passed(arg)) for arg in command.args), default=0)
         if longest > MAX_ARGUMENT_BYTES:
             raise ConfigError(
                 f"one argument for {self._request.engine} would be {longest:,} bytes, over the "
@@ -336,15 +335,6 @@ def _stand_in(request: TurnRequest) -> str | None:
     if url and urlsplit(url).hostname not in _LOOPBACK:
         raise ConfigError(f"{STAND_IN_VARIABLE} must be on loopback; a gateway is a `base_url`")
     return url or None
-
-
-def _passable(text: str) -> str:
-    """Text that the locale cannot hold goes to the CLI as UTF-8, which is what the CLIs read."""
-    try:
-        os.fsencode(text)
-    except UnicodeEncodeError:
-        return os.fsdecode(text.encode(errors="surrogateescape"))
-    return text
 
 
 def _gap_in(command: Command) -> str:

@@ -17,7 +17,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 
-from driver import Stage, TurnRequest, run_stage_sync, run_turn, run_turn_sync, shortage
+from driver import ConfigError, TurnRequest, run_turn, run_turn_sync, shortage
 from driver.workspace.tracker import alone_in
 from tests.helpers import until
 
@@ -72,7 +72,7 @@ def short_from_the_start():
     resource.setrlimit(resource.RLIMIT_NOFILE, (20, 20))
     try:
         run_turn_sync(request)
-    except ValueError as error:
+    except ConfigError as error:
         print(type(error).__name__, error)
 
 
@@ -121,14 +121,6 @@ def keeps_a_worker():
 
 def returns_first():
     threading.Thread(target=lambda: say(run_turn_sync(request))).start()
-    until(started.exists)
-    threading.Timer(0.3, go.mkdir).start()
-
-
-def returns_during_a_stage():
-    fields = request.model_dump(exclude_defaults=True)
-    stage = Stage(**fields, check=[{"command": ["true"]}])
-    threading.Thread(target=lambda: print(run_stage_sync(stage).outcome)).start()
     until(started.exists)
     threading.Timer(0.3, go.mkdir).start()
 
