@@ -1,14 +1,17 @@
 """Asking a CLI a short question once, however many turns and commands want the answer."""
 
 import asyncio
+import errno
 import time
 from collections.abc import Callable, Mapping
 from typing import Any, Generic, NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
+from driver import shortage
 from driver.process.capture import Captured, capture
 from driver.process.supervisor import Program
 from driver.programs import answer_cache, trusted
+from engines.request import ConfigError
 
 Answer = TypeVar("Answer")
 TIMEOUT_S = 10.0
@@ -54,9 +57,18 @@ async def _run(question: Question[Answer]) -> Answer | Captured:
     said = await capture(Program(question.argv, env, "/"), TIMEOUT_S)
     answer = None if said.stop else question.good_answer_in(said)
     if answer is None:
+        _refuse_if_it_was_starved(said)
         return said
     answer_cache.keep(question.depends_on, answer, question.on_disk_s)
     return answer
+
+
+def _refuse_if_it_was_starved(said: Captured) -> None:
+    """A CLI that could not start its threads has not said that it is old, or signed out."""
+    if said.shortage:
+        raise ConfigError(f"the CLI cannot start: {said.shortage}")
+    if said.code != 0 and not shortage.has_room_for_a_cli():
+        raise ConfigError(f"the CLI cannot start: {shortage.describe(errno.EAGAIN)}")
 
 
 def _stands_s(answer: object, question: Question[Answer]) -> float:
