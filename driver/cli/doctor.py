@@ -43,8 +43,10 @@ def doctor(
     if as_json:
         print_json(msgspec.to_builtins(reports))
     else:
+        read = config.config_that_is_read() or f"none, since there is no {config.config_file()}"
         for name, report in reports.items():
             print_lines(map(clean, _doctor_lines(name, report)))
+        print_lines([clean(f"config: {read}")])
     raise typer.Exit(0 if all(report.ok for report in reports.values()) else FAILED)
 
 

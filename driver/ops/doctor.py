@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from driver.accounts.signin import stored_sign_in
-from driver.config import adapter_of, row_of
+from driver.config import adapter_of, config_that_is_read, row_of
 from driver.programs.environment import for_the_cli, matching
 from driver.programs.locate import Copy, meets, refusal, search
 from driver.sandbox.machine import means_for, means_for_a_turn
@@ -49,6 +49,7 @@ class Report(Struct, kw_only=True):
     path: str | None = None
     version: str | None = None
     floor: str
+    config: str | None = None  # the user's file, if one was read
     ok: bool
     problem: str | None = None
     passed_over: list[dict[str, str | None]] = []
@@ -76,6 +77,7 @@ async def examine(name: str, *, probe: bool = False, base_url: str | None = None
         path=shown.path if shown else None,
         version=shown.version if shown else None,
         floor=row.floor,
+        config=config_that_is_read(),
         ok=usable is not None,
         passed_over=[copy._asdict() for copy in copies if copy is not shown],
         git=await asyncio.to_thread(_git),
