@@ -10,7 +10,7 @@ import re
 import sys
 from pathlib import Path
 
-from benchmarks import cold, confinement, faults, growth, jobs, library, mounts, work
+from benchmarks import cold, confinement, faults, growth, hosting, jobs, library, mounts, work
 from benchmarks.rig import HERE, as_a_new_user
 
 PAGE = HERE.parent / "docs" / "performance.md"
@@ -18,6 +18,7 @@ TABLES = {
     "command": cold.table,
     "streams": library.streams_table,
     "turns": library.turns_table,
+    "hosting": lambda: asyncio.run(hosting.table()),
     "jobs": jobs.table,
     "growth": lambda: asyncio.run(growth.table()),
     "work": work.table,

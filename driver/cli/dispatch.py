@@ -12,6 +12,7 @@ import typer
 from driver.cli.catalogue import COMMANDS, VERSION, overview
 from driver.cli.commands import LazyGroup
 from driver.cli.common import INTERRUPTED, REFUSED, Verbose, complain, log_to_stderr, print_json
+from driver.shortage import shortage_in
 from driver.userfiles import nearest
 from engines.request import ConfigError
 
@@ -64,6 +65,10 @@ def dispatch() -> None:
         complain(str(error))
         _refuse(str(error))
     except Exception as error:
+        shortage = shortage_in(error)
+        if shortage:
+            complain(shortage)
+            _refuse(shortage)
         # Typer's error for a wrong argument, whose class it does not export.
         if not hasattr(error, "format_message"):
             raise

@@ -43,7 +43,8 @@ class Leftovers(NamedTuple):
         return True
 
     def _clear(self) -> None:
-        for folder in map(Path, self.folders):
+        # A turn calls this several times, and mostly finds nothing left.
+        for folder in map(Path, filter(os.path.lexists, self.folders)):
             with unless_short(OSError):
                 _remove(folder)
                 if folder.parent.name.startswith(SHARED_PREFIX):

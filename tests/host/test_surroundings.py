@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from driver.testing import HttpError, Say, ScriptedModel
-from tests.helpers import COMMAND, cli, needs, rows
+from tests.helpers import COMMAND, cli, needs, rows, write_fake
 
 QUOTE = "Don\N{RIGHT SINGLE QUOTATION MARK}t guess."
 
@@ -61,6 +61,28 @@ def test_a_reader_that_has_gone_does_not_change_the_exit_code(work, tmp_path, ar
     code = subprocess.run(argv, cwd=work, stdout=writing, stderr=writing).returncode
     os.close(writing)
     assert (code, [row["ok"] for row in rows(tmp_path / "run")]) == (0, [True])
+
+
+NO_THREADS = """
+import threading
+start, left = threading.Thread.start, iter(range({}))
+def start_or_fail(thread):
+    if next(left, None) is None:
+        raise RuntimeError("can't start new thread")
+    start(thread)
+threading.Thread.start = start_or_fail
+from driver.cli.app import main
+main()
+"""
+
+
+@pytest.mark.parametrize("threads", [0, 10])
+def test_a_cli_that_the_process_limit_starves_is_not_too_old(work, home, threads):
+    """The limit is played, since the system does not hold root to it."""
+    write_fake(home / "fakes/claude", "claude", version="echo Aborted; exit 134")
+    argv = [sys.executable, "-c", NO_THREADS.format(threads), "run", "Go."]
+    done = subprocess.run(argv, cwd=work, capture_output=True, text=True)
+    assert (done.returncode, "ulimit -u" in done.stderr) == (2, True), done.stderr
 
 
 def test_a_config_that_is_named_must_be_there(config):
