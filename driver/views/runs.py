@@ -132,10 +132,11 @@ def _read_batch(folder: RunFolder, run: Run) -> None:
 
 
 def listed_jobs(folder: RunFolder) -> list[str]:
-    """The ids in the jobs file that the batch was last run with."""
+    """The ids that the batch was last run with. Without that list, its folders stand for them."""
     with suppress(OSError, ValueError):
         return msgspec.json.decode(folder.job_list.read_bytes(), type=list[str])
-    return []
+    ids = {safe_name(row.id): row.id for row in journal.read_results(folder).rows}
+    return list(({job.run_dir.name: job.run_dir.name for job in folder.jobs()} | ids).values())
 
 
 def _read_folder(
@@ -166,11 +167,12 @@ def _read_folder(
 
 def _with_its_parts(end: rows.EndRow, record: RunRecord, history: RunHistory) -> list[Ending]:
     whole = Ending.of(end.label, end)
+    found = [(whole, history.journal(end.label))]
     if end.cause == "earlier_stage":
         whole.outcome = "queued" if record.is_running else "not_run"
+        _note_the_question(*found[0])  # a person may answer what it asked in an earlier run
     if end.outcome == "skipped" or end.cause == "earlier_stage":
         return [whole]
-    found = [(whole, history.journal(end.label))]
     parts = [part for part in history.parts_of(end.label) if part.state.start]
     for part in sorted(parts, key=lambda part: part.state.start.at if part.state.start else 0):
         ending = Ending.of(part.label, part.state.end or record.row_so_far(part.label, history))

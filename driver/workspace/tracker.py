@@ -13,6 +13,7 @@ from pathlib import Path
 
 import msgspec
 
+from driver.paths import real
 from driver.private_files import write_private
 from driver.record.changes import Span
 from driver.record.meta import Changed, Tracking
@@ -20,7 +21,7 @@ from driver.store.folder import RunFolder
 from driver.workspace.changes import describe, span_between
 from driver.workspace.repository import Repository, find_repository
 from driver.workspace.snapshot import Snapshot, take_snapshot
-from driver.workspace.trees import open_trees
+from driver.workspace.trees import open_trees, remove_abandoned_scratch
 
 _WAIT_FOR_A_RESET_S = 10.0
 
@@ -55,6 +56,7 @@ class Tracker:
             if self._repository is None:
                 return None
             self._lock = _share(self._repository.root)
+            remove_abandoned_scratch(self._folder)
             with open_trees(self._repository, self._folder) as trees:
                 self._before = take_snapshot(trees)
             write_private(self._snapshot_file(), msgspec.msgpack.encode(self._before))
@@ -62,7 +64,7 @@ class Tracker:
             log.warning("the changes in %s are not tracked: %s", self._cwd, error)
             self._before = None
             return None
-        # By both names, since either may still be right after a move.
+        # The folder is noted by both paths, since only one may still be right after a move.
         from_the_run = os.path.relpath(self._cwd, self._folder.run_dir)
         return Tracking(str(self._cwd), from_the_run, also_outside_git)
 
@@ -109,7 +111,7 @@ class Tracker:
     @classmethod
     def resumed(cls, row: Tracking, folder: RunFolder, stream: Path) -> "Tracker":
         """The tracker of another driver's turn, with its first snapshot."""
-        cwd = Path(os.path.realpath(folder.run_dir / row.cwd_from_run))
+        cwd = real(folder.run_dir / row.cwd_from_run)
         moved_with_the_run = cwd.is_relative_to(folder.run_dir) or not os.path.isdir(row.cwd)
         tracker = cls(cwd if moved_with_the_run else Path(row.cwd), folder, stream)
         with suppress(OSError, ValueError):

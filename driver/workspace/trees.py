@@ -1,19 +1,24 @@
 """States of a folder, kept as git trees under `_driver/work`.
 
 The repository's own objects are read and never copied, so only what differs from them takes room.
+Git runs here with a scratch folder as its `.git`, which has none of the user's config or hooks. Its
+user holds a lock on the `HEAD` in it, which tells it from one that a killed driver has left.
 """
 
+import fcntl
 import os
+import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from driver.paths import is_direct
 from driver.private_files import make_private_folder, private
 from driver.store.folder import RunFolder
 from driver.workspace import lfs
-from driver.workspace.git import config_text, join, private_git, quoted, split
+from driver.workspace.git import Git, config_text, join, private_git, quoted, revisions, split
 from driver.workspace.repository import Repository
 
 SUBMODULE = b"160000"
@@ -41,6 +46,11 @@ class Edit(NamedTuple):
     before: Entry | None
     after: Entry | None
 
+    @property
+    def entries(self) -> list[Entry]:
+        """Those of its two sides on which there is a file."""
+        return [entry for entry in (self.before, self.after) if entry]
+
 
 Entries = Mapping[bytes, Entry | None]
 LineCounts = dict[bytes, tuple[int, int]]
@@ -60,6 +70,25 @@ class Trees:
     def new_index(self) -> Path:
         """The name for an index that is thrown away with the rest of the scratch folder."""
         return self.scratch / f"index-{os.urandom(4).hex()}"
+
+    def git_with(self, tree: str) -> Git:
+        """Git with such an index, which holds this tree."""
+        git = self.git.using(GIT_INDEX_FILE=self.new_index())
+        git.run("read-tree", tree)
+        return git
+
+    def folder_of_rules(self, tree: str, name: str) -> Path:
+        """A scratch folder with only the tree's files of this name, such as `.gitignore`.
+
+        Git reads its rules from the working folder, and not from a tree.
+        """
+        folder = Path(tempfile.mkdtemp(dir=self.scratch))
+        for path, entry in self.entries(tree).items():
+            file = folder / os.fsdecode(path)
+            if file.name == name and b".." not in path.split(b"/"):
+                file.parent.mkdir(parents=True, exist_ok=True)
+                file.write_bytes(self.read(entry))
+        return folder
 
     def tree_of(self, commit: str) -> str:
         """The tree of a commit."""
@@ -97,8 +126,7 @@ class Trees:
         """The tree with these paths set or removed."""
         if not entries:
             return tree
-        git = self.git.using(GIT_INDEX_FILE=self.new_index())
-        git.run("read-tree", tree)
+        git = self.git_with(tree)
         git.run("update-index", "-z", "--index-info", stdin=index_info(entries, len(tree)))
         return git.text("write-tree")
 
@@ -114,17 +142,16 @@ class Trees:
 
     def commits_in(self, tip: str, but: Iterable[str]) -> list[str]:
         """The history of `tip`, less that of the others, with parents before their children."""
-        asked = "\n".join([tip, *(f"^{name}" for name in but), ""]).encode()
         options = ("--topo-order", "--reverse", "--ignore-missing", "--stdin")
-        return self.git.text("rev-list", *options, stdin=asked).split()
+        return self.git.text("rev-list", *options, stdin=revisions([tip], but)).split()
 
     def sizes(self, blobs: Iterable[bytes]) -> dict[bytes, int]:
         """The size of each, found without reading it."""
         asked = b"".join(blob + b"\n" for blob in set(blobs))
         if not asked:
             return {}
-        lines = self.git.run("cat-file", "--batch-check", stdin=asked).splitlines()
-        found = [line.split() for line in lines]
+        answers = self.git.run("cat-file", "--batch-check", stdin=asked).splitlines()
+        found = [answer.split() for answer in answers]
         return {words[0]: int(words[2]) for words in found if words[1] == b"blob"}
 
     def write_patch(self, before: str, after: str, file: Path) -> None:
@@ -142,11 +169,17 @@ class Trees:
 def open_trees(repository: Repository, folder: RunFolder) -> Iterator[Trees]:
     """Each use has a git folder of its own, so that turns which run at once share no lock."""
     make_private_folder(folder.objects)
-    with tempfile.TemporaryDirectory(prefix="git-", dir=folder.new_work) as name:
+    with (
+        ExitStack() as lock,
+        tempfile.TemporaryDirectory(prefix="git-", dir=folder.new_work) as name,
+    ):
         scratch = Path(name)
+        head = lock.enter_context(open(scratch / "HEAD", "wb", buffering=0))
+        with suppress(OSError):  # where there are no locks, no folder is taken for abandoned
+            fcntl.flock(head, fcntl.LOCK_EX)
+        head.write(b"ref: refs/heads/none\n")
         for needed in ("refs", "info"):
             (scratch / needed).mkdir()
-        (scratch / "HEAD").write_text("ref: refs/heads/none\n")
         settings = [*repository.file_settings, *_OWN_SETTINGS]
         settings.append(("core.attributesfile", str(scratch / "global-attributes")))
         if repository.runs_lfs:
@@ -159,6 +192,23 @@ def open_trees(repository: Repository, folder: RunFolder) -> Iterator[Trees]:
         if shallow:
             (scratch / "shallow").write_bytes(shallow)
         yield Trees(repository, folder, scratch)
+
+
+def abandoned_scratch(folder: RunFolder) -> list[Path]:
+    """The scratch folders that killed drivers have left. They never hold an only copy."""
+    found = []
+    for scratch in filter(is_direct, folder.work.glob("git-*")):
+        with suppress(OSError), open(scratch / "HEAD", "r+b") as head:
+            fcntl.flock(head, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if head.read(1):  # an empty one is just being made, and is not yet locked
+                found.append(scratch)
+    return found
+
+
+def remove_abandoned_scratch(folder: RunFolder) -> None:
+    """Frees their room, as far as it can. A dead driver's git may still be writing in one."""
+    for scratch in abandoned_scratch(folder):
+        shutil.rmtree(scratch, ignore_errors=True)
 
 
 def index_info(entries: Entries, name_length: int) -> bytes:
