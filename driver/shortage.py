@@ -9,6 +9,7 @@ The guardian imports this file, so it imports only from the standard library.
 
 import errno
 import resource
+import shutil
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -35,6 +36,8 @@ def shortage_in(error: BaseException | None) -> str | None:
         return describe(errno.EAGAIN)
     if isinstance(error, OSError) and error.errno is not None:
         return describe(error.errno) if error.errno in _ERRNOS else None
+    if isinstance(error, shutil.Error):  # It keeps only the words of the errors that it met.
+        return next((describe(n) for n in _ERRNOS if f"[Errno {n}] " in str(error)), None)
     return shortage_in(error.__cause__ or error.__context__)
 
 
@@ -53,14 +56,19 @@ def describe(number: int) -> str:
     return "the machine is out of memory"
 
 
+def raise_if_short(error: Exception) -> None:
+    """For a handler that passes over other errors, such as the `onerror` of `os.walk`."""
+    if shortage_in(error):
+        raise error
+
+
 @contextmanager
 def unless_short(*ignored: type[Exception]) -> Iterator[None]:
     """As `contextlib.suppress`, but a shortage is raised."""
     try:
         yield
     except ignored as error:
-        if shortage_in(error):
-            raise
+        raise_if_short(error)
 
 
 @contextmanager

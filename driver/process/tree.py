@@ -9,7 +9,7 @@ from signal import SIGCONT, SIGINT, SIGKILL, SIGTERM
 
 from driver.process import table
 from driver.process.table import Identity
-from driver.shortage import shortage_in
+from driver.shortage import raise_if_short
 
 INTERRUPT_S = 4.0  # Codex needs over three seconds to close an MCP server
 TERMINATE_S = 1.5
@@ -88,8 +88,7 @@ class Tree:
                 log.seek(self._log_offset)
                 lines = [line for line in log if line.endswith(b"\n")]
         except OSError as error:
-            if shortage_in(error):
-                raise
+            raise_if_short(error)
             return False
         self._log_offset += sum(map(len, lines))
         self._sessions.update(int(line) for line in lines if line.strip().isdigit())

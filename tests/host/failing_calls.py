@@ -7,6 +7,7 @@ a seeded sample of them is failed; 0 stands for all. It prints one JSON line for
 """
 
 import errno
+import gc
 import json
 import os
 import random
@@ -24,6 +25,7 @@ import psutil
 from driver import ConfigError, TurnRequest, replay, run_turn_sync
 from driver.process import table
 from driver.process.guardian import GUARDIAN
+from driver.process.leftovers import remove
 from driver.programs import answer_cache, questions
 from driver.turn import run
 from tests.helpers import ROOT, rows, working_in
@@ -48,8 +50,12 @@ class Calls:
         self.seen, self.to_fail, self.is_on, self.has_failed = Counter(), None, False, False
 
     def __call__(self, event, args):
-        if not self.is_on or event not in ERRORS or (event == "open" and type(args[0]) is int):
+        if not self.is_on or event not in ERRORS:
             return
+        if (event == "open" and type(args[0]) is int) or (
+            event == "socket.__new__" and args[1] < 0
+        ):
+            return  # It only wraps a descriptor that is open already.
         frame, way = sys._getframe(1), []
         while frame:
             if frame.f_code.co_filename.startswith(SOURCE):
@@ -81,14 +87,17 @@ def terms_of(plan):
     return re.sub(r"[0-9a-f]{12,}", "", terms)
 
 
-def one_turn(request, calls, to_fail, plans):
-    """Nothing is remembered, so it also asks the CLI its questions and starts a guardian."""
+def forget_everything():
+    """So that the next turn also asks the CLI its questions, and starts a guardian."""
     questions._answers.clear()
     answer_cache.forget_all()
     table.machine.cache_clear()
     GUARDIAN._forget_everything()
     if GUARDIAN._process:
         GUARDIAN._process.wait()
+
+
+def one_turn(request, calls, to_fail, plans):
     for name in ("new.txt", "pids"):
         (request.cwd / name).unlink(missing_ok=True)
     (request.cwd / "notes.local").write_text("old")
@@ -111,13 +120,19 @@ def one_turn(request, calls, to_fail, plans):
     scratch.append(request.run_dir / "_driver/work/users-files/pending")
     left = [path for folder in scratch for path in folder.glob("*")]
     left += [path for glob in ("*.part", "git-*") for path in request.run_dir.rglob(glob)]
+    left = [path for path in left if "bwrap-synthetic" not in path.name]
+    for path in left:
+        remove(path)
+    gc.collect()  # An event loop that could not be made is left to the collector.
+    its_pipe = 0 if GUARDIAN._pipe is None else 2
     return seen | {
+        "descriptors": psutil.Process().num_fds() - its_pipe,
         "call": to_fail,
         "failed": calls.has_failed,
         "rows": len(rows(request.run_dir)) - rows_before,
         "ran": (request.cwd / "new.txt").exists(),
         "survivors": len(working_in(request.cwd)),
-        "left": [str(path) for path in left if "bwrap-synthetic" not in path.name],
+        "left": list(map(str, left)),
     }
 
 
@@ -135,19 +150,16 @@ def main(file, how_many):
             setattr(owner, name, audited(getattr(owner, name)))
     sys.addaudithook(calls)
     one_turn(request, calls, None, plans)
-    print(json.dumps(one_turn(request, calls, None, plans)), flush=True)
-    # A look at the machine's processes makes one call for each, and the first few stand for all.
-    every_call = [
-        (place, number + 1)
-        for place, count in sorted(calls.seen.items())
-        for number in range(min(count, 2) if " table.py" in place else count)
-    ]
-    descriptors = psutil.Process().num_fds()
-    for call in random.Random(1).sample(every_call, int(how_many) or len(every_call)):
-        seen = one_turn(request, calls, call, plans)
-        print(json.dumps(seen), flush=True)
+    print(json.dumps(one_turn(request, calls, None, plans)))
+    in_any_turn = calls.seen
+    forget_everything()
     one_turn(request, calls, None, plans)
-    assert psutil.Process().num_fds() == descriptors
+    # Of the calls that one loop makes, such as for each file of a folder, the first and last serve.
+    every_call = sorted({(place, n) for place, last in calls.seen.items() for n in (1, last)})
+    for place, number in random.Random(1).sample(every_call, int(how_many) or len(every_call)):
+        if number > in_any_turn[place]:
+            forget_everything()
+        print(json.dumps(one_turn(request, calls, (place, number), plans)), flush=True)
 
 
 if __name__ == "__main__":

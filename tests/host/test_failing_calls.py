@@ -1,13 +1,12 @@
 """Whichever call for a descriptor, a thread or a process fails, a turn is refused or is whole."""
 
-import json
 import os
 import subprocess
 import sys
 
 import pytest
 
-from tests.helpers import ROOT, make_repository, needs_bwrap, write_files
+from tests.helpers import ROOT, lines_of, make_repository, needs_bwrap, write_files
 
 SCRIPT = """
 message()
@@ -26,7 +25,7 @@ SCHEMA = {
 
 def problem_in(seen, usual):
     """What is wrong with the outcome of one turn, if anything."""
-    if seen["survivors"] or seen["left"]:
+    if seen["survivors"] or seen["left"] or seen["descriptors"] != usual["descriptors"]:
         return "something was left"
     if "raised" in seen:
         return "it raised"
@@ -57,12 +56,11 @@ def test_each_call_fails_in_its_turn(request_for, work, home, tmp_path, engine, 
         request_for(SCRIPT, engine, **fields).model_dump_json()
     )
     (temp := tmp_path / "temp").mkdir()
-    output = subprocess.check_output(
-        [sys.executable, "-m", "tests.host.failing_calls", file, str(how_many)],
-        cwd=ROOT,
-        env=os.environ | {"TMPDIR": str(temp)},
-    )
-    usual, *turns = map(json.loads, output.splitlines())
+    with (output := tmp_path / "output").open("w") as stdout:
+        argv = [sys.executable, "-m", "tests.host.failing_calls", file, str(how_many)]
+        env = os.environ | {"TMPDIR": str(temp)}
+        subprocess.run(argv, cwd=ROOT, env=env, stdout=stdout, check=True)
+    usual, *turns = lines_of(output)
     assert usual["work"] == [{"word": "yes"}, ["new.txt"], ["notes.local"], False]
     assert problem_in(usual, usual) is None
     problems = [(problem_in(seen, usual), seen | {"terms": None}) for seen in turns]
