@@ -11,6 +11,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from driver.paths import read_if_regular, real
+from driver.shortage import raise_if_short
 
 _MOST_BYTES = 65536
 # These decide what git will run, or where it looks for that.
@@ -107,7 +108,7 @@ def _with_inner_git_dirs(git_dirs: list[Path]) -> list[Path]:
     found = list(git_dirs)
     for git_dir in git_dirs:
         for kind in ("worktrees", "modules"):
-            for parent, folders, files in os.walk(git_dir / kind):
+            for parent, folders, files in os.walk(git_dir / kind, onerror=raise_if_short):
                 if "HEAD" in files:
                     found.append(Path(parent))
                     folders[:] = [name for name in folders if name == "modules"]

@@ -8,12 +8,12 @@ careful ways to look.
 import errno
 import os
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
 import platformdirs
 
+from driver.shortage import unless_short
 from engines.request import ConfigError
 
 
@@ -66,7 +66,7 @@ def is_plain_folder(path: Path) -> bool:
 
 def read_if_regular(file: Path, most_bytes: int = -1) -> bytes:
     """Its first bytes, or all of them. Empty if it is missing, unreadable or no regular file."""
-    with suppress(OSError):
+    with unless_short(OSError):
         if os.path.isfile(file):
             with file.open("rb") as opened:
                 return opened.read(most_bytes)
@@ -75,7 +75,7 @@ def read_if_regular(file: Path, most_bytes: int = -1) -> bytes:
 
 def entries_of(folder: Path) -> list[Path]:
     """What is in it, by name. Empty if it cannot be listed."""
-    with suppress(OSError):
+    with unless_short(OSError):
         return sorted(folder.iterdir())
     return []
 

@@ -2,11 +2,11 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 from driver.process.view import View
 from driver.record.lines import MAX_LINE_BYTES, parse
+from driver.shortage import raise_if_short, unless_short
 from driver.userfiles import decode_leniently
 from engines.fields import Json
 
@@ -22,7 +22,7 @@ class HomeFiles:
 
     def find(self, pattern: str, changed_since: float = 0, under: Path | None = None) -> list[Path]:
         found = []
-        with suppress(OSError):
+        with unless_short(OSError):
             for path in Path(under or self._home).glob(pattern):
                 if path.is_file() and path.stat().st_mtime >= changed_since - _CLOCK_SLACK_S:
                     found.append(path)
@@ -30,7 +30,7 @@ class HomeFiles:
 
     def rows(self, path: Path, *containing: str) -> Iterator[Json]:
         wanted = [text.encode() for text in containing]
-        with suppress(OSError), path.open("rb") as file:
+        with unless_short(OSError), path.open("rb") as file:
             for line in iter(lambda: file.readline(MAX_LINE_BYTES), b""):
                 row = parse(line) if any(text in line for text in wanted) else None
                 if row:
@@ -47,7 +47,8 @@ class HomeFiles:
                 return None
             with open(file, "rb") as opened:
                 data = opened.read(_MAX_TEXT_BYTES)
-        except (OSError, ValueError):
+        except (OSError, ValueError) as error:
+            raise_if_short(error)
             return None
         return decode_leniently(data).replace("\r\n", "\n")
 

@@ -9,13 +9,13 @@ import re
 import sys
 import time
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from fnmatch import fnmatchcase, translate
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
 from driver.paths import absolute, read_if_regular
 from driver.secrets import is_secret_name
+from driver.shortage import unless_short
 from engines.account import Account
 
 _PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
@@ -161,7 +161,7 @@ def temporary_folders(env: Mapping[str, str]) -> list[Path]:
 
 def zone(env: Mapping[str, str]) -> str | int:
     """The child's time zone by name or, failing that, ours as an offset."""
-    with suppress(KeyError, ValueError, OSError):
+    with unless_short(KeyError, ValueError, OSError):
         name = env.get("TZ", "").lstrip(":") or os.readlink("/etc/localtime")
         return ZoneInfo(name.rpartition("zoneinfo/")[2]).key
     return time.localtime().tm_gmtoff

@@ -12,12 +12,12 @@ import os
 import re
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
 from driver.git_layout import project_folders
 from driver.paths import absolute, real
+from driver.shortage import unless_short
 from engines.request import TurnRequest
 
 # Each of these lists folders from which a program takes code.
@@ -83,7 +83,7 @@ def find_program(name: str) -> str | None:
 
 def words_to_start(program: str) -> list[str]:
     """A script that begins with `#!/usr/bin/env node` would take that from the agent's PATH."""
-    with suppress(OSError), open(program, "rb") as file:
+    with unless_short(OSError), open(program, "rb") as file:
         named = re.fullmatch(rb"#!\s*/usr/bin/env\s+(\w+)\s*", file.readline(256))
         interpreter = named and find_program(named[1].decode())
         if interpreter:
@@ -101,7 +101,7 @@ def _trusted_folders(search_path: str) -> list[str]:
     if not search_path:
         return []
     # A command such as `install` or `doctor` has no request, and is typed in the project.
-    with suppress(OSError):
+    with unless_short(OSError):
         _distrust_once(os.getcwd())
     folders = [folder for folder in search_path.split(os.pathsep) if _is_trusted(folder)]
     return sorted(folders, key=lambda folder: not _last_resort.isdisjoint(_way_to(folder)))

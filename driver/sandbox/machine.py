@@ -11,7 +11,6 @@ import re
 import stat
 import tempfile
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,6 +22,7 @@ from driver.process.steps import SCRIPT, Step, after_steps
 from driver.programs.environment import for_the_cli
 from driver.programs.questions import Question, ask
 from driver.programs.trusted import find_program
+from driver.shortage import unless_short
 from engines.contract import Engine
 from engines.grant import Grant
 from engines.request import ConfigError, TurnRequest
@@ -154,7 +154,7 @@ async def _failure_of(
 def _what_a_sandbox_depends_on(program: str) -> object:
     """One home can be seen from several machines, containers and other sandboxes."""
     surroundings = [table.machine(), os.environ.get("PATH")]
-    with suppress(OSError):
+    with unless_short(OSError):
         surroundings += [os.readlink(f"/proc/self/ns/{kind}") for kind in ("user", "mnt")]
         status = Path("/proc/self/status").read_text(errors="replace")
         surroundings += re.findall(r"(?m)^(?:Seccomp|NoNewPrivs|CapEff).*", status)
@@ -186,7 +186,7 @@ def _find_sandbox() -> str:
 
 
 def _how_to_install() -> str:
-    with suppress(OSError):
+    with unless_short(OSError):
         release = platform.freedesktop_os_release()
         for name in f"{release['ID']} {release.get('ID_LIKE', '')}".split():
             if name in _INSTALL:
@@ -200,6 +200,6 @@ def _cannot_start(output: str) -> ConfigError:
 
 
 def _sysctl(root: Path, name: str) -> str | None:
-    with suppress(OSError):
+    with unless_short(OSError):
         return (root / "proc/sys" / name.replace(".", "/")).read_text().strip()
     return None

@@ -7,13 +7,13 @@ only a folder that is itself a project or an installation counts.
 import os
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
 from driver.git_layout import project_folders, root_of
 from driver.paths import read_if_regular, real
 from driver.sandbox.toolchains import installations_behind
+from driver.shortage import unless_short
 from driver.workspace.ignored import ALWAYS_IGNORED, BUILD_FOLDERS
 from driver.workspace.ways_back import EDITABLE_INSTALLS
 from engines.grant import lies_in
@@ -50,7 +50,7 @@ def neighbours_of(cwd: Path) -> list[Path]:
 def _named_in(folder: Path) -> Iterator[Path]:
     for entry in islice(_entries_below(folder, _DEPTH), _MOST_ENTRIES):
         if entry.is_symlink():
-            with suppress(OSError):
+            with unless_short(OSError):
                 yield real(Path(entry.path))
         elif _MANIFEST.fullmatch(entry.name):
             yield from _paths_in(Path(entry.path))
@@ -62,7 +62,7 @@ def _named_in(folder: Path) -> Iterator[Path]:
 
 def _entries_below(folder: Path, depth: int) -> Iterator[os.DirEntry[str]]:
     entries = []
-    with suppress(OSError), os.scandir(folder) as listed:
+    with unless_short(OSError), os.scandir(folder) as listed:
         entries = list(islice(listed, _MOST_ENTRIES))
     yield from entries
     for entry in entries if depth else ():
@@ -76,7 +76,7 @@ def _entries_below(folder: Path, depth: int) -> Iterator[os.DirEntry[str]]:
 def _paths_in(file: Path) -> Iterator[Path]:
     text = os.fsdecode(read_if_regular(file, _MOST_BYTES))
     for written in dict.fromkeys(_PATH.findall(text)):
-        with suppress(OSError):
+        with unless_short(OSError):
             yield real(file.parent / written)
 
 
@@ -89,7 +89,7 @@ def _project_at(path: Path, own_root: Path) -> Path | None:
             continue
         way_there = project.relative_to(os.path.commonpath([project, own_root]))
         is_a_dot_folder = any(part.startswith(".") for part in way_there.parts)
-        with suppress(OSError):
+        with unless_short(OSError):
             names = os.listdir(project)
             if not is_a_dot_folder and (".git" in names or any(map(_MANIFEST.fullmatch, names))):
                 return project

@@ -7,12 +7,12 @@ complete. A folder that also holds a password, such as `~/.cargo`, is named by i
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
 from pathlib import Path
 
 from driver.git_layout import project_folders
 from driver.paths import read_if_regular, real
 from driver.programs.environment import user_home
+from driver.shortage import unless_short
 
 _PROGRAMS_AND_CACHES = {
     "home": """
@@ -128,7 +128,7 @@ def installations_on(path: Iterable[Path], homes: list[Path]) -> Iterator[Path]:
     for folder in path:
         yield _installation_around(folder)
         if any(folder.is_relative_to(home) for home in homes):
-            with suppress(OSError), os.scandir(folder) as entries:
+            with unless_short(OSError), os.scandir(folder) as entries:
                 links = [entry.path for entry in entries if entry.is_symlink()]
                 for link in links[:_MOST_PROGRAMS]:
                     yield from installations_behind(Path(link))

@@ -10,7 +10,6 @@ folder afterwards, which replaces a file and never writes through it.
 All of that waits in one folder under `_driver/`. If the driver dies, the next one finishes the job.
 """
 
-import fcntl
 import json
 import logging
 import os
@@ -27,10 +26,12 @@ from msgspec import Struct
 from driver.git_layout import root_of
 from driver.paths import is_direct, is_plain_folder
 from driver.private_files import make_private_folder, write_private
+from driver.process.forks import FolderLock
 from driver.process.leftovers import remove
 from driver.process.steps import Step
 from driver.process.view import Mount, why_no_mounts
 from driver.sandbox.users_git import PrivateGit
+from driver.shortage import patiently, unless_short
 from driver.store.folder import RunFolder
 from driver.workspace import ignored, limits
 from driver.workspace.git import GitError, users_git
@@ -61,7 +62,8 @@ class UsersFiles:
         self._folder, self._folders = folder, folders
         self._waiting = folder.users_files / "pending" / os.urandom(6).hex()
         self._pending = _Pending(str(folders[0] if folders else ""), git=git)
-        self._lock: int | None = None
+        self._lock: FolderLock | None = None
+        self._has_begun = False
 
     def begin(self, *, with_layers: bool, spared: list[Path], is_tracked: bool) -> list[Step]:
         """Returns what shows the layers and the private `.git`. Raises OSError.
@@ -74,7 +76,7 @@ class UsersFiles:
         if not found and not self._pending.git:
             return []
         make_private_folder(self._waiting)
-        self._lock = _lock(self._waiting)
+        self._lock = patiently(_lock, self._waiting)
         room = MOST_COPIED_BYTES
         for entry in found:
             files = dict(islice(_files_in(entry), SMALL_FILES + 1))
@@ -85,10 +87,14 @@ class UsersFiles:
             elif len(files) <= SMALL_FILES and size <= room:
                 room -= size
                 self._copy(files)
-        return self._steps()
+        steps = self._steps()
+        self._has_begun = True
+        return steps
 
     def finish(self, name: str, *, with_commits: bool) -> list[str]:
         """Brings the work back. Returns the overwritten files, which are now in `kept/<name>`."""
+        if not self._has_begun:  # No program has run, so there are only our own copies.
+            self._pending = _Pending(self._pending.root)
         if self._lock is None:
             return []
         if not with_commits:
@@ -99,7 +105,7 @@ class UsersFiles:
             log.warning("some of the work is still in %s: %s", self._waiting, error)
             return []
         finally:
-            os.close(self._lock)
+            self._lock.close()
             self._lock = None
 
     def on_disk(self, path: Path) -> Path:
@@ -112,7 +118,7 @@ class UsersFiles:
     def _entries_in(self, folder: Path, is_tracked: bool) -> list[Path]:
         root = root_of(folder)
         found: list[Path] | None = [] if is_tracked else None
-        with suppress(GitError):
+        with unless_short(GitError):
             if root:
                 found = [root / path for path in ignored_paths(root, users_git(root), self._folder)]
         if found is None or lies_in(folder.parent, found):
@@ -159,7 +165,7 @@ class UsersFiles:
                 if Path(pending.root) in self._folders:
                     _finish(pending, waiting, self._folder, f"cut-off-{waiting.name}")
             finally:
-                os.close(lock)
+                lock.close()
 
 
 def _finish(pending: _Pending, waiting: Path, folder: RunFolder, name: str) -> list[str]:
@@ -168,17 +174,18 @@ def _finish(pending: _Pending, waiting: Path, folder: RunFolder, name: str) -> l
         copy = waiting / "copies" / Path(file).relative_to("/")
         now = limits.stamp_of(limits.look_at(b"", os.fsencode(file)))
         if now != stamp and os.path.lexists(copy):
-            old.keep(Path(file), copy)
+            patiently(old.keep, Path(file), copy)
     for number, path in enumerate(pending.layers):
         top = waiting / f"layer{number}"
-        if is_direct(Path(path)) and not _only_empties_packages(top, Path(path)):
-            _move_in(top, Path(path), old)
+        if is_direct(Path(path)) and not patiently(_only_empties_packages, top, Path(path)):
+            patiently(_move_in, top, Path(path), old)
     if old.named:
         more = f" and {len(old.named) - _NAMED} more" if len(old.named) > _NAMED else ""
         words = "files that git does not keep were overwritten: %s%s. Their old bytes are in %s"
         log.warning(words, ", ".join(map(repr, old.named[:_NAMED])), more, folder.kept / name)
     for number, git in enumerate(pending.git):
-        git.bring_back(waiting / f"git{number}", folder.kept / name / f"commits{number}.bundle")
+        bundle = folder.kept / name / f"commits{number}.bundle"
+        patiently(git.bring_back, waiting / f"git{number}", bundle)
     (waiting / _LIST).unlink(missing_ok=True)
     remove(waiting)
     return old.named
@@ -244,7 +251,7 @@ def _needs_a_layer(entry: Path, files: list[os.stat_result]) -> bool:
 
 
 def _files_in(entry: Path) -> Iterator[tuple[Path, os.stat_result]]:
-    with suppress(OSError):
+    with unless_short(OSError):
         seen = entry.lstat()
         if limits.is_storable(seen):
             yield entry, seen
@@ -253,11 +260,11 @@ def _files_in(entry: Path) -> Iterator[tuple[Path, os.stat_result]]:
                 yield from () if ignored.is_cache(inner) else _files_in(inner)
 
 
-def _lock(folder: Path) -> int:
-    descriptor = os.open(folder, os.O_RDONLY)
+def _lock(folder: Path) -> FolderLock:
+    lock = FolderLock(folder)
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        lock.take()
     except OSError:
-        os.close(descriptor)
+        lock.close()
         raise
-    return descriptor
+    return lock

@@ -19,6 +19,7 @@ from driver.private_files import make_private_folder
 from driver.process.leftovers import remove
 from driver.process.steps import Step
 from driver.sandbox.toolchains import without_passwords
+from driver.shortage import raise_if_short, unless_short
 from driver.workspace import lfs, limits
 from driver.workspace.git import Git, GitError, private_git, revisions, users_git
 from driver.workspace.gitdir import borrow_objects
@@ -78,6 +79,7 @@ class PrivateGit(Struct):
             try:
                 self._move_the_branch(users, agents, tip, copy)
             except GitError as error:
+                raise_if_short(error)
                 log.warning("the new commits did not reach %s: %s", self.root, error)
         _bring_stashes(users, agents, copy)
         names = _bundle_the_rest(users, agents, own_head, bundle)
@@ -87,7 +89,7 @@ class PrivateGit(Struct):
 
     def _safe_git_in(self, copy: Path) -> Git:
         """Takes out whatever would make git run a program, or read outside the copy."""
-        for parent, folders, files in os.walk(copy):
+        for parent, folders, files in os.walk(copy, onerror=raise_if_short):
             for path in (Path(parent, name) for name in (*folders, *files)):
                 mode = path.lstat().st_mode
                 if not stat.S_ISREG(mode) and not stat.S_ISDIR(mode):
@@ -127,7 +129,7 @@ class PrivateGit(Struct):
 def _copy_git_dir(real: Path, copy: Path) -> None:
     make_private_folder(copy)
     for entry in real.iterdir():
-        with suppress(FileNotFoundError, shutil.Error):  # the user's git may be at work
+        with unless_short(FileNotFoundError, shutil.Error):  # the user's git may be at work
             if entry.is_file() and entry.suffix != ".lock":
                 shutil.copy2(entry, copy)
             elif entry.name in _COPIED_FOLDERS:
@@ -143,7 +145,7 @@ def _send(users: Git, agents: Git, commit: str, copy: Path) -> None:
 def _bring_stashes(users: Git, agents: Git, copy: Path) -> None:
     """A new stash holds the user's own uncommitted work, or work that a resumed turn will want."""
     stashes = []
-    with suppress(GitError):  # there is none
+    with unless_short(GitError):  # there is none
         stashes = agents.text("rev-list", "--walk-reflogs", "refs/stash", "--").split()
     for stash in reversed(users.lacking(stashes)):
         _send(users, agents, stash, copy)

@@ -15,6 +15,7 @@ from weakref import WeakValueDictionary
 from driver.git_layout import project_folders, root_of
 from driver.paths import read_if_regular
 from driver.secrets.in_files import is_env_file, secrets_in_file
+from driver.shortage import unless_short
 from driver.userfiles import decode_leniently
 from driver.workspace import ignored
 from driver.workspace.git import GitError, split, users_git
@@ -92,7 +93,7 @@ def _files_below(folders: list[Path], most_folders: int) -> Iterator[os.DirEntry
     """The shallowest come first, since a very large project is not searched to its end."""
     waiting, seen = deque(folders), set(folders)
     while waiting:
-        with suppress(OSError), os.scandir(waiting.popleft()) as entries:
+        with unless_short(OSError), os.scandir(waiting.popleft()) as entries:
             for entry in entries:
                 if not entry.is_dir(follow_symlinks=False):
                     yield entry

@@ -9,12 +9,13 @@ import os
 import re
 import shutil
 import stat
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct
 
+from driver.process.threads import start_now
+from driver.shortage import unless_short
 from driver.store.folder import RunFolder
 from driver.store.places import folder_id
 from driver.workspace import limits
@@ -99,10 +100,11 @@ class _Taking:
         except FileNotFoundError:
             self._copy_users_index()
             also_tracked = ["--cached"]
-        with ThreadPoolExecutor(1) as pool:
-            changing = pool.submit(self._changed)
+        changing = start_now(self._changed)
+        try:
             options = ("-z", "-v", "--others", "--exclude-standard", *also_tracked)
             listed = self._git.run("ls-files", *options)
+        finally:
             changed = changing.result()
         hidden = _NOT_LOOKED_AT.findall(listed)
         if hidden:
@@ -178,7 +180,7 @@ class _Taking:
             return False
         if not stat.S_ISREG(seen.st_mode) or seen.st_size > _MOST_COMPARED_BYTES:
             return False
-        with suppress(OSError), open(os.path.join(self._root, path), "rb") as file:
+        with unless_short(OSError), open(os.path.join(self._root, path), "rb") as file:
             data = file.read()
             stored = b"blob %d\0%s" % (len(data), data)
             algorithm = self._trees.repository.object_format
@@ -213,7 +215,7 @@ class _Taking:
 def _index_name(trees: Trees) -> str:
     repository = trees.repository
     version = "none"
-    with suppress(OSError):
+    with unless_short(OSError):
         if repository.git_dir:
             seen = os.stat(repository.git_dir / "index")
             version = f"{seen.st_ino}-{seen.st_mtime_ns}-{seen.st_size}"

@@ -3,7 +3,6 @@
 None of this may harm the turn. Where a snapshot fails, the turn's `changes` is null.
 """
 
-import fcntl
 import logging
 import os
 import time
@@ -15,8 +14,10 @@ import msgspec
 
 from driver.paths import real
 from driver.private_files import write_private
+from driver.process.forks import FolderLock
 from driver.record.changes import Span
 from driver.record.meta import Changed, Tracking
+from driver.shortage import patiently
 from driver.store.folder import RunFolder
 from driver.workspace.changes import describe, span_between
 from driver.workspace.repository import Repository, find_repository
@@ -44,44 +45,51 @@ class Tracker:
         self._cwd, self._folder, self._stream = cwd, folder, stream
         self._repository: Repository | None = None
         self._before: Snapshot | None = None
-        self._lock: int | None = None
+        self._lock: FolderLock | None = None
         self._has_finished = False
 
     def begin(self, also_outside_git: bool) -> Tracking | None:
         """Takes the first snapshot. Returns the row with which a later driver can finish."""
         try:
-            self._repository = tracked_folder(
-                self._cwd, self._folder, also_outside_git=also_outside_git
-            )
-            if self._repository is None:
-                return None
-            self._lock = _share(self._repository.root)
-            remove_abandoned_scratch(self._folder)
-            with open_trees(self._repository, self._folder) as trees:
-                self._before = take_snapshot(trees)
-            write_private(self._snapshot_file(), msgspec.msgpack.encode(self._before))
+            patiently(self._begin, also_outside_git)
         except OSError as error:
             log.warning("the changes in %s are not tracked: %s", self._cwd, error)
             self._before = None
             return None
+        if self._repository is None:
+            return None
         # The folder is noted by both paths, since only one may still be right after a move.
         from_the_run = os.path.relpath(self._cwd, self._folder.run_dir)
         return Tracking(str(self._cwd), from_the_run, also_outside_git)
+
+    def _begin(self, also_outside_git: bool) -> None:
+        repository = tracked_folder(self._cwd, self._folder, also_outside_git=also_outside_git)
+        if repository is None:
+            return
+        self._repository = repository
+        self._lock = self._lock or _share(repository.root)
+        remove_abandoned_scratch(self._folder)
+        with open_trees(repository, self._folder) as trees:
+            self._before = take_snapshot(trees)
+        write_private(self._snapshot_file(), msgspec.msgpack.encode(self._before))
 
     def finish(self) -> Changed | None:
         """Takes the second snapshot, and writes the patch beside the stream."""
         if self._repository is None or self._before is None:
             return None
         try:
-            self._folder.create()  # the agent may have removed it
-            with open_trees(self._repository, self._folder) as trees:
-                span = span_between(trees, self._before, take_snapshot(trees, self._before))
-                changes = describe(trees, span, self._stream.with_suffix(".patch"))
-            self._has_finished = True
+            changed = patiently(self._finish, self._repository, self._before)
         except OSError as error:
             log.warning("the changes in %s could not be read: %s", self._cwd, error)
             return None
-        return Changed(changes, span)
+        self._has_finished = True
+        return changed
+
+    def _finish(self, repository: Repository, before: Snapshot) -> Changed:
+        self._folder.create()  # the agent may have removed it
+        with open_trees(repository, self._folder) as trees:
+            span = span_between(trees, before, take_snapshot(trees, before))
+            return Changed(describe(trees, span, self._stream.with_suffix(".patch")), span)
 
     def close(self) -> None:
         """Call it once the change is written down. It lets resets happen in the folder again."""
@@ -89,7 +97,7 @@ class Tracker:
             with suppress(OSError):
                 self._snapshot_file().unlink()
         if self._lock is not None:
-            os.close(self._lock)
+            self._lock.close()
             self._lock = None
 
     def span_so_far(self) -> tuple[Repository, Span] | None:
@@ -129,29 +137,25 @@ class Tracker:
 @contextmanager
 def alone_in(root: Path) -> Iterator[bool]:
     """Gives whether no turn, of any driver, is running in this folder, and keeps it so."""
-    descriptor = os.open(root, os.O_RDONLY)
-    try:
+    with closing(FolderLock(root)) as lock:
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            lock.take()
             alone = True
         except OSError:
             alone = False
         yield alone
-    finally:
-        os.close(descriptor)
 
 
-def _share(root: Path) -> int:
-    """A lock on the folder itself needs no file in it."""
-    descriptor = os.open(root, os.O_RDONLY)
+def _share(root: Path) -> FolderLock:
+    lock = FolderLock(root)
     deadline = time.monotonic() + _WAIT_FOR_A_RESET_S
     while time.monotonic() < deadline:
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            lock.take(shared=True)
         except BlockingIOError:
             time.sleep(0.05)
             continue
         except OSError:  # this file system has no such locks, so no reset gets one either
             pass
         break
-    return descriptor
+    return lock

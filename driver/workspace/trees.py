@@ -16,6 +16,8 @@ from typing import NamedTuple
 
 from driver.paths import is_direct
 from driver.private_files import make_private_folder, private
+from driver.process.forks import closed_in_forks
+from driver.process.leftovers import remove
 from driver.store.folder import RunFolder
 from driver.workspace import lfs
 from driver.workspace.git import Git, config_text, join, private_git, quoted, revisions, split
@@ -169,12 +171,10 @@ class Trees:
 def open_trees(repository: Repository, folder: RunFolder) -> Iterator[Trees]:
     """Each use has a git folder of its own, so that turns which run at once share no lock."""
     make_private_folder(folder.objects)
-    with (
-        ExitStack() as lock,
-        tempfile.TemporaryDirectory(prefix="git-", dir=folder.new_work) as name,
-    ):
-        scratch = Path(name)
-        head = lock.enter_context(open(scratch / "HEAD", "wb", buffering=0))
+    with ExitStack() as lock, ExitStack() as files:
+        scratch = Path(tempfile.mkdtemp(prefix="git-", dir=folder.new_work))
+        files.callback(remove, scratch)
+        head = closed_in_forks(lock.enter_context(open(scratch / "HEAD", "wb", buffering=0)))
         with suppress(OSError):  # where there are no locks, no folder is taken for abandoned
             fcntl.flock(head, fcntl.LOCK_EX)
         head.write(b"ref: refs/heads/none\n")
