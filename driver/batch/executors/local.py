@@ -54,9 +54,11 @@ def default_parallel() -> int:
 def _allow_open_files(parallel: int) -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     needed = parallel * _FILES_PER_JOB + _SPARE_FILES
-    if 0 <= soft < needed:
+    # With no more than they need, some turns would have to wait for descriptors.
+    wanted = max(needed, min(2 * needed, hard))
+    if 0 <= soft < wanted:
         try:
-            resource.setrlimit(resource.RLIMIT_NOFILE, (needed, hard))
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
         except (OSError, ValueError):
             why = f"{parallel} jobs at once need {needed} open files, and the limit is {hard}"
             raise ConfigError(why) from None
