@@ -1,6 +1,5 @@
 """Running one job, in this process or on a worker."""
 
-import asyncio
 from pathlib import Path
 
 from msgspec import Struct
@@ -13,6 +12,7 @@ from driver.errors import RunFolderBusy
 from driver.events import OnEvent
 from driver.pipeline.model import Pipeline
 from driver.pipeline.run import prepare, run_prepared
+from driver.process.blocking import in_a_thread
 from driver.runs.ledger import Budget
 from driver.store.folder import RunFolder
 from engines.request import ConfigError
@@ -68,10 +68,8 @@ async def run_job(
         if shared and isinstance(error, RunFolderBusy):
             raise
         why = str(error)
-        return await asyncio.to_thread(
-            job_result, batch.folder, job.id, "blocked", "cannot_start", why
-        )
-    row = await asyncio.to_thread(job_result, batch.folder, job.id, result.outcome)
+        return await in_a_thread(job_result, batch.folder, job.id, "blocked", "cannot_start", why)
+    row = await in_a_thread(job_result, batch.folder, job.id, result.outcome)
     row.changes, row.branch = result.changes, result.branch
     row.base, row.base_commit = result.base, result.base_commit
     row.cause, row.detail = result.cause, result.detail

@@ -28,7 +28,7 @@ from driver.events import JobEnded, JobStarted, Listener, OnEvent, OnJobEvent
 from driver.paths import absolute
 from driver.pipeline.load import load
 from driver.private_files import write_private
-from driver.process.blocking import finish_despite_cancellation
+from driver.process.blocking import finish_despite_cancellation, in_a_thread
 from driver.process.sigterm import sigterm_deferred
 from driver.runs.history import RunHistory, start_fresh
 from driver.runs.ledger import Budget
@@ -87,7 +87,7 @@ async def run_batch(
     If it is cancelled, or gets a SIGTERM, its turns are ended and every job still gets a row.
     """
     budget = {"max_cost_usd": max_cost_usd, "max_tokens": max_tokens}
-    batch = await asyncio.to_thread(make_batch, pipeline, out, budget, values, overrides, workspace)
+    batch = await in_a_thread(make_batch, pipeline, out, budget, values, overrides, workspace)
     terms = Terms(retry_failed=retry_failed, fresh=fresh, only=only)
     return await run_jobs(batch, Path(jobs), terms, parallel, dask, on_event)
 
@@ -104,9 +104,9 @@ async def run_jobs(
     """As `run_batch`, for a batch that has been read. Only local jobs tell their own events."""
     if parallel is not None and parallel < 1:
         raise ConfigError("the number of jobs at once must be at least 1")
-    listed = await asyncio.to_thread(read_jobs, jobs)
-    selected = await asyncio.to_thread(selected_among, batch, listed, terms)
-    found = await asyncio.to_thread(preflight, batch, selected, jobs)
+    listed = await in_a_thread(read_jobs, jobs)
+    selected = await in_a_thread(selected_among, batch, listed, terms)
+    found = await in_a_thread(preflight, batch, selected, jobs)
     run = _BatchRun(batch, listed, selected, terms, found, Listener(on_event))
     executor = ClusterExecutor(batch, dask) if dask else LocalExecutor(batch, on_job_event)
     run.on_job_event = on_job_event
@@ -119,7 +119,7 @@ async def run_jobs(
                 raise batch.folder.unwritable(error) from None
             finally:
                 await executor.close()
-    return await asyncio.to_thread(run.result)
+    return await in_a_thread(run.result)
 
 
 def make_batch(

@@ -4,7 +4,6 @@ It plans a real turn and tries that turn's sandbox, so what it reports is what a
 No model is asked, unless there is to be a probe.
 """
 
-import asyncio
 import os
 import re
 import tempfile
@@ -14,6 +13,7 @@ from msgspec import Struct
 
 from driver.accounts.signin import stored_sign_in
 from driver.config import adapter_of, config_that_is_read, row_of
+from driver.process.blocking import in_a_thread
 from driver.programs.environment import for_the_cli, matching
 from driver.programs.locate import Copy, meets, refusal, search
 from driver.sandbox.machine import means_for, means_for_a_turn
@@ -84,8 +84,8 @@ async def examine(name: str, *, probe: bool = False, base_url: str | None = None
         config=config_that_is_read(),
         ok=usable is not None,
         passed_over=[copy._asdict() for copy in copies if copy is not shown],
-        git=await asyncio.to_thread(_git),
-        mount=await asyncio.to_thread(why_not_mounted, Workspace()) or "works",
+        git=await in_a_thread(_git),
+        mount=await in_a_thread(why_not_mounted, Workspace()) or "works",
     )
     if usable is None:
         report.problem = str(refusal(name, row, copies))

@@ -1,6 +1,5 @@
 """`run_stage` and `run_pipeline`. A stage is run as a pipeline of one."""
 
-import asyncio
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 from driver.events import OnEvent
 from driver.pipeline.load import load, of_stages
 from driver.pipeline.run import prepare, run_prepared
+from driver.process.blocking import in_a_thread
 from driver.runs.ledger import Budget
 from driver.runs.results import PipelineResult, StageResult
 from driver.stages.model import Stage
@@ -82,7 +82,7 @@ async def run_pipeline(
     If it is cancelled, the running turn is ended and journalled, and the next call resumes it.
     """
     if isinstance(stages, str | os.PathLike):
-        pipeline = await asyncio.to_thread(load, Path(stages))
+        pipeline = await in_a_thread(load, Path(stages))
     else:
         pipeline = of_stages(stages)
     plan = await prepare(pipeline.given(values, overrides, workspace, budget), run_dir)

@@ -25,7 +25,7 @@ from driver.pipeline.outlook import folder_for
 from driver.pipeline.sessions import require_files_of_sessions
 from driver.pipeline.validate import validate_as_written, validate_here
 from driver.pipeline.workspace import follow_a_move_with_parts, validate_workspace
-from driver.process.blocking import finish_despite_cancellation
+from driver.process.blocking import finish_despite_cancellation, in_a_thread
 from driver.process.sigterm import sigterm_deferred
 from driver.record.base import remember_class
 from driver.runs.history import RunHistory, start_fresh
@@ -65,13 +65,13 @@ async def prepare(
     pipeline: Pipeline, run_dir: PathLike | None, *, warn: bool = True
 ) -> PipelinePlan:
     """Validates the whole pipeline, and writes nothing. Raises ConfigError."""
-    stages = await asyncio.to_thread(pipeline.stages)
+    stages = await in_a_thread(pipeline.stages)
     dollar_budget = bool(pipeline.budget.max_cost_usd)
-    await asyncio.to_thread(validate_as_written, stages, dollar_budget=dollar_budget)
-    for warning in await asyncio.to_thread(warnings_about, pipeline, stages) if warn else ():
+    await in_a_thread(validate_as_written, stages, dollar_budget=dollar_budget)
+    for warning in await in_a_thread(warnings_about, pipeline, stages) if warn else ():
         log.warning("%s", warning)
-    folder = await asyncio.to_thread(folder_for, pipeline, stages, run_dir)
-    await asyncio.to_thread(validate_workspace, pipeline, stages, folder)
+    folder = await in_a_thread(folder_for, pipeline, stages, run_dir)
+    await in_a_thread(validate_workspace, pipeline, stages, folder)
     await validate_here(stages, folder.run_dir)
     return PipelinePlan(pipeline, stages, folder, not (run_dir or stages[0].run_dir))
 
@@ -87,9 +87,9 @@ async def run_prepared(
     """`shared` says that this process is a worker which other runs use too."""
     pipeline, stages, folder = plan.pipeline, plan.stages, plan.folder
     if plan.in_default_folder:
-        await asyncio.to_thread(settle_default_run_dir, stages[0].cwd or Path())
+        await in_a_thread(settle_default_run_dir, stages[0].cwd or Path())
         if not folder.root.is_dir():  # it may just have been renamed, after its project
-            folder = await asyncio.to_thread(folder_for, pipeline, stages, None)
+            folder = await in_a_thread(folder_for, pipeline, stages, None)
     branch, labels = pipeline.workspace().branch, [stage.label for stage in stages]
     claim = Claim(run=pipeline.id_in(stages[0]), labels=labels, branch=branch, shared=shared)
     async with AsyncExitStack() as stack:

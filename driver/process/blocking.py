@@ -7,12 +7,13 @@ from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from contextlib import closing
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 from driver.process import handlers, threads
 from driver.shortage import shortage_in
 from engines.request import ConfigError
 
+P = ParamSpec("P")
 T = TypeVar("T")
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 # A signal that the system hands to another thread does not wake the loop.
@@ -28,6 +29,11 @@ async def wait_despite_cancellation(work: asyncio.Future[Any]) -> asyncio.Cancel
         except asyncio.CancelledError as error:
             cancellation = error
     return cancellation
+
+
+async def in_a_thread(work: Callable[P, T], *args: P.args, **options: P.kwargs) -> T:
+    """As `asyncio.to_thread`, but in the driver's own threads, which no host can fill or shut."""
+    return await asyncio.wrap_future(threads.submit(partial(work, *args, **options)))
 
 
 async def finish_despite_cancellation(work: Callable[..., T], *args: object) -> T:
@@ -67,8 +73,6 @@ def block_on(work: Coroutine[Any, Any, T], *, as_interrupt: bool = False) -> T:
         work.close()
         raise RuntimeError("an event loop is running here: await the async function instead")
     with closing(_new_loop(work)) as loop:
-        pool = threads.PoolForALoop()
-        loop.set_default_executor(pool)
         task = loop.create_task(work)
         caught: list[int] = []
 
@@ -85,7 +89,6 @@ def block_on(work: Coroutine[Any, Any, T], *, as_interrupt: bool = False) -> T:
         finally:
             try:
                 loop.run_until_complete(_end_the_other_tasks())
-                pool.wait_until_idle()
             finally:
                 for number in _STOP_SIGNALS:
                     handlers.give_back(number, cancel)

@@ -9,10 +9,9 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future
 from contextvars import copy_context
-from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 T = TypeVar("T")
 Job = Callable[[], None]
@@ -63,24 +62,6 @@ class _Pool:
 
 
 submit = _Pool().submit
-
-
-class PoolForALoop(ThreadPoolExecutor):
-    """Sends `asyncio.to_thread` to our threads. It is only for a loop that the driver made."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._unfinished: set[Future[Any]] = set()
-
-    def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
-        future = submit(partial(fn, *args, **kwargs))
-        self._unfinished.add(future)
-        future.add_done_callback(self._unfinished.discard)
-        return future
-
-    def wait_until_idle(self) -> None:
-        """Work whose caller was cancelled may still be running."""
-        wait(self._unfinished.copy())
 
 
 def _job_for(work: Callable[[], T]) -> tuple[Future[T], Job]:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from driver.process.blocking import finish_despite_cancellation
+from driver.process.blocking import finish_despite_cancellation, in_a_thread
 from driver.record.changes import Span
 from driver.runs.answers import Answer
 from driver.runs.history import StageJournal
@@ -78,7 +78,7 @@ class Part:
     async def change(self) -> Span:
         """What a part that writes has changed."""
         assert isinstance(self._workplace, InPart)
-        return await asyncio.to_thread(self._workplace.change_of, self.state)
+        return await in_a_thread(self._workplace.change_of, self.state)
 
 
 class Group:
@@ -199,7 +199,7 @@ class Group:
             with self.trees() as trees:
                 return merge(trees, self.tree, change, self.written.label)
 
-        return await asyncio.to_thread(merged)
+        return await in_a_thread(merged)
 
     async def deliver(
         self, journal: StageJournal, arrival: Arrival | None, row: WorkRow, answer: Answer

@@ -5,12 +5,12 @@ that a person made meanwhile, it is another tree. So one more part starts from t
 runs their commands and functions again, with the stage's `merged_check` and its approval.
 """
 
-import asyncio
 from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
 from driver.checks.registry import kind_of_check
+from driver.process.blocking import in_a_thread
 from driver.record.changes import Span
 from driver.runs.answers import Answer
 from driver.runs.history import StageJournal
@@ -65,7 +65,7 @@ async def check_merged(
     # A repair or a person may yet change the tree, and a part's own pass would then say nothing.
     may_change = approve or bool(group.written.merged_check)
     others = [each for each in contributions if may_change or each.tree != merged.tree]
-    repeated = await asyncio.to_thread(_checks_of, group, label, others)
+    repeated = await in_a_thread(_checks_of, group, label, others)
     ignored = [folder.ignored_files(each.label) for each in contributions]
     has_checks = bool(group.written.check or group.written.merged_check or group.written.approve)
     whole_change = Span(group.tree, merged.tree)
@@ -83,7 +83,7 @@ async def check_merged(
     given = GivenAnswer(folder, answer, whole_change, turns_may_follow=True)
     sides = MergeOf(group.tree, whole_change, Merged(merged.tree, {}, []))
     make = partial(group.part, label, shape, start=merged.tree, builds_on=answer, procedure=given)
-    checker = await asyncio.to_thread(make, merge=sides, expected=ignored)
+    checker = await in_a_thread(make, merge=sides, expected=ignored)
     result = await checker.run()
     end = end_of([result])
     if end:

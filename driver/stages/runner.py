@@ -18,7 +18,7 @@ from driver.checks.base import Submission
 from driver.checks.runner import CheckRunner
 from driver.config import adapter_of, row_of
 from driver.events import Decided, StageEnded
-from driver.process.blocking import finish_despite_cancellation
+from driver.process.blocking import finish_despite_cancellation, in_a_thread
 from driver.process.view import View
 from driver.record.result import TurnResult
 from driver.runs.answers import Answer
@@ -87,7 +87,7 @@ class StageRunner:
         try:
             kept = await finish_despite_cancellation(open_stage, stage, journal, context)
             if kept:
-                ended = await asyncio.to_thread(endings.kept, kept, self._label, context.history)
+                ended = await in_a_thread(endings.kept, kept, self._label, context.history)
             else:
                 end = await self._set_up_the_checkout() or await self._take_steps()
                 ended = await self._close(end)
@@ -106,7 +106,7 @@ class StageRunner:
         """Whether it has a pass that still stands. This runs nothing."""
         await finish_despite_cancellation(self._context.upgrade, self._stage, self._journal)
         args = (self._stage, self._journal.state, self._context.folder, self._context.workplace)
-        return isinstance(await asyncio.to_thread(plan_by_looking, *args), Keep)
+        return isinstance(await in_a_thread(plan_by_looking, *args), Keep)
 
     async def give_up(self, end: End) -> None:
         """Journals the end of a run that was cancelled for good, with what it cost and changed."""
@@ -190,7 +190,7 @@ class StageRunner:
         """Gives the last try its verdict or a mended tree, or returns the End that came first."""
         stage, journal, context = self._stage, self._journal, self._context
         if self._result is None:
-            self._result = await asyncio.to_thread(endings.last_turn, journal.state, context.folder)
+            self._result = await in_a_thread(endings.last_turn, journal.state, context.folder)
         if self._result is None or self._result.fail:
             await self._start_again(StartAgain("the last turn's stream is damaged", same_work=True))
             return None
@@ -238,10 +238,10 @@ class StageRunner:
             if left.used_up:
                 return None
             await finish_despite_cancellation(context.workplace.before_turn, stage, journal, step)
-            problem = await asyncio.to_thread(advice.why_a_check_cannot_start, stage, context)
+            problem = await in_a_thread(advice.why_a_check_cannot_start, stage, context)
             if problem:
                 return End("blocked", policy.CHECK_ERROR, problem)
-            setting = await asyncio.to_thread(context.setting_for, stage)
+            setting = await in_a_thread(context.setting_for, stage)
             await self._run_turn(step, self._request(step, rung, left, setting.view), setting)
         await finish_despite_cancellation(context.workplace.after_turn, journal)
         return None
@@ -357,7 +357,7 @@ class StageRunner:
         state = self._journal.state
         if end.cause in (policy.CHECK_FAILED, policy.CHECK_ERROR, policy.SANDBOX):
             args = (self._stage, state, self._context)
-            end = replace(end, advice=await asyncio.to_thread(advice.after_a_failed_check, *args))
+            end = replace(end, advice=await in_a_thread(advice.after_a_failed_check, *args))
         out_of_time = end.cause == policy.CHECK_ERROR and (await self._allowance()).seconds <= 0
         if end.cause == BUDGET or out_of_time:
             return await self._out_of_budget() or end

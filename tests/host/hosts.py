@@ -17,7 +17,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 
-from driver import ConfigError, TurnRequest, run_turn, run_turn_sync, shortage
+from driver import ConfigError, Stage, TurnRequest, run_stage, run_turn, run_turn_sync, shortage
 from driver.workspace.tracker import alone_in
 from tests.helpers import until
 
@@ -121,6 +121,14 @@ def keeps_a_worker():
 
 def returns_first():
     threading.Thread(target=lambda: say(run_turn_sync(request))).start()
+    until(started.exists)
+    threading.Timer(0.3, go.mkdir).start()
+
+
+def returns_during_a_stage():
+    fields = request.model_dump(exclude_defaults=True)
+    stage = Stage(**fields, check=[{"command": ["true"]}])
+    threading.Thread(target=lambda: print(asyncio.run(run_stage(stage)).outcome)).start()
     until(started.exists)
     threading.Timer(0.3, go.mkdir).start()
 

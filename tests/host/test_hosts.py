@@ -104,6 +104,10 @@ def test_the_main_thread_returns(host, work, tmp_path):
     assert rows(tmp_path / "run")[0]["changes"]["files"]
 
 
+def test_the_main_thread_returns_during_a_stage(host):
+    assert host("returns_during_a_stage", f"{WAITS}answer()") == "passed"
+
+
 def test_the_loops_own_threads_are_all_busy(host):
     assert host("fills_its_own_pool", "answer()") == "succeeded"
 

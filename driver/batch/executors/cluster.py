@@ -12,7 +12,7 @@ from driver.batch.preflight import validate_samples
 from driver.batch.results import JobResult, job_result
 from driver.errors import RunFolderBusy
 from driver.pipeline.model import Pipeline, tables_in
-from driver.process.blocking import finish_despite_cancellation
+from driver.process.blocking import finish_despite_cancellation, in_a_thread
 from driver.secrets import is_secret, is_secret_name
 from driver.store.lock import claims
 from engines.fields import Json, mapping
@@ -76,7 +76,7 @@ class ClusterExecutor:
                 raise ConnectionError("the scheduler dropped the job")
             return JobResult.model_validate_json(answer.result())
         except Exception as error:  # the cluster's trouble is this job's outcome
-            row = await asyncio.to_thread(
+            row = await in_a_thread(
                 job_result, self._batch.folder, job.id, "blocked", "cluster", repr(error)
             )
             return row.model_copy(update={"detail": str(row.detail)[:500]})
@@ -144,7 +144,7 @@ async def _while_wanted(batch: Batch, job: Job) -> JobResult:
         return bool(claims(batch.folder)) and batch.throttle.is_current()
 
     work = None
-    while await asyncio.to_thread(is_wanted):
+    while await in_a_thread(is_wanted):
         work = work or asyncio.ensure_future(_when_free(batch, job))
         await asyncio.wait([work], timeout=_POLL_S)
         if work.done():

@@ -4,10 +4,10 @@ The choice is journalled as soon as it is made, so that neither a crash nor a re
 asks for can change it.
 """
 
-import asyncio
 from functools import partial
 
 from driver.checks.judge import end_while_judging, reading_stage
+from driver.process.blocking import in_a_thread
 from driver.runs.answers import Answer
 from driver.runs.history import StageJournal
 from driver.runs.labels import CANDIDATE, CHOICE
@@ -82,7 +82,7 @@ class _RunAndChoose:
     async def run(self, journal: StageJournal, allowance: AskAllowance) -> End | None:
         group = self._group
         await group.look(journal)
-        candidates = [await asyncio.to_thread(self._candidate, label) for label in self._labels]
+        candidates = [await in_a_thread(self._candidate, label) for label in self._labels]
         chosen = journal.state.begun.chosen if journal.state.begun else None
         if chosen not in self._labels:
             choice = await (self._judged if group.written.choose else self._first)(candidates)
@@ -94,7 +94,7 @@ class _RunAndChoose:
         for loser in (each for each in candidates if each.label != chosen):
             await loser.runner.give_up(End("not_run", ANOTHER_WON, f"{chosen} won"))
             await loser.free()
-        winner = await asyncio.to_thread(self._candidate, chosen, group.written.approve)
+        winner = await in_a_thread(self._candidate, chosen, group.written.approve)
         result = await winner.run()
         return end_of([result]) or await self._keep(journal, winner, result)
 
@@ -123,7 +123,7 @@ class _RunAndChoose:
         label, shape = f"{self._label}.{CHOICE}", partial(_choosing_stage, passed=passed)
         names = [each.name for each in candidates if each.label in _passed_in(passed)]
         make = partial(self._group.part, label, shape, builds_on=names, in_place=True)
-        verdict = await (await asyncio.to_thread(make)).run()
+        verdict = await (await in_a_thread(make)).run()
         if verdict.outcome == "passed":
             return passed[int(verdict.output["best"]) - 1].label
         if end_while_judging(verdict):

@@ -4,10 +4,10 @@ The merge is made apart from the user's files, and reaches them only once every 
 conflict, the `merged_check` and the approval have passed.
 """
 
-import asyncio
 from collections.abc import Mapping
 from functools import partial
 
+from driver.process.blocking import in_a_thread
 from driver.record.changes import Span
 from driver.runs.answers import Answer
 from driver.runs.history import StageJournal
@@ -77,7 +77,7 @@ class _RunAndMerge:
         group = self._group
         await group.look(journal)
         try:
-            members = await asyncio.to_thread(self._parts)
+            members = await in_a_thread(self._parts)
         except ConfigError as error:  # an item lacks a key that the stage uses
             return End("blocked", "bad_reference", str(error))
         results = await group.run_all(members)
@@ -114,11 +114,11 @@ class _RunAndMerge:
             change = await part.change()
             item = self._items[number - 1]
             contributions.append(Contribution(part.label, item, change.after))
-            merged = await asyncio.to_thread(self._merge_one, tree, change, part.label)
+            merged = await in_a_thread(self._merge_one, tree, change, part.label)
             if not merged.conflicts:
                 tree = merged.tree
                 continue
-            resolver = await asyncio.to_thread(self._resolver, number, merged, tree, change, result)
+            resolver = await in_a_thread(self._resolver, number, merged, tree, change, result)
             self._helpers.append(resolver)
             resolved = await resolver.run()
             end = end_of([resolved])
