@@ -45,8 +45,13 @@ def problem_in(seen, usual):
 
 @needs_bwrap
 @pytest.mark.sandboxed
-@pytest.mark.parametrize("engine", ["claude", "codex"])
-@pytest.mark.parametrize("how_many", [6, pytest.param(0, marks=pytest.mark.soak)])
+@pytest.mark.parametrize(
+    ("engine", "how_many"),
+    [
+        ("codex", 6),
+        *(pytest.param(name, 0, marks=pytest.mark.soak) for name in ("claude", "codex")),
+    ],
+)
 def test_each_call_fails_in_its_turn(request_for, work, home, tmp_path, engine, how_many):
     make_repository(work, {".gitignore": ".env\n*.local\n", "AGENTS.md": "Be brief."})
     write_files(work, {".env": "API_TOKEN=s3cr3t-value-123456\n"})

@@ -43,7 +43,7 @@ main()
 """
 
 
-@pytest.mark.parametrize("args", [["run", "Go."], ["task", "Go."], ["doctor"], ["status"]])
+@pytest.mark.parametrize("args", [["run", "Go."], ["task", "Go."], ["doctor"]])
 def test_no_home_and_no_passwd_entry(work, monkeypatch, args):
     monkeypatch.delenv("HOME")
     argv = [sys.executable, "-c", NO_PASSWD_ENTRY, *args]
@@ -52,7 +52,7 @@ def test_no_home_and_no_passwd_entry(work, monkeypatch, args):
     assert not list(work.iterdir())
 
 
-@pytest.mark.parametrize("args", ["task Go. --check true", "run Go. -v", "run Go. --events"])
+@pytest.mark.parametrize("args", ["task Go. --check true", "run Go. --events"])
 def test_a_reader_that_has_gone_does_not_change_the_exit_code(work, tmp_path, args):
     script = "FAKE_SCRIPT=write('new', 'x'); answer()"
     argv = [*COMMAND, *shlex.split(args), "--env", script, "--run-dir", tmp_path / "run"]

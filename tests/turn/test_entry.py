@@ -40,7 +40,9 @@ async def test_a_message_that_was_never_validated(request_for):
 
 
 @pytest.mark.parametrize("engine", ["claude", "codex"])
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+@pytest.mark.parametrize(
+    "number", [signal.SIGTERM, pytest.param(signal.SIGINT, marks=pytest.mark.soak)]
+)
 def test_a_signal_just_after_the_result_is_not_paid_for_again(work, tmp_path, engine, number):
     script = "call(); answer('done'); write('answered', ''); sleep(300)"
     stage = {"label": "job", "message": "Go.", "check": [{"command": ["true"]}]}

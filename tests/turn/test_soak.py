@@ -11,9 +11,9 @@ import psutil
 import pytest
 
 from driver import replay, run_turn
-from driver.process import watchdog
+from driver.process import threads, watchdog
 from tests.fake_cli import INIT, OK, RET, SAY, USE, encode
-from tests.helpers import rows
+from tests.helpers import rows, until
 
 FAULTS = [  # script, failure kind, exact stream
     *[("out(INIT, USE, RET, SAY, OK)", None, encode(INIT, USE, RET, SAY, OK))] * 4,
@@ -31,9 +31,8 @@ def resources():
     gc.collect()
     me = psutil.Process()
     zombies = sum(child.status() == "zombie" for child in me.children())
-    # The event loop's pool starts its threads as they are needed, up to a fixed number.
-    pooled = sum(thread.name.startswith("asyncio_") for thread in threading.enumerate())
-    return {"files": me.num_fds(), "threads": me.num_threads() - pooled, "zombies": zombies}
+    until(lambda: threads.NAME not in [thread.name for thread in threading.enumerate()], 5)
+    return {"files": me.num_fds(), "threads": threading.active_count(), "zombies": zombies}
 
 
 @pytest.mark.parametrize(
