@@ -63,6 +63,11 @@ def config_file() -> Path:
     return Path(moved) if moved else config_folder() / "config.toml"
 
 
+def config_that_is_read() -> str | None:
+    """That file, or None if there is none and the built-in table stands alone."""
+    return str(config_file()) if os.path.exists(config_file()) else None
+
+
 def engines_dir() -> Path:
     """Where `install` puts the CLIs."""
     moved = os.environ.get("TURN_DRIVER_ENGINES_DIR")
@@ -126,7 +131,10 @@ def file_identity(file: Path | str) -> tuple[int, ...] | None:
 
 def _config() -> _Config:
     file = config_file()
-    return _load(file, file_identity(file))
+    identity = file_identity(file)
+    if identity is None and os.environ.get("TURN_DRIVER_CONFIG"):
+        raise ConfigError(f"TURN_DRIVER_CONFIG names {file}, which is not there")
+    return _load(file, identity)
 
 
 @lru_cache(maxsize=8)

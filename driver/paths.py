@@ -8,12 +8,12 @@ careful ways to look.
 import errno
 import os
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
 import platformdirs
 
+from driver.shortage import unless_short
 from engines.request import ConfigError
 
 
@@ -43,6 +43,12 @@ def existing_folder(field: str, path: Path, base: Path | None = None) -> Path:
     return folder
 
 
+def require_a_home() -> None:
+    """Raises ConfigError for a user with no home, as a container's `--user` can make one."""
+    if os.path.expanduser("~") == "~":
+        raise ConfigError("this user has no home folder; set HOME to a folder that it can write")
+
+
 def real(path: Path) -> Path:
     """With links followed. Unlike `Path.resolve`, it does not raise for a loop of links."""
     return Path(os.path.realpath(path))
@@ -60,7 +66,7 @@ def is_plain_folder(path: Path) -> bool:
 
 def read_if_regular(file: Path, most_bytes: int = -1) -> bytes:
     """Its first bytes, or all of them. Empty if it is missing, unreadable or no regular file."""
-    with suppress(OSError):
+    with unless_short(OSError):
         if os.path.isfile(file):
             with file.open("rb") as opened:
                 return opened.read(most_bytes)
@@ -69,7 +75,7 @@ def read_if_regular(file: Path, most_bytes: int = -1) -> bytes:
 
 def entries_of(folder: Path) -> list[Path]:
     """What is in it, by name. Empty if it cannot be listed."""
-    with suppress(OSError):
+    with unless_short(OSError):
         return sorted(folder.iterdir())
     return []
 
@@ -92,9 +98,11 @@ def config_folder() -> Path:
 # Every turn asks several times, so the answer is kept until one of its variables changes.
 @lru_cache(maxsize=1)
 def _state_folder(*variables: str | None) -> Path:
+    require_a_home()
     return real(platformdirs.user_state_path("turn-driver"))
 
 
 @lru_cache(maxsize=1)
 def _config_folder(*variables: str | None) -> Path:
+    require_a_home()
     return platformdirs.user_config_path("turn-driver")

@@ -12,6 +12,7 @@ import typer
 from driver.cli.catalogue import COMMANDS, VERSION, overview
 from driver.cli.commands import LazyGroup
 from driver.cli.common import INTERRUPTED, REFUSED, Verbose, complain, log_to_stderr, print_json
+from driver.shortage import shortage_in
 from driver.userfiles import nearest
 from engines.request import ConfigError
 
@@ -64,11 +65,27 @@ def dispatch() -> None:
         complain(str(error))
         _refuse(str(error))
     except Exception as error:
+        shortage = shortage_in(error)
+        if shortage:
+            complain(shortage)
+            _refuse(shortage)
         # Typer's error for a wrong argument, whose class it does not export.
         if not hasattr(error, "format_message"):
             raise
         error.show()  # type: ignore[attr-defined]
         _refuse(error.format_message())
+    finally:
+        _drop_what_cannot_be_written()
+
+
+def _drop_what_cannot_be_written() -> None:
+    """Python flushes both streams as it exits, and changes the exit code to 120 if that fails."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError as error:
+            if stream is sys.stderr or isinstance(error, BrokenPipeError):
+                os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def _refuse(detail: str) -> None:

@@ -4,7 +4,6 @@ It plans a real turn and tries that turn's sandbox, so what it reports is what a
 No model is asked, unless there is to be a probe.
 """
 
-import asyncio
 import os
 import re
 import tempfile
@@ -13,7 +12,8 @@ from pathlib import Path
 from msgspec import Struct
 
 from driver.accounts.signin import stored_sign_in
-from driver.config import adapter_of, row_of
+from driver.config import adapter_of, config_that_is_read, row_of
+from driver.process.blocking import in_a_thread
 from driver.programs.environment import for_the_cli, matching
 from driver.programs.locate import Copy, meets, refusal, search
 from driver.sandbox.machine import means_for, means_for_a_turn
@@ -53,6 +53,7 @@ class Report(Struct, kw_only=True):
     path: str | None = None
     version: str | None = None
     floor: str
+    config: str | None = None  # the user's file, if one was read
     ok: bool
     problem: str | None = None
     passed_over: list[dict[str, str | None]] = []
@@ -80,10 +81,11 @@ async def examine(name: str, *, probe: bool = False, base_url: str | None = None
         path=shown.path if shown else None,
         version=shown.version if shown else None,
         floor=row.floor,
+        config=config_that_is_read(),
         ok=usable is not None,
         passed_over=[copy._asdict() for copy in copies if copy is not shown],
-        git=await asyncio.to_thread(_git),
-        mount=await asyncio.to_thread(why_not_mounted, Workspace()) or "works",
+        git=await in_a_thread(_git),
+        mount=await in_a_thread(why_not_mounted, Workspace()) or "works",
     )
     if usable is None:
         report.problem = str(refusal(name, row, copies))

@@ -20,6 +20,7 @@ class Captured(NamedTuple):
     end: bytes
     bytes_dropped: int  # between the start and the end
     stdout: bytes  # alone, and only its start if it is over the limit
+    shortage: str | None = None  # the limit that kept it from starting
 
     @property
     def output(self) -> str:
@@ -42,7 +43,8 @@ async def capture(
     if ended.cancellation:
         raise ended.cancellation
     start, end = bytes(collector.start), bytes(collector.end)
-    return Captured(ended.code, ended.stop, start, end, collector.dropped, bytes(collector.out))
+    stdout = bytes(collector.out)
+    return Captured(ended.code, ended.stop, start, end, collector.dropped, stdout, ended.shortage)
 
 
 class _Collector:
@@ -56,7 +58,7 @@ class _Collector:
     def spawned(self, leader: Identity) -> None:
         pass
 
-    def stdout(self, chunk: bytes, now: float) -> None:
+    def stdout(self, chunk: bytes, now: float, awake: float) -> None:
         self.out += chunk[: 2 * self._half - len(self.out)]
         self.stderr(chunk)
 

@@ -4,7 +4,6 @@ A plan is made in three steps: the CLI and its payer are chosen, the request bec
 the adapter, and the adapter's `Command` becomes a program with a header for its record.
 """
 
-import asyncio
 import os
 import time
 from functools import partial
@@ -19,9 +18,10 @@ from packaging.version import Version
 from driver import config, git_layout, secrets
 from driver.accounts.billing import Payer, choose_payer
 from driver.accounts.cli_files import HomeFiles
-from driver.paths import absolute, existing_folder
+from driver.paths import absolute, existing_folder, require_a_home
 from driver.process import sandbox as os_sandbox, table
-from driver.process.supervisor import Program
+from driver.process.blocking import finish_despite_cancellation
+from driver.process.supervisor import Program, as_passed
 from driver.process.view import View
 from driver.process.watchdog import Watchdog
 from driver.programs import environment, trusted
@@ -84,6 +84,7 @@ class _Session(NamedTuple):
 
 async def make_plan(request: TurnRequest, setting: Setting | None = None) -> Plan:
     """Raises ConfigError."""
+    require_a_home()
     row = config.row_of(request.engine)
     engine = config.adapter_of(row)
     confines_servers = bool(request.confine)
@@ -95,9 +96,9 @@ async def make_plan(request: TurnRequest, setting: Setting | None = None) -> Pla
             f"{request.engine} takes at most {row.max_message_chars:,}"
         )
     if isinstance(request.output_schema, dict):
-        await asyncio.to_thread(check_schema, request.output_schema)
+        await finish_despite_cancellation(check_schema, request.output_schema)
     if request.tools:
-        await asyncio.to_thread(tool_server_for, request)
+        await finish_despite_cancellation(tool_server_for, request)
     cwd = existing_folder("cwd", request.cwd or Path())
     copy, payer = await choose_cli_and_payer(request)
     means = await means_for_a_turn(
@@ -105,7 +106,9 @@ async def make_plan(request: TurnRequest, setting: Setting | None = None) -> Pla
     )
     planner = _Planner(request, row, engine, copy, payer, cwd)
     # It reads the repository and old journals.
-    return await asyncio.to_thread(planner.plan, setting or Setting(), means, confines_servers)
+    return await finish_despite_cancellation(
+        planner.plan, setting or Setting(), means, confines_servers
+    )
 
 
 async def choose_cli_and_payer(request: TurnRequest) -> tuple[Copy, Payer]:
@@ -263,7 +266,7 @@ class _Planner:
         )
 
     def _refuse_long_arguments(self, command: Command) -> None:
-        longest = max((len(os.fsencode(arg)) for arg in command.args), default=0)
+        longest = max((len(as_passed(arg)) for arg in command.args), default=0)
         if longest > MAX_ARGUMENT_BYTES:
             raise ConfigError(
                 f"one argument for {self._request.engine} would be {longest:,} bytes, over the "

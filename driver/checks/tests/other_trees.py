@@ -4,7 +4,6 @@ Each tree gets one side folder for as long as the checks go on. A check may need
 it built, so they run there first, each once.
 """
 
-import asyncio
 import logging
 import math
 import time
@@ -16,7 +15,7 @@ from driver.checks.tests.asking import Run
 from driver.checks.tests.baselines import StoredBaseline
 from driver.config import is_confined
 from driver.events import Decided
-from driver.process.blocking import finish_despite_cancellation
+from driver.process.blocking import finish_despite_cancellation, in_a_thread
 from driver.runs.history import StageJournal
 from driver.stages.context import RunContext
 from driver.stages.identity import digest
@@ -62,7 +61,7 @@ class OtherTrees:
         """The check on the old code. It runs only if no stored one will do."""
         stored = StoredBaseline(self._context.folder, self._key_of(check, old))
         async with stored.alone():
-            run = await asyncio.to_thread(stored.read, only_from_this_run=is_first)
+            run = await in_a_thread(stored.read, only_from_this_run=is_first)
             if run is None:
                 run = await self.run(check, old, "on the code as it was")
                 if run is not _COULD_NOT_RUN:
