@@ -3,15 +3,18 @@
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
 from pydantic import BaseModel
 
 from driver.pipeline.model import Pipeline
+from driver.pipeline.references import Answers
 from driver.secrets import Secrets
 from driver.stages.identity import secrets_of
 from driver.stages.kinds.registry import kind_of
 from driver.stages.model import Check, Stage
 from driver.store.run_rows import Definition
 from driver.workspace.secret_files import secrets_around
+from engines.fields import Json
 from engines.request import name_of_tool
 from engines.traits import Trait, fields_with
 
@@ -24,6 +27,16 @@ def definition_of(pipeline: Pipeline, stages: list[Stage], known: Secrets) -> De
         workspace=_stored(pipeline.workspace(), known),
         budget=_stored(pipeline.budget, known),
     )
+
+
+def as_it_ran(pipeline: Pipeline, index: int, answers: Answers, known: Secrets) -> Json:
+    """A stage with the earlier answers put in, and in `check` those of all its parts too."""
+    in_the_project = replace(pipeline, site=None)
+    stage = in_the_project.stage(index, answers)
+    parts = [in_the_project.stage(index, answers, item) for item in stage.for_each or ()]
+    checks = [check for each in parts or [stage] for check in each.check] + stage.merged_check
+    fields: Json = _stored(stage, known)
+    return fields | {"check": _stored(checks, known)}
 
 
 def secrets_in_stages(stages: list[Stage], pipeline: Pipeline) -> Secrets:

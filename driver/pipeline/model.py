@@ -32,6 +32,7 @@ from driver.runs.ledger import Budget
 from driver.stages.kinds.base import NO_ITEM
 from driver.stages.kinds.registry import kind_for, kind_of
 from driver.stages.model import Stage, inherit, overlay_table
+from driver.store.run_rows import Follows
 from driver.userfiles import build, read_text
 from driver.workspace.model import Workspace
 from driver.workspace.site import Site
@@ -78,6 +79,7 @@ class Pipeline(Struct, kw_only=True):
     records: list[Path] = []  # its own file, and its batch's: no agent may write them
     messages: dict[Path, str] = {}  # each file's is read once, so that no agent can change it
     harness: Harness | None = None  # of a rehearsal
+    follows: Follows | None = None  # where it is a follow-up
     names_used: set[str] | None = None  # in `${...}`, once they have been looked for
 
     def name_in(self, first: Stage) -> str | None:

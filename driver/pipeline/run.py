@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from driver.errors import RunFolderBusy
 from driver.events import Listener, OnEvent, Outcome, StageEnded
 from driver.ops.recovery import recover
-from driver.pipeline.definition import definition_of, secrets_in_stages
+from driver.pipeline.definition import as_it_ran, definition_of, secrets_in_stages
 from driver.pipeline.mistakes import warnings_about
 from driver.pipeline.model import Pipeline
 from driver.pipeline.opened import OpenPipeline
@@ -132,7 +132,8 @@ class _Run:
         resumes = any(stage.resume for stage in plan.stages)
         self._recovered = recover(history, history.journals() + journals if resumes else journals)
         workplace.save_cut_off_work([journal for journal in journals if not journal.whole])
-        require_files_of_sessions(plan.stages, pipeline.workspace(), history)
+        if not pipeline.follows:  # whose branch has the session's work, or a person has undone it
+            require_files_of_sessions(plan.stages, pipeline.workspace(), history)
         was_merged = not fresh and opened.was_merged()
         if fresh or was_merged:
             start_fresh(journals)
@@ -159,7 +160,7 @@ class _Run:
             listener=listener,
         )
         began = RunBegan(id=opened.id, at=time.time(), labels=opened.labels)
-        began.former_labels = opened.former_labels
+        began.former_labels, began.follows = opened.former_labels, pipeline.follows
         self._secrets = secrets_in_stages(plan.stages, plan.pipeline)
         began.definition = definition_of(plan.pipeline, plan.stages, self._secrets)
         self._record = RunRecord(folder, began)
@@ -187,6 +188,9 @@ class _Run:
             # What only a rerun needs stays in the stage's own journal.
             end = replace(row, identity=None, files={}, matches={})
             reached = StageReached(end=end, reused=result.reused)
+            if self._context.site and row.outcome == "passed":
+                args = (self._open.pipeline, index, self._open.results, self._secrets)
+                reached.stage = as_it_ran(*args)
             await finish_despite_cancellation(self._record.write, reached)
             has_run = row.outcome != "skipped"
             self._open.note(result, self._history.journal(label).state if has_run else None)
@@ -204,6 +208,7 @@ class _Run:
             row = EndRow(label=label, outcome="blocked", cause="bad_reference", detail=why)
             return Ended(row, result_of(row, self._history))
         procedure = kind.procedure(stage, self._context, partial(self._build, index))
+        procedure = procedure or self._context.workplace.procedure(stage)
         ended = await StageRunner(stage, self._context, procedure=procedure).run()
         if kind.follows_its_schema:
             remember_class(ended.result, kind.stage.output_schema)

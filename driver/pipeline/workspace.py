@@ -17,6 +17,7 @@ from driver.stages.model import Stage
 from driver.stages.workplaces.base import Workplace
 from driver.stages.workplaces.in_place import InPlace
 from driver.stages.workplaces.on_branch import OnBranch
+from driver.stages.workplaces.on_followed_branch import OnFollowedBranch
 from driver.store.delivery import read_delivery
 from driver.store.folder import RunFolder
 from driver.workspace import ways_back
@@ -58,7 +59,10 @@ def validate_workspace(
     try:
         if pipeline.harness:
             pipeline.harness.make_room(source.root, workspace.branch)
-        Branch(source, workspace.branch).require_free(delivered.get(workspace.branch, []))
+        own = delivered.get(workspace.branch, [])
+        if pipeline.follows and pipeline.follows.replaces:
+            own = [*own, pipeline.follows.replaces]
+        Branch(source, workspace.branch).require_free(own)
         require_a_whole_checkout(source, workspace, cwds)
         site = site_of(workspace, source, folder.checkout("any"))
         for stage in stages:
@@ -94,6 +98,8 @@ def open_workspace(
         journals = [history.journal(stage.label) for stage in stages]
         return pipeline, InPlace(folder, journals, reset=workspace.resets)
     site = site_of(workspace, source_of(stages[0].cwd or Path(), folder), folder.checkout(name))
+    if pipeline.follows:
+        return replace(pipeline, site=site), OnFollowedBranch(folder, name, site, pipeline.follows)
     return replace(pipeline, site=site), OnBranch(folder, name, site)
 
 

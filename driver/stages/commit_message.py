@@ -21,7 +21,7 @@ _COURTESY = re.compile(
 )
 # A sentence that begins with one of these says what is to change. Others say how to behave.
 _VERBS = (
-    "add adjust allow bump cache change clean convert correct create delete deprecate disable "
+    "add address adjust allow bump cache change clean convert correct create delete deprecate disable "
     "document drop enable escape extend extract finish fix format generate handle implement "
     "improve introduce log make mark merge migrate move optimise optimize port prevent raise "
     "reduce refactor reject remove rename repair replace resolve restore revert rewrite set "
@@ -83,8 +83,9 @@ def _subject(stage: PreparedStage, changes: ChangesFields | None) -> str:
 
 
 def _request_in(task: str) -> str:
-    """Its first sentence that asks for a change. Empty if there is none."""
-    for sentence in _SENTENCE_END.split(task):
+    """Its first sentence that asks for a change, and is not quoted. Empty if there is none."""
+    own_words = re.sub(r"(?m)^>.*", "", task)
+    for sentence in _SENTENCE_END.split(own_words):
         words = _COURTESY.sub("", sentence.strip().lstrip("#*- ")).rstrip(".:? ")
         if _ASKS_FOR_A_CHANGE.match(words):
             return words[0].upper() + words[1:]

@@ -30,7 +30,8 @@ from driver.stages.prepared import PreparedStage
 from driver.stages.procedure import Procedure, record_work
 from driver.stages.runner import StageRunner
 from driver.stages.workplaces.base import Arrival, Present
-from driver.stages.workplaces.in_part import InPart, MergeOf, Origin
+from driver.stages.workplaces.conflicts import MergeOf
+from driver.stages.workplaces.in_part import InPart, Origin
 from driver.stages.workplaces.in_place import InPlace
 from driver.store.rows import BeginRow, WorkRow
 from driver.workspace.merge import Merged, merge

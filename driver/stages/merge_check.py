@@ -23,7 +23,7 @@ from driver.stages.policy import End
 from driver.stages.procedure import GivenAnswer
 from driver.stages.prompts import merged_message
 from driver.stages.workplaces.base import Arrival, some_of
-from driver.stages.workplaces.in_part import MergeOf
+from driver.stages.workplaces.conflicts import MergeOf
 from driver.workspace.merge import Merged
 
 

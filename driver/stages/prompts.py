@@ -52,6 +52,16 @@ def judge_message(question: str, task: str, answer: str, changes: Changes | None
 
 def conflict_message(task: str, merged: Merged, changes: Changes | None) -> str:
     """The message of a turn that resolves conflicts. It reads the patch, so it blocks."""
+    return (
+        "Resolve the merge conflicts in this folder. One part of a task was merged into the work "
+        f"so far. {what_conflicts(merged)}\n\n"
+        f"The part's task and changes were:\n\n<task>\n{task[:_QUOTED_CHARS]}\n</task>\n\n"
+        f"{_quoted_changes(changes) if changes else ''}"
+    ).strip()
+
+
+def what_conflicts(merged: Merged) -> str:
+    """Lists the conflicts, and says how to resolve them."""
     listed = "\n".join(f"- {path}: {problem}" for path, problem in merged.conflicts.items())
     if merged.unmarked:
         listed += (
@@ -59,12 +69,7 @@ def conflict_message(task: str, merged: Merged, changes: Changes | None) -> str:
             "each of these. If one is right as it is, write a line `KEEP <its path>` in your "
             "answer."
         )
-    return (
-        "Resolve the merge conflicts in this folder. One part of a task was merged into the work "
-        f"so far. Keep what both meant to do, and leave no conflict marker.\n\n{listed}\n\n"
-        f"The part's task and changes were:\n\n<task>\n{task[:_QUOTED_CHARS]}\n</task>\n\n"
-        f"{_quoted_changes(changes) if changes else ''}"
-    ).strip()
+    return f"Keep what both meant to do, and leave no conflict marker.\n\n{listed}"
 
 
 def merged_message(task: str) -> str:

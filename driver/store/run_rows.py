@@ -24,6 +24,18 @@ class Definition(Struct, kw_only=True):
     budget: Json = {}
 
 
+class Follows(Struct, kw_only=True):
+    """What a follow-up builds on, and what it was asked."""
+
+    start: str  # the branch's commit, with what people have added here and on the remote
+    replaces: str | None = None  # the commit that the local branch was at
+    base: str  # the name of what the whole branch starts from
+    base_commit: str  # the newest commit of that which the branch will hold
+    first_commit: str  # that its first run started from, and so no agent has written
+    merges: dict[str, str] = {}  # the commit that a stage merges, by the stage's label
+    asks: list[str] = []  # a digest of the message, and of each failed job and review thread
+
+
 class RunBegan(Struct, tag_field="type", tag="run", kw_only=True):
     """A run began, or was taken up again."""
 
@@ -34,6 +46,7 @@ class RunBegan(Struct, tag_field="type", tag="run", kw_only=True):
     former_labels: list[str] = []  # of the stages that it once had, which its budget still counts
     definition: Definition | None = None
     selected: list[str] | None = None  # of a batch: the jobs that `only` picked
+    follows: Follows | None = None
 
 
 class StageReached(Struct, tag_field="type", tag="stage_reached", kw_only=True):
@@ -42,6 +55,7 @@ class StageReached(Struct, tag_field="type", tag="stage_reached", kw_only=True):
     format: int = 1
     end: EndRow
     reused: bool = False
+    stage: Json | None = None  # of one that passed on a branch: as it ran, for a follow-up
 
 
 class RunEnded(Struct, tag_field="type", tag="run_end", kw_only=True):

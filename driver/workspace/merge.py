@@ -28,11 +28,24 @@ def merge(trees: Trees, onto: str, change: Span, name: str) -> Merged:
     """`name` labels the change in the markers."""
     if onto in (change.before, change.after):
         return Merged(change.after, {}, [])
+    base = trees.commit(change.before, [], b"before")
+    ours, theirs = (trees.commit(tree, [base], b"after") for tree in (onto, change.after))
+    return _merge(trees, ours, theirs, onto, change, name)
+
+
+def merge_commits(trees: Trees, ours: str, theirs: str, name: str) -> tuple[Span, Merged]:
+    """Merges by their histories, which must meet. Also returns the change that `theirs` brings."""
+    common = trees.git.text("merge-base", ours, theirs)
+    change = Span(trees.tree_of(common), trees.tree_of(theirs))
+    return change, _merge(trees, ours, theirs, trees.tree_of(ours), change, name)
+
+
+def _merge(trees: Trees, ours: str, theirs: str, onto: str, change: Span, name: str) -> Merged:
+    """`onto` is the tree of the commit `ours`, and `change` is what `theirs` brings."""
     require_version(OLDEST_FOR_MERGES, "a merge")
     their_side = "the-change-of-" + re.sub(r"[^A-Za-z0-9]+", "-", name)[:100]
-    base = trees.commit(change.before, [], b"before")
-    for side, tree in ((_OUR_SIDE, onto), (their_side, change.after)):
-        trees.git.run("update-ref", f"refs/heads/{side}", trees.commit(tree, [base], b"after"))
+    for side, commit in ((_OUR_SIDE, ours), (their_side, theirs)):
+        trees.git.run("update-ref", f"refs/heads/{side}", commit)
     git = trees.git.within(trees.folder_of_rules(onto, ".gitattributes"))
     options = ("--write-tree", "-z", "--name-only", "--messages")
     items = split(git.run("merge-tree", *options, _OUR_SIDE, their_side, may_say_no=True))

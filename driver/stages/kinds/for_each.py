@@ -26,7 +26,7 @@ from driver.stages.policy import End
 from driver.stages.prepared import PreparedStage
 from driver.stages.procedure import Procedure
 from driver.stages.prompts import conflict_message
-from driver.stages.workplaces.in_part import MergeOf
+from driver.stages.workplaces.conflicts import MergeOf
 from driver.store.rows import WorkRow
 from driver.workspace.merge import Merged, merge
 from engines.request import ConfigError

@@ -15,6 +15,7 @@ from driver.record.changes import ChangesFields, Span
 from driver.runs.history import StageJournal
 from driver.runs.state import StageState, Step
 from driver.stages.prepared import PreparedStage
+from driver.stages.procedure import Procedure
 from driver.store.rows import Checkpoint, ResetRow, StartRow
 from driver.store.run_rows import RunEnded
 from driver.workspace.ignored import is_lock_file
@@ -95,6 +96,10 @@ class Workplace(ABC):
     @abstractmethod
     def before_turn(self, stage: PreparedStage, journal: StageJournal, step: Step) -> None:
         """Gets the folder ready for this step, which may mean a reset."""
+
+    def procedure(self, stage: PreparedStage) -> Procedure | None:
+        """What stands for the stage's first turn, where its first tree is its work already."""
+        return None
 
     def after_turn(self, journal: StageJournal) -> None:
         """Takes note of what a turn has left."""

@@ -98,7 +98,7 @@ class InCheckout(Workplace):
         return Remains.GONE
 
     def begin_round(self, stage: PreparedStage, journal: StageJournal, row: StartRow) -> None:
-        row.base = self._next_base()
+        row.base = self._next_base(stage)
         fetch_files_of(self._source, row.base)
         self._first_setup(row.base)
         earlier = journal.state
@@ -292,7 +292,7 @@ class InCheckout(Workplace):
         """The tree that the stage's patch starts from."""
         return trees.tree_of(_base_of(state))
 
-    def _next_base(self) -> str:
+    def _next_base(self, stage: PreparedStage) -> str:
         """The commit that a new round starts from."""
         raise NotImplementedError
 

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from driver.record.changes import Span
 from driver.runs.state import StageState
-from driver.stages.workplaces.base import some_of
+from driver.stages.prepared import PreparedStage
+from driver.stages.workplaces.conflicts import MergeOf, unresolved
 from driver.stages.workplaces.in_checkout import FirstSetup, InCheckout
 from driver.store.folder import RunFolder
 from driver.store.rows import Checkpoint
 from driver.workspace.branch import commit_work
-from driver.workspace.merge import Merged, with_markers
 from driver.workspace.site import Site
 from driver.workspace.supplies import Supplies
 from driver.workspace.trees import Trees, shown
@@ -26,14 +26,6 @@ class Origin(NamedTuple):
     is_the_users_own: bool  # no agent has written any of the tree
 
 
-class MergeOf(NamedTuple):
-    """What was merged to give a part its first tree."""
-
-    onto: str
-    change: Span
-    merged: Merged
-
-
 class InPart(InCheckout):
     """A `Workplace`. In one that starts from a merge, no conflict passes until it is resolved."""
 
@@ -45,7 +37,8 @@ class InPart(InCheckout):
 
     def cannot_keep(self, state: StageState, answer: str) -> str | None:
         if self._merge and state.checkpoint:
-            problem = self._unresolved(self._merge, state.checkpoint.tree, answer)
+            with self._trees() as trees:
+                problem = unresolved(trees, self._merge, state.checkpoint.tree, answer)
             if problem:
                 return problem
         return super().cannot_keep(state, answer)
@@ -61,27 +54,11 @@ class InPart(InCheckout):
         with suppress(OSError):  # it only takes room
             self.checkout.free()
 
-    def _unresolved(self, merge: MergeOf, tree: str, answer: str) -> str | None:
-        """Where no marker shows a conflict, doing nothing must not count as a decision."""
-        with self._trees() as trees:
-            marked = with_markers(trees, tree, merge.onto, merge.change)
-            changed = {shown(edit.path) for edit in trees.edits(merge.merged.tree, tree)}
-        if marked:
-            return f"These files still have conflict markers: {some_of(marked)}"
-        kept = re.findall(r"(?m)^\W*KEEP:? +`?(.+?)[`*]*\s*$", answer)
-        undecided = [path for path in merge.merged.unmarked if path not in (*changed, *kept)]
-        if undecided:
-            return (
-                f"These conflicts are not resolved: {some_of(undecided)}. Change or delete each "
-                "file. If one is right as it is, write a line `KEEP <its path>` in your answer."
-            )
-        return None
-
     def _shown_from(self, trees: Trees, state: StageState) -> str:
         """The patch of a merge has what was merged too, which is what a judge or a person needs."""
         return self._merge.onto if self._merge else super()._shown_from(trees, state)
 
-    def _next_base(self) -> str:
+    def _next_base(self, stage: PreparedStage) -> str:
         tree, head = self._origin.tree, self._origin.head
         with self._trees() as trees:
             return commit_work(trees, Checkpoint(tree, head or ""), "The work so far\n")

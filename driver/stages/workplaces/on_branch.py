@@ -41,8 +41,10 @@ class OnBranch(InCheckout):
 
     def remains(self, stage: PreparedStage, state: StageState) -> Remains:
         remains = super().remains(stage, state)
-        base = state.start.base if state.start else None
-        if remains is Remains.THERE and base and self._tip not in (None, base):
+        if remains is not Remains.THERE:
+            return remains
+        base = self._built_on(state)
+        if self._tip not in (None, base):
             # A person has edited an earlier stage's work, and this stage's commit lacks the edit.
             with self._trees() as trees:
                 if trees.tree_of(base) != trees.tree_of(str(self._tip)):
@@ -75,7 +77,7 @@ class OnBranch(InCheckout):
         end, passed = RunEnded(outcome=outcome), outcome == "passed"
         if self._base is None or self._latest_tree is None:
             return end
-        delivery = read_delivery(self._file)
+        delivery = self._delivery()
         delivery.changes = delivery.branch = delivery.unchanged = None
         if delivery.base_commit != self._base:
             delivery.base = name_of_base(self._source, self._workspace, self._base)
@@ -89,7 +91,7 @@ class OnBranch(InCheckout):
                 if passed and is_empty and self._branch.tip() is None:
                     delivery.unchanged = self._tip
                 elif passed and self._tip:
-                    self._deliver(trees, delivery, self._base, self._tip)
+                    self._deliver(trees, delivery, self._tip)
             write_delivery(self._file, delivery)
         except (ConfigError, OSError) as error:
             if passed:
@@ -137,8 +139,8 @@ class OnBranch(InCheckout):
         users = [self._base, *refs_of(self._source).values()]
         return trees.commits_in(self._tip, users) != trees.commits_in(self._tip, [self._base])
 
-    def _deliver(self, trees: Trees, delivery: Delivery, base: str, tip: str) -> None:
-        finisher, known = Finisher(trees, self._workspace), [base]
+    def _deliver(self, trees: Trees, delivery: Delivery, tip: str) -> None:
+        finisher, known = Finisher(trees, self._workspace), self._commits_of_the_user()
         if delivery.terms != finisher.terms:
             delivery.terms, delivery.finished = finisher.terms, {}
         if finisher.terms or self._agent_has_committed:
@@ -154,7 +156,19 @@ class OnBranch(InCheckout):
         self._branch.deliver(trees, known, commit, own)
         delivery.branch = self._branch.name
 
-    def _next_base(self) -> str:
+    def _delivery(self) -> Delivery:
+        return read_delivery(self._file)
+
+    def _commits_of_the_user(self) -> list[str]:
+        """Those that the work builds on. They and their history are neither sent nor reworded."""
+        return [str(self._base)]
+
+    def _built_on(self, state: StageState) -> str:
+        """The commit that the stages before this one had left when its round began."""
+        assert state.start and state.start.base
+        return state.start.base
+
+    def _next_base(self, stage: PreparedStage) -> str:
         self._require_a_way_to_deliver()
         return self._tip or base_commit(self._source, self._workspace)
 
@@ -172,7 +186,7 @@ class OnBranch(InCheckout):
     def _require_a_way_to_deliver(self) -> None:
         """Once, before the run's first turn. Raises ConfigError."""
         if not self._may_deliver:
-            delivered = read_delivery(self._file).commits
+            delivered = self._delivery().commits
             self._branch.require_movable(delivered.get(self._branch.name, []))
             with self._trees() as trees:
                 Finisher(trees, self._workspace).try_signing()
