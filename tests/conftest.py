@@ -7,6 +7,7 @@ import pytest
 from hypothesis import settings
 
 from driver import Stage, TurnRequest, replay, run_stage, run_turn_sync
+from tests.forge.mock import HOST, TOKEN, Forge
 from tests.helpers import REAL, real_path, working_in, write_fake, write_files
 
 settings.register_profile(
@@ -124,6 +125,22 @@ def config(home, monkeypatch):
     (home / "config.toml").touch()
     monkeypatch.setenv("TURN_DRIVER_CONFIG", str(home / "config.toml"))
     return home / "config.toml"
+
+
+@pytest.fixture
+def forge(home, tmp_path, monkeypatch):
+    """A mock of GitHub, to which the real `gh` is signed in. It can reach nothing else."""
+    if not shutil.which("gh"):
+        pytest.skip("needs gh")
+    (folder := tmp_path / "forge").mkdir()
+    socket = home / "forge.sock"
+    write_files(home, {".config/gh/config.yml": f'version: "1"\nhttp_unix_socket: {socket}\n'})
+    variables = {"GH_HOST": HOST, "GH_ENTERPRISE_TOKEN": TOKEN, "GH_TELEMETRY": "false"}
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    mock = Forge(folder, socket)
+    yield mock
+    mock.close()
 
 
 @pytest.fixture(params=[0, 1], ids=["floor", "current"])

@@ -18,9 +18,9 @@ _ESCAPES = (
     r"\x1b\[[0-?]*+[ -/]*+[@-~]",  # a control sequence
     r"\x1b\][^\x07\x1b]*+(?:\x07|\x1b\\)",  # a command to the terminal
     r"\x1b[ -/]*+[0-~]",
-    r"[\s\a\x0f]",
 )
-_LEADING_ESCAPES = re.compile(f"^(?:{'|'.join(_ESCAPES)})++")
+ESCAPE = re.compile("|".join(_ESCAPES))
+_LEADING_ESCAPES = re.compile(rf"^(?:{ESCAPE.pattern}|[\s\a\x0f])++")
 _decode = msgspec.json.Decoder().decode
 
 

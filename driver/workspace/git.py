@@ -49,6 +49,12 @@ _SETTINGS = (
     *("GIT_CONFIG_", "GIT_SSH", "GIT_SSL_", "GIT_EXEC_PATH"),
     *("GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL"),
 )
+_NO_PROMPTS = {
+    "GIT_TERMINAL_PROMPT": "0",
+    "GIT_ASKPASS": "",  # which also overrules `core.askPass` and SSH_ASKPASS
+    "SSH_ASKPASS_REQUIRE": "never",
+    "GCM_INTERACTIVE": "never",
+}
 _NO_CONFIG = {
     "GIT_CONFIG_GLOBAL": os.devnull,
     "GIT_CONFIG_NOSYSTEM": "1",
@@ -78,13 +84,10 @@ class Git(Struct, frozen=True):
         may_say_no: bool = False,
     ) -> bytes:
         """Its output. With `may_say_no`, exit code 1 is an answer and not an error."""
-        options = [word for each in (*_NEVER_RUN, *self.settings) for word in ("-c", each)]
-        if self.reads_users_config and args[0] not in _ONLY_READ:
-            options += self._options_against_hooks()
-        program = _program()
+        argv = self.argv(*args)
         try:
             process = Child(
-                [program, *options, *args],
+                argv,
                 needs_code=True,
                 cwd=self.cwd,
                 env=trusted.trusted_environment(self.env),
@@ -111,6 +114,13 @@ class Git(Struct, frozen=True):
             said = " ".join(errors.decode(errors="replace").split())
             raise GitError(f"git {args[0]} failed: {said[:500]}")
         return output or b""
+
+    def argv(self, *args: str | Path) -> list[str]:
+        """The whole command line, with the options that keep every hook from running."""
+        options = [word for each in (*_NEVER_RUN, *self.settings) for word in ("-c", each)]
+        if self.reads_users_config and args[0] not in _ONLY_READ:
+            options += self._options_against_hooks()
+        return [_program(), *options, *map(str, args)]
 
     def text(self, *args: str | Path, stdin: bytes = b"", may_say_no: bool = False) -> str:
         """As `run`, for one line."""
@@ -194,6 +204,13 @@ def users_git(folder: Path) -> Git:
         if not name.startswith("GIT_") or name.startswith(_SETTINGS)
     }
     return Git(folder, env | _ALWAYS, reads_users_config=True)
+
+
+def online_git(folder: Path) -> Git:
+    """The same, allowed to reach a remote with the user's credentials. It never asks for any."""
+    git = users_git(folder).using(**_NO_PROMPTS)
+    del git.env["GIT_ALLOW_PROTOCOL"]
+    return git
 
 
 def git_of_checkout(root: Path) -> Git:

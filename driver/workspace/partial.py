@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from driver.workspace.git import users_git
+from driver.workspace.git import online_git, users_git
 from driver.workspace.repository import Repository
 
 _AS_GIT_FETCHES = (
@@ -17,9 +17,7 @@ def fetch_files_of(source: Repository, commit: str) -> None:
     if remote is None:
         return
     git = users_git(source.root)
-    fetching = git.using(GIT_TERMINAL_PROMPT="0", SSH_ASKPASS_REQUIRE="never")
-    fetching = replace(fetching, settings=("fetch.negotiationAlgorithm=noop",))
-    del fetching.env["GIT_ALLOW_PROTOCOL"]
+    fetching = replace(online_git(source.root), settings=("fetch.negotiationAlgorithm=noop",))
     asked = b""
     while True:  # a clone with no trees learns of its files only once it has the trees
         listed = git.run("rev-list", "--objects", "--missing=print", "--no-walk", commit)
