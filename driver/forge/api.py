@@ -121,7 +121,8 @@ class Api:
 
     async def _require_a_sign_in(self) -> None:
         """Without one, gh may send the request all the same, and a public repository answers."""
-        if not self._is_signed_in and (await self._gh("auth", "token")).code != 0:
+        asked = ("auth", "token", "--hostname", self.host)
+        if not self._is_signed_in and (await self._gh(*asked)).code != 0:
             raise ForgeError(f"gh is not signed in to {self.host}; {self._how_to_sign_in}", 401)
         self._is_signed_in = True
 
