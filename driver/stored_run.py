@@ -43,9 +43,7 @@ class StoredRun:
         """What the runner returned. One that has not ended is `not_run`, with a cause."""
         if self._folder.throttle.exists():
             return self._batch_result()
-        stored = read_record(self._folder, self._folder.run_record(self.id))
-        record = stored or _record_among([self._folder], self.id)
-        return record.result(RunHistory(self._folder), {})
+        return record_of(self).result(RunHistory(self._folder), {})
 
     def stages(self) -> list[Json]:
         """Its stages as they were written, with their values filled in and with no secret.
@@ -98,6 +96,14 @@ def open_run(folder: PathLike = ".", id: str | None = None) -> StoredRun:
         folders, id = [folders[0].job(id)], None
     record = _record_among(folders, id)
     return StoredRun(record.folder.run_dir, record.began.id)
+
+
+def record_of(run: StoredRun) -> RunRecord:
+    """Raises ConfigError for a batch, whose jobs each have a record."""
+    folder = RunFolder(run.run_dir, read_only=True)
+    if folder.throttle.exists():
+        raise ConfigError(f"{run.run_dir} is a batch; open one of its jobs, by its id")
+    return read_record(folder, folder.run_record(run.id)) or _record_among([folder], run.id)
 
 
 def waiting_in(targets: list[Target]) -> list[FoundStage]:

@@ -23,6 +23,7 @@ from tests.helpers import FIXTURES, ROOT, cli, rows
 LAYERS = [
     "driver.__main__",
     "driver.cli",
+    "driver.follow_up",
     "driver.stored_run",
     "driver.batch driver.rehearsal",
     "driver.pipeline",

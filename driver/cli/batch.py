@@ -38,7 +38,7 @@ from driver.views import text
 from engines.request import ConfigError
 
 
-@with_workspace_flags
+@with_workspace_flags()
 @with_run_flags
 def batch(
     file: PipelineFile,

@@ -29,6 +29,11 @@ COMMANDS = {
         "Run a pipeline for each job in a file. Run it again to continue.",
         "pipeline.toml jobs.csv --out night --jobs 8",
     ),
+    "follow-up": About(
+        _WORK,
+        "Do more work on a delivered branch, under the same checks.",
+        "fix/test --from-pr --merge origin/main",
+    ),
     "status": About(_LOOK, "Show how each job or stage stands, and what failed.", "night --failed"),
     "show": About(_LOOK, "Print a transcript, with its checks and its ending.", "fix --follow"),
     "diff": About(_LOOK, "Print what changed in the files, as a patch.", "fix --stat"),

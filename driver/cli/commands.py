@@ -52,7 +52,8 @@ class _Commands(Mapping[str, Any]):
 
     def __getitem__(self, name: str) -> Any:
         about = COMMANDS[name]
-        function = getattr(import_module(f"driver.cli.{about.module or name}"), name)
+        in_python = name.replace("-", "_")
+        function = getattr(import_module(f"driver.cli.{about.module or in_python}"), in_python)
         one = typer.Typer(add_completion=False, rich_markup_mode=None)
         example = f"Example: turn-driver {name} {about.example}"
         one.command(name, cls=PlainCommand, help=about.summary, epilog=example)(function)

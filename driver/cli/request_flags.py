@@ -103,14 +103,21 @@ def given_flags(flags: Json) -> list[str]:
 
 def request_fields_of(message: str, flags: Json) -> Json:
     """The fields that the flags give, not yet validated. Raises ConfigError."""
-    fields = {name: value for name, value in flags.items() if value is not None}
-    fields["engine"] = flags["engine"] or "claude"
+    fields: Json = {"engine": "claude", "env": {}, "settings": []} | given_fields(flags)
     fields["message"] = read_stdin("the message") if message == "-" else message
-    fields["env"] = _environment(flags["env"] or [])
-    fields["settings"] = [source for item in flags["settings"] or () for source in item.split(",")]
+    return fields
+
+
+def given_fields(flags: Json) -> Json:
+    """Just those whose flags were given. Raises ConfigError."""
+    fields = {name: value for name, value in flags.items() if value is not None}
+    if flags["env"]:
+        fields["env"] = _environment(flags["env"])
+    if flags["settings"]:
+        fields["settings"] = [source for item in flags["settings"] for source in item.split(",")]
     if flags["hosts"]:
         fields["hosts"] = [host for item in flags["hosts"] for host in item.split(",") if host]
-    if flags["output_schema"]:
+    if flags.get("output_schema"):
         fields["output_schema"] = _json_or_file(flags["output_schema"], "--output-schema")
     if flags["mcp_servers"]:
         servers = _json_or_file(flags["mcp_servers"], "--mcp-servers")

@@ -37,7 +37,7 @@ from driver.views.status import ending, named_tests, work_line
 from driver.views.text import STYLES, Screen
 
 
-@with_workspace_flags
+@with_workspace_flags()
 @with_run_flags
 def stages(
     file: PipelineFile,
@@ -67,6 +67,12 @@ def run_and_print(
         plan = wait_for(prepare(pipeline, run_dir))
         with watcher_for(how.as_events) as watcher:
             result = wait_for(run_prepared(plan, fresh=how.fresh, on_event=watcher))
+    print_run(result, how, is_task=is_task)
+    raise typer.Exit(EXIT_CODES[result.outcome])
+
+
+def print_run(result: PipelineResult, how: RunFlags, *, is_task: bool) -> None:
+    """The result, and what to type next."""
     if how.as_json or how.as_events:
         print_result(result, as_events=how.as_events)
     else:
@@ -79,7 +85,6 @@ def run_and_print(
     stopped = [stage for stage in result.stages if stage.outcome in ("failed", "blocked")]
     if stopped:
         note(f"next: {command_for('show', stopped[0].label, result.run_dir, '--errors')}")
-    raise typer.Exit(EXIT_CODES[result.outcome])
 
 
 def _result_lines(result: PipelineResult, is_task: bool) -> Iterator[str]:

@@ -22,7 +22,7 @@ _LABEL_CHARS = 30
 
 
 @with_request_flags("attempt", "repair", "max_cost_usd")
-@with_workspace_flags
+@with_workspace_flags()
 @with_run_flags
 def task(
     message: Message = "-",

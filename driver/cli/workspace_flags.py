@@ -3,6 +3,7 @@
 import inspect
 import re
 import shlex
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -43,14 +44,16 @@ def _workspace_flags(
     """Only its signature is used. Each flag has its key's name."""
 
 
-def with_workspace_flags(command: Command) -> Command:
+def with_workspace_flags(*left_out: str) -> Callable[[Command], Command]:
     """Gives a command those flags too. It gets them as keyword arguments."""
-    return add_flags(command, list(inspect.signature(_workspace_flags).parameters.values()))
+    flags = inspect.signature(_workspace_flags).parameters.values()
+    return lambda command: add_flags(command, [flag for flag in flags if flag.name not in left_out])
 
 
 def take_workspace(flags: dict[str, Any]) -> Workspace:
     """Removes them from `flags`. Returns what they lay over the pipeline's own `[workspace]`."""
-    values = {name: flags.pop(name) for name in inspect.signature(_workspace_flags).parameters}
+    names = inspect.signature(_workspace_flags).parameters
+    values = {name: flags.pop(name, None) for name in names}
     given = {name: value for name, value in values.items() if value not in (None, [])}
     if "setup" in given:
         given["setup"] = [words_of(command, "--setup") for command in given["setup"]]

@@ -47,10 +47,10 @@ def those_that_fit(asks: list[Ask]) -> list[Ask]:
     fitting, room = [], MOST_QUOTED_CHARS
     for ask in asks:
         if ask.is_quoted:
-            if room <= 0:
-                break
             ask = ask._replace(text=ask.text[:MOST_QUOTED_CHARS])
             room -= len(ask.text)
+        if room < 0:
+            break
         fitting.append(ask)
     return fitting
 

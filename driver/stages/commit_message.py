@@ -21,10 +21,10 @@ _COURTESY = re.compile(
 )
 # A sentence that begins with one of these says what is to change. Others say how to behave.
 _VERBS = (
-    "add address adjust allow bump cache change clean convert correct create delete deprecate disable "
-    "document drop enable escape extend extract finish fix format generate handle implement "
-    "improve introduce log make mark merge migrate move optimise optimize port prevent raise "
-    "reduce refactor reject remove rename repair replace resolve restore revert rewrite set "
+    "add address adjust allow bump cache change clean convert correct create delete deprecate "
+    "disable document drop enable escape extend extract finish fix format generate handle "
+    "implement improve introduce log make mark merge migrate move optimise optimize port prevent "
+    "raise reduce refactor reject remove rename repair replace resolve restore revert rewrite set "
     "simplify sort speed split support switch tidy translate update upgrade validate write"
 )
 _ASKS_FOR_A_CHANGE = re.compile(rf"(?i)({'|'.join(_VERBS.split())})\b(?! (sure|no)\b)")

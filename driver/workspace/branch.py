@@ -139,13 +139,14 @@ class Branch:
         self._require_free_among(branches, own)
         tip = branches.get(self.name)
         if tip and tip not in own:
-            raise self._refusal("has had commits since this run delivered it")
+            cure = "choose another name, or work above them with `follow-up`"
+            raise self._refusal("has had commits since this run delivered it", cure)
         checked_out = os.fsencode(f"branch {self._ref}")
         if checked_out in self._git.run("worktree", "list", "--porcelain").splitlines():
-            raise self._refusal("is checked out, so it cannot be moved")
+            raise self._refusal("is checked out, so it cannot be moved", "switch to another there")
         operation = self._operation_on_it()
         if operation:
-            raise self._refusal(f"is being {operation}, so it cannot be moved")
+            raise self._refusal(f"is being {operation}, so it cannot be moved", "finish that first")
 
     def _operation_on_it(self) -> str | None:
         """A rebase or a bisection detaches HEAD, so git lists no worktree as having the branch."""
@@ -167,8 +168,8 @@ class Branch:
         except GitError:  # the commit is not there
             return False
 
-    def _refusal(self, why: str) -> ConfigError:
-        return ConfigError(f"branch: {self.name} in {self._root} {why}; choose another name")
+    def _refusal(self, why: str, cure: str = "choose another name") -> ConfigError:
+        return ConfigError(f"branch: {self.name} in {self._root} {why}; {cure}")
 
 
 def _is_a_valid_name(name: str) -> bool:

@@ -1,6 +1,5 @@
 """Work in the checkout of one part. It starts from a given tree, and delivers nothing."""
 
-import re
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -14,7 +13,7 @@ from driver.store.rows import Checkpoint
 from driver.workspace.branch import commit_work
 from driver.workspace.site import Site
 from driver.workspace.supplies import Supplies
-from driver.workspace.trees import Trees, shown
+from driver.workspace.trees import Trees
 
 
 class Origin(NamedTuple):
