@@ -123,7 +123,7 @@ def test_a_killed_driver_leaves_no_placeholder(real, tmp_path, monkeypatch):
         driver.kill()
         driver.wait()
         until(lambda: not working_in(real.work) and not list(temp.glob("turn-driver*")))
-    assert [path.name for path in real.work.iterdir()] == ["started"]
+    until(lambda: [path.name for path in real.work.iterdir()] == ["started"])  # they go last
 
 
 @needs_bwrap

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from itertools import count
 from urllib.request import ProxyHandler, build_opener
 
@@ -127,6 +128,10 @@ def test_a_web_server_is_reloaded_during_its_turns(request_for, work, tmp_path, 
         with build_opener(ProxyHandler({})).open(url, timeout=90) as reply:
             return json.load(reply)
 
+    def is_answered_by_none_of(workers):
+        with suppress(ConnectionError):  # uvicorn drops a connection that it took as it was ending
+            return ask("")["pid"] not in [worker.pid for worker in workers]
+
     argv = [sys.executable, "-m", "gunicorn", "tests.host.web_app:app", "--workers=2", *preload]
     argv += ["--worker-class=uvicorn_worker.UvicornWorker", f"--bind=fd://{listener.fileno()}"]
     server = subprocess.Popen(argv, cwd=ROOT, env=env, pass_fds=[listener.fileno()])
@@ -138,7 +143,7 @@ def test_a_web_server_is_reloaded_during_its_turns(request_for, work, tmp_path, 
             workers = psutil.Process(server.pid).children()
             family = psutil.Process(server.pid).children(recursive=True)
             server.send_signal(signal.SIGHUP)
-            until(lambda: ask("")["pid"] not in [worker.pid for worker in workers])
+            until(lambda: is_answered_by_none_of(workers))
             time.sleep(0.5)  # The old workers are now told to end, and still have their turns.
             (work / "go").touch()
             replies = [*(reply.result() for reply in before), ask("turn4")]

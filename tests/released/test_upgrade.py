@@ -40,11 +40,11 @@ def test_it_goes_on_after_a_crash_at_each_write_of_the_upgrade(
     before, append, write = len(calls_in(project)), journal.append, record.write_private
 
     def dying(function, is_of_the_upgrade):
-        def call(file, row):
+        def call(file, row, *opened):
             left[0] -= is_of_the_upgrade(row)
             if left[0] < 0:
                 raise Crash
-            function(file, row)
+            function(file, row, *opened)
 
         return call
 

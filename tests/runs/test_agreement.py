@@ -68,13 +68,13 @@ class Story:
         left, append = [self.dice.randrange(12)], journal.append
         lock = self.project.repo / ".git/refs/heads/fix.lock"
 
-        def interrupted(file, row):
+        def interrupted(file, row, *opened):
             left[0] -= 1
             if left[0] < 0 and how == "crash":
                 raise Crash
             if left[0] == -1 and how == "stop":
                 task.get_loop().call_soon_threadsafe(task.cancel)
-            append(file, row)
+            append(file, row, *opened)
 
         if how == "locked":
             lock.touch()

@@ -142,11 +142,11 @@ class Story(RuleBasedStateMachine):
     def drive(self, rows_before_crash, fresh):
         histories, written, append = [], [], journal.append
 
-        def crashing_append(file, row):
+        def crashing_append(file, row, *opened):
             if rows_before_crash is not None and len(written) >= rows_before_crash:
                 raise Crash
             written.append(row)
-            append(file, row)
+            append(file, row, *opened)
 
         def noted_history(folder, **options):
             histories.append(RunHistory(folder, **options))
