@@ -133,6 +133,26 @@ def both_real(request, monkeypatch):
 
 
 def pytest_collection_modifyitems(items):
+    _mark_real_and_floor(items)
+    _leave_the_rest_to_soak(items)
+
+
+def _leave_the_rest_to_soak(items):
+    """`sample(n)` keeps that many of a test's cases, evenly spread, in `make test`."""
+    cases = {}
+    for item in items:
+        is_left_out = any(map(item.get_closest_marker, ("soak", "floor")))
+        if item.get_closest_marker("sample") and not is_left_out:
+            cases.setdefault(item.function, []).append(item)
+    for found in cases.values():
+        (count,) = found[0].get_closest_marker("sample").args
+        kept = {round(n * (len(found) - 1) / max(count - 1, 1)) for n in range(count)}
+        for number, item in enumerate(found):
+            if number not in kept:
+                item.add_marker("soak")
+
+
+def _mark_real_and_floor(items):
     for item in items:
         if set(item.fixturenames) & {"real", "claude", "codex", "both_real"}:
             item.add_marker("real")

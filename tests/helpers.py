@@ -14,7 +14,7 @@ import pytest
 
 from driver import replay
 from driver.process.view import why_no_mounts
-from tests import fake_cli
+from tests import fake_cli, warm_command
 
 ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -107,9 +107,12 @@ def replayed(tmp_path, *lines):
 
 
 def cli(*args, code=0, under=(), **options):
-    done = subprocess.run(
-        [*under, *COMMAND, *map(str, args)], capture_output=True, text=True, timeout=400, **options
-    )
+    args = list(map(str, args))
+    if not under and warm_command.can_run(options):
+        done = warm_command.run(args, **options)
+    else:
+        options |= {"capture_output": True, "text": True, "timeout": 400}
+        done = subprocess.run([*under, *COMMAND, *args], **options)
     assert "Traceback" not in done.stderr, done.stderr
     assert done.returncode == code, done.stdout + done.stderr
     return done

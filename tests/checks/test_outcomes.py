@@ -65,6 +65,7 @@ def checked_by(project):
 @pytest.mark.real
 @needs_bwrap
 @needs_mounts
+@pytest.mark.sample(1)
 def test_the_readmes_task(real, home):
     """The agent deletes the failing test, and is told. It then mends the code and adds a test."""
     make_repository(home / "project", PYTHON.files)

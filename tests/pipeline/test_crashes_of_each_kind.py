@@ -69,6 +69,7 @@ def run_to_its_end(project, flags, die_at):
 @pytest.mark.parametrize("points", [1, pytest.param(12, marks=pytest.mark.soak)])
 @pytest.mark.parametrize("flags", [[], ["--branch", "b"]], ids=["in place", "on a branch"])
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.sample(3)
 def test_killed(work, kind, flags, points):
     def fresh_project():
         shutil.rmtree(work / "it", ignore_errors=True)

@@ -197,6 +197,7 @@ def test_one_driver_and_a_cut_off_attempt_is_resumed(work):
 @pytest.mark.parametrize(
     "seed", [*range(4), *(pytest.param(seed, marks=pytest.mark.soak) for seed in range(4, 50))]
 )
+@pytest.mark.sample(2)
 def test_sigkill_at_a_seeded_point(work, seed):
     """The kill follows a seeded number of files and rows, and then a seeded delay."""
     script = "n, said = call(); sleep(0.02); write(said.split('Task ')[1][0], 'x'); answer()"

@@ -48,6 +48,7 @@ def calls_in(project):
 @pytest.mark.parametrize("state", EXIT_CODES)
 @pytest.mark.parametrize("kind", COMMANDS)
 @pytest.mark.parametrize("release", RELEASES)
+@pytest.mark.sample(10)
 def test_a_run_folder_goes_on_without_paying_again(work, release, kind, state):
     project = unpack(work, release, f"{kind}-{state}")
     folder = project / ("run" if kind == "pipeline" else "out")

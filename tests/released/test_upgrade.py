@@ -32,6 +32,7 @@ def go_on(project, kind):
 
 
 @pytest.mark.parametrize(("release", "kind", "state"), STORED)
+@pytest.mark.sample(4)
 def test_it_goes_on_after_a_crash_at_each_write_of_the_upgrade(
     work, monkeypatch, release, kind, state
 ):
@@ -80,6 +81,7 @@ LOOKED_AT = [
 
 
 @pytest.mark.parametrize(("release", "kind", "state"), LOOKED_AT)
+@pytest.mark.sample(2)
 def test_a_dry_run_and_the_views_write_nothing(work, release, kind, state):
     project = unpack(work, release, f"{kind}-{state}")
     folder = project / ("out" if kind == "batch" else "run")

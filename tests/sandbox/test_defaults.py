@@ -105,6 +105,7 @@ def was_reached(listener):
 
 
 @pytest.mark.parametrize("branch", [[], ["--branch=b"]], ids=["in place", "on a branch"])
+@pytest.mark.sample(2)
 def test_a_plain_task_loses_nothing_and_leaks_nothing(real, home, project, listeners, branch):
     before, config = contents_of(home), (project / ".git/config").read_text()
     given = {"MARK": home / "mark", "PORT": listeners["tcp"].getsockname()[1]}
@@ -185,6 +186,7 @@ def test_commits_that_cannot_arrive_are_kept_and_staged_work_stays(real, home, p
     )
 
 
+@pytest.mark.sample(1)
 def test_the_next_run_brings_in_what_a_killed_one_wrote(real, home, project):
     script = "echo new > .venv/linked; echo new > .env; git commit --allow-empty -qm Early"
     with ScriptedModel([RunCommand(f"{script}; touch started; sleep 300")]) as model:
@@ -209,6 +211,7 @@ def test_a_file_outside_git_is_kept(fake, work):
 
 
 @pytest.mark.parametrize("layout", ["--separate-git-dir ../git", "-b main"])
+@pytest.mark.sample(2)
 def test_the_users_signing_and_layout_do_not_stop_a_commit(real, home, layout):
     write_files(home, {"app/a": "", ".gitconfig": "[user]\nname=A\nemail=a@b.invalid\n"})
     sh(home / "app", f"git init -q {layout}; git config --global commit.gpgsign true")

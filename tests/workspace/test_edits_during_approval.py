@@ -16,6 +16,7 @@ def approve(project):
 
 @pytest.mark.parametrize("then", ["true", COMMIT])
 @pytest.mark.parametrize("kind", [{}, {"for_each": ["x"]}, {"best_of": [{}, {}], "parallel": 1}])
+@pytest.mark.sample(3)
 async def test_an_edit_during_an_approval_is_checked_and_asked_about(project, kind, then):
     seen = project.work / "seen"
     await project.run(PLAN | kind | {"check": [check(f"cat PLAN.md >> {seen}")]}, branch="b")

@@ -166,6 +166,7 @@ HANGS_ONCE = "test -e {0}/hung || {{ touch {0}/hung; sleep 300; }}"
 
 
 @pytest.mark.parametrize("inside", ["turn", "check", "delivery"])
+@pytest.mark.sample(2)
 def test_killed_outright(repo, work, inside):
     write_files(repo, {f"node_modules/{n}": "" for n in range(supplies.SMALL_FILES + 1)})
     before, hang = contents_of(repo), HANGS_ONCE.format(work)

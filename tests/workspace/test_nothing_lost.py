@@ -83,6 +83,7 @@ SIDE_WORK = {
 
 @pytest.mark.parametrize("ref", SIDE_WORK)
 @pytest.mark.parametrize("then", ["delivery", "another stage", "a reset", "a command"])
+@pytest.mark.sample(6)
 async def test_side_work_is_kept_and_named(agent, repo, caplog, ref, then):
     work = f"touch one; {COMMIT}; {SIDE_WORK[ref]}"
     stages = {
@@ -330,6 +331,7 @@ async def test_a_session_goes_on_from_the_branch_that_it_delivered(agent, repo):
         "git switch -q b; git bisect start; git checkout -q HEAD~",
     ],
 )
+@pytest.mark.sample(3)
 async def test_a_branch_in_a_rebase_or_a_bisection_is_not_moved(
     agent, repo, work, begin, in_another_worktree
 ):

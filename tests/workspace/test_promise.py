@@ -122,9 +122,9 @@ def outcome_of(work, seed):
 
 
 @pytest.mark.parametrize(
-    "first", [0, *(pytest.param(n, marks=pytest.mark.soak) for n in range(6, 300, 6))]
+    "first", [0, *(pytest.param(n, marks=pytest.mark.soak) for n in range(3, 300, 3))]
 )
 def test_a_pass_holds_in_a_fresh_clone(work, first):
-    outcomes = [outcome_of(work / str(seed), seed) for seed in range(first, first + 6)]
+    outcomes = [outcome_of(work / str(seed), seed) for seed in range(first, first + 3)]
     assert set(outcomes) <= {"passed", "failed"}
     assert "passed" in outcomes or first > 0

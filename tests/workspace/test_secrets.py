@@ -112,6 +112,7 @@ LEAKS = {
 
 @PLACES
 @pytest.mark.parametrize("leak", LEAKS)
+@pytest.mark.sample(6)
 async def test_a_copied_secret_is_repaired(agent, repo, monkeypatch, leak, branch):
     monkeypatch.setenv("ANTHROPIC_API_KEY", "made-up-key")
     write_files(repo, {".env": ENV})
