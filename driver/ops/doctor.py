@@ -27,8 +27,8 @@ from driver.workspace.site import why_not_mounted
 from engines.contract import Engine
 from engines.request import ConfigError, TurnRequest
 
-# Any shell sets these, and no one would miss them.
-_NOISE = re.compile(r"_|PWD|OLDPWD|SHLVL|HOSTNAME|LS_COLORS|COLORTERM|LESS\w*|TURN_DRIVER_\w+")
+# Any shell sets these, and no one would miss them. PATH is only added to.
+_NOISE = re.compile(r"_|PATH|PWD|OLDPWD|SHLVL|HOSTNAME|LS_COLORS|COLORTERM|LESS\w*|TURN_DRIVER_\w+")
 
 
 class SignInReport(Struct):
@@ -175,7 +175,7 @@ async def _sandbox_problem(request: TurnRequest, engine: Engine) -> str | None:
         return f"its sandbox could not be tried: {error}"
     if plan.sandbox_probe is None:
         return None
-    async with ready_on_disk(plan):
+    async with ready_on_disk(plan, only_for_a_probe=True):
         return await probe_sandbox(engine, plan.sandbox_probe)
 
 

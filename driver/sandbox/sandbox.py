@@ -109,11 +109,17 @@ class Sandbox:
 
     @asynccontextmanager
     async def made(
-        self, marker: str, mount_points: Sequence[Path] = (), left: Sequence[Path] = ()
+        self,
+        marker: str,
+        mount_points: Sequence[Path] = (),
+        left: Sequence[Path] = (),
+        *,
+        only_for_a_probe: bool = False,
     ) -> AsyncIterator[Leftovers]:
         """Makes what the program needs, and clears it away again. Raises ConfigError.
 
         The program's own sandbox may need more `mount_points`, and may have `left` others behind.
+        A probe writes none of the user's files, so for that alone none is copied.
         """
         mount_points = list(map(self.on_disk, mount_points))
         if self._occupant.runs_commands and (self._request.confine or self._terms.is_inside):
@@ -125,7 +131,9 @@ class Sandbox:
             name = f"command-{table.new_marker()}"
             stack.push_async_callback(finish_despite_cancellation, self.bring_back, name)
             try:
-                await finish_despite_cancellation(self._make, mount_points, leftovers)
+                await finish_despite_cancellation(
+                    self._make, mount_points, leftovers, only_for_a_probe
+                )
                 if self.proxy:
                     await stack.enter_async_context(self.proxy.serving())
             except OSError as error:
@@ -140,7 +148,7 @@ class Sandbox:
                 remove(git_dir / "commondir")  # it would give a person's git another config
         return self._files.finish(name, with_commits=self._occupant.keeps_commits)
 
-    def _make(self, mount_points: list[Path], leftovers: Leftovers) -> None:
+    def _make(self, mount_points: list[Path], leftovers: Leftovers, only_for_a_probe: bool) -> None:
         make_caches(self.caches.folders)
         terms, occupant, request = self._terms, self._occupant, self._request
         if request.confine:
@@ -149,9 +157,10 @@ class Sandbox:
         spared = [user_home(occupant.env), *filter(None, [occupant.cli_home])]
         works_in_a_home = any(lies_in(home, terms.users_folders) for home in terms.homes)
         with_layers = terms.has_launcher and not works_in_a_home
-        self._users_steps = self._files.begin(
-            with_layers=with_layers, spared=spared, is_tracked=bool(request.track_changes)
-        )
+        if not only_for_a_probe:
+            self._users_steps = self._files.begin(
+                with_layers=with_layers, spared=spared, is_tracked=bool(request.track_changes)
+            )
         self.scratch.make(mount_points, leftovers)
         if self.layout and self._terms.has_launcher:
             self.layout.make()

@@ -125,11 +125,14 @@ async def _run_plan(
 
 
 @asynccontextmanager
-async def ready_on_disk(plan: Plan) -> AsyncIterator[Leftovers]:
+async def ready_on_disk(plan: Plan, *, only_for_a_probe: bool = False) -> AsyncIterator[Leftovers]:
     """Makes what the turn's processes need, and clears it away again. Raises ConfigError."""
     command, sandbox = plan.command, plan.sandbox
     async with sandbox.made(
-        plan.header.marker, command.mount_points, command.left_by_the_cli
+        plan.header.marker,
+        command.mount_points,
+        command.left_by_the_cli,
+        only_for_a_probe=only_for_a_probe,
     ) as made:
         _write_private_files(plan)
         plan.program = replace(plan.program, steps=sandbox.steps())

@@ -1,6 +1,7 @@
 """The real CLIs, at the floor and at a current release, against the scripted model."""
 
 import json
+import re
 import threading
 import time
 from http.server import ThreadingHTTPServer
@@ -245,6 +246,14 @@ def test_cost_cap(both_real, work):
         flags += ["--base-url", model.url, "--access", "run", "--max-cost-usd", "0.002", "--json"]
         result = json.loads(cli("run", "Go.", *flags, code=1, cwd=work).stdout)
     assert (result["fail"]["kind"], len(model.requests)) == ("limit_reached", 2)
+
+
+def test_doctor_in_the_home_keeps_no_copy_of_it(codex, home):
+    (home / "notes.txt").write_text("mine")
+    cli("doctor", "codex", cwd=home)  # the second finds what Codex left in its own folder
+    done = cli("doctor", "codex", cwd=home)
+    assert "overwritten" not in done.stderr and not re.search(r"held back.* PATH", done.stdout)
+    assert not any(path.is_file() for path in home.glob(".local/state/turn-driver/runs/**/*"))
 
 
 def test_doctor_probe(real, monkeypatch):
