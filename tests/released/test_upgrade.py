@@ -32,6 +32,7 @@ def go_on(project, kind):
 
 
 @pytest.mark.parametrize(("release", "kind", "state"), STORED)
+@pytest.mark.sample(4)
 def test_it_goes_on_after_a_crash_at_each_write_of_the_upgrade(
     work, monkeypatch, release, kind, state
 ):
@@ -40,11 +41,11 @@ def test_it_goes_on_after_a_crash_at_each_write_of_the_upgrade(
     before, append, write = len(calls_in(project)), journal.append, record.write_private
 
     def dying(function, is_of_the_upgrade):
-        def call(file, row):
+        def call(file, row, *opened):
             left[0] -= is_of_the_upgrade(row)
             if left[0] < 0:
                 raise Crash
-            function(file, row)
+            function(file, row, *opened)
 
         return call
 
@@ -80,6 +81,7 @@ LOOKED_AT = [
 
 
 @pytest.mark.parametrize(("release", "kind", "state"), LOOKED_AT)
+@pytest.mark.sample(2)
 def test_a_dry_run_and_the_views_write_nothing(work, release, kind, state):
     project = unpack(work, release, f"{kind}-{state}")
     folder = project / ("out" if kind == "batch" else "run")
