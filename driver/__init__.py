@@ -16,6 +16,7 @@ _NAMES_BY_MODULE = {
     "driver.batch.run": ("run_batch",),
     "driver.errors": ("BelowFloor", "EngineNotFound", "RunFolderBusy"),
     "driver.events": ("Event", "Outcome"),
+    "driver.forge.publish": ("Publication",),
     "driver.pipeline.api": ("run_pipeline", "run_stage"),
     "driver.record.changes": ("Changes", "FileChange"),
     "driver.record.replay": ("replay",),
@@ -42,6 +43,7 @@ if TYPE_CHECKING:
         RunFolderBusy as RunFolderBusy,
     )
     from driver.events import Event as Event, Outcome as Outcome
+    from driver.forge.publish import Publication as Publication
     from driver.pipeline.api import run_pipeline as run_pipeline, run_stage as run_stage
     from driver.record.changes import Changes as Changes, FileChange as FileChange
     from driver.record.replay import replay as replay

@@ -1,14 +1,17 @@
-"""`open_run`: a stored run for Python. `approve`, `reject` and `diff` are built on this too.
+"""`open_run`: a stored run for Python. The commands that act on a run are built on this too.
 
 A `StoredRun` holds nothing but its place. Each call reads the folder anew, so it also serves for a
-run that is still going on. Only a reply is ever written. Every call blocks.
+run that is still going on. Only a reply, and what was published, is written. Every call blocks.
 """
 
 import time
 from pathlib import Path
 
+from driver.batch.publish import publish_jobs
 from driver.batch.results import BATCH, BatchResult, batch_result, job_result, read_results
+from driver.forge.publish import OnPublished, Options, Publication, Wanted, publish_all
 from driver.process import table
+from driver.process.blocking import block_on
 from driver.record.lines import valid_unicode
 from driver.runs.history import RunHistory
 from driver.runs.inferred import runs_in
@@ -69,6 +72,22 @@ class StoredRun:
             patches = [changes.patch.read_bytes() for _, changes in found]
         return b"".join(patches).decode(errors="surrogateescape")
 
+    def publish(
+        self,
+        target: str | None = None,
+        *,
+        pr: bool = True,
+        ready: bool = False,
+        remote: str | None = None,
+        dry_run: bool = False,
+    ) -> list[Publication]:
+        """Pushes each passed branch, and opens or updates its pull request, as the command does.
+
+        A branch that could not be published has an `error`. From async code, call it in a thread.
+        """
+        options = Options(pr=pr, ready=ready, remote=remote, dry_run=dry_run)
+        return block_on(publish_target(self._target(target), options))
+
     def _target(self, name: str | None) -> Target:
         return Target(read_run(self._folder, self.id), name).or_refuse()
 
@@ -98,6 +117,30 @@ def open_run(folder: PathLike = ".", id: str | None = None) -> StoredRun:
         folders, id = [folders[0].job(id)], None
     record = _record_among(folders, id)
     return StoredRun(record.folder.run_dir, record.began.id)
+
+
+async def publish_target(
+    target: Target, options: Options, on_published: OnPublished | None = None
+) -> list[Publication]:
+    """Publishes the jobs that it names, or else its newest run's branch. Raises ConfigError."""
+    run, folder = target.run, RunFolder(Path(target.run.run_dir))
+    results = []
+    if run.jobs:
+        ids = {job.name for job in target.jobs} | {str(stage.job) for stage in target.stages}
+        results = await publish_jobs(folder, ids, options, on_published)
+    elif folder.records_of_its_batch():
+        batch = RunFolder(folder.run_dir.parent.parent)
+        ids = {name for name in listed_jobs(batch) if batch.job(name).run_dir == folder.run_dir}
+        results = await publish_jobs(batch, ids, options, on_published)
+    else:
+        ends = [stage.ending for stage in target.stages] if target.name else run.runs
+        branch = ends and (ends[-1].branch or ends[-1].for_branch)
+        if branch and any(each.branch == branch for each in run.runs):
+            results = await publish_all([Wanted(folder, branch)], options, on_published)
+    if not results:
+        what = repr(target.name) if target.name else f"the newest run in {folder.run_dir}"
+        raise ConfigError(f"nothing to publish: {what} has not passed and delivered a branch")
+    return results
 
 
 def waiting_in(targets: list[Target]) -> list[FoundStage]:

@@ -72,6 +72,7 @@ async def run_job(
     row = await in_a_thread(job_result, batch.folder, job.id, result.outcome)
     row.changes, row.tests, row.branch = result.changes, result.tests, result.branch
     row.base, row.base_commit = result.base, result.base_commit
+    row.pull_request, row.publish_error = result.pull_request, result.publish_error
     row.cause, row.detail = result.cause, result.detail
     answered = [stage for stage in result.stages if stage.text or stage.output is not None]
     if answered:

@@ -38,6 +38,7 @@ class Preflight(Struct):
     inputs: dict[str, str] = {}  # a digest of each job's stages, by its id
     folders: dict[str, set[Path]] = {}  # where each job works
     cwds: set[Path] = set()  # the user's own folders among those
+    repositories: set[Path] = set()  # that are to get a branch
     samples: list[Job] = []  # one job for each way in which the CLIs are called
 
 
@@ -84,6 +85,7 @@ def preflight(batch: Batch, jobs: list[Job], source: Path) -> Preflight:
             repository = validate_workspace(pipeline, stages, run_folder)
             if repository and workspace.branch:
                 branches.claim(repository, workspace.branch, job)
+                found.repositories.add(repository.root)
                 folders = {run_folder.run_dir}  # so it waits for no other job
         except ConfigError as error:
             raise ConfigError(f"{source}, row {job.row} (job {job.id!r}): {error}") from None

@@ -74,6 +74,10 @@ class JobResult(Record):
     """With a branch: the name of what it starts from."""
     base_commit: str | None = None
     """The commit that this was when the work began."""
+    pull_request: str | None = None
+    """The address of the branch's pull request, once it has been published with one."""
+    publish_error: str | None = None
+    """Why the last try to publish the branch failed, or `null`. It does not change `outcome`."""
     text: str | None = None
     """The answer of the last stage that gave one."""
     output: Any = None
@@ -183,6 +187,8 @@ def write_results(folder: RunFolder, jobs: Iterable[JobResult]) -> None:
         _COLUMNS + _WORK_COLUMNS if any(job.changes for job in jobs) else _COLUMNS
     )
     columns += ("base", "base_commit") if any(job.base_commit for job in jobs) else ()
+    is_published = any(job.pull_request or job.publish_error for job in jobs)
+    columns += ("pull_request", "publish_error") if is_published else ()
     columns += ("tests",) if any(job.tests for job in jobs) else ()
     answers = _answer_columns(jobs, columns)
     lines = []

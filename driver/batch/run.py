@@ -13,6 +13,7 @@ from driver.batch.executors.local import LocalExecutor
 from driver.batch.job import Batch
 from driver.batch.jobs import Job, read_jobs
 from driver.batch.preflight import Preflight, lanes, preflight
+from driver.batch.publish import publish_batch, require_publishable
 from driver.batch.results import (
     BATCH,
     BatchResult,
@@ -59,6 +60,7 @@ async def run_batch(
     workspace: Workspace | None = None,
     fresh: bool = False,
     only: Sequence[str] | None = None,
+    publish: bool = False,
     on_event: OnEvent | None = None,
 ) -> BatchResult:
     """Runs a pipeline file once for each job, continuing an earlier run in the same folder.
@@ -78,6 +80,8 @@ async def run_batch(
         fresh: Reuse nothing, and start the budgets at zero. Old records stay.
         only: The ids of the only jobs to run, or outcomes such as `failed` that pick them. Every
             other row is kept, whatever was edited.
+        publish: When the jobs have ended, push each branch that passed, and open its draft pull
+            request. A failure to do so is in that job's `publish_error`.
         on_event: A plain function that gets a `job` event as each job ends.
 
     Raises:
@@ -89,7 +93,8 @@ async def run_batch(
     budget = {"max_cost_usd": max_cost_usd, "max_tokens": max_tokens}
     batch = await in_a_thread(make_batch, pipeline, out, budget, values, overrides, workspace)
     terms = Terms(retry_failed=retry_failed, fresh=fresh, only=only)
-    return await run_jobs(batch, Path(jobs), terms, parallel, dask, on_event)
+    result = await run_jobs(batch, Path(jobs), terms, parallel, dask, on_event, publish=publish)
+    return await publish_batch(result) if publish else result
 
 
 async def run_jobs(
@@ -100,13 +105,20 @@ async def run_jobs(
     dask: str | None,
     on_event: OnEvent | None,
     on_job_event: OnJobEvent | None = None,
+    *,
+    publish: bool = False,
 ) -> BatchResult:
-    """As `run_batch`, for a batch that has been read. Only local jobs tell their own events."""
+    """As `run_batch`, for a batch that has been read. Only local jobs tell their own events.
+
+    `publish` only makes sure that `publish_batch` can follow.
+    """
     if parallel is not None and parallel < 1:
         raise ConfigError("the number of jobs at once must be at least 1")
     listed = await in_a_thread(read_jobs, jobs)
     selected = await in_a_thread(selected_among, batch, listed, terms)
     found = await in_a_thread(preflight, batch, selected, jobs)
+    if publish:
+        await require_publishable(found)
     run = _BatchRun(batch, listed, selected, terms, found, Listener(on_event))
     executor = ClusterExecutor(batch, dask) if dask else LocalExecutor(batch, on_job_event)
     run.on_job_event = on_job_event

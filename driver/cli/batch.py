@@ -13,10 +13,12 @@ from typer import Argument, Option
 from driver.batch.job import Batch
 from driver.batch.jobs import Job, read_jobs
 from driver.batch.preflight import preflight, validate_samples
+from driver.batch.publish import publish_batch, require_publishable
 from driver.batch.run import make_batch, run_jobs
 from driver.batch.selection import Terms, outlooks_of, selected_among
 from driver.cli.batch_progress import BatchProgress
 from driver.cli.common import (
+    BLOCKED,
     EXIT_CODES,
     PipelineFile,
     Values,
@@ -31,7 +33,8 @@ from driver.cli.common import (
 )
 from driver.cli.event_lines import EventLines
 from driver.cli.plans import base_in, in_words
-from driver.cli.run_flags import REHEARSED, take_run_flags, with_run_flags
+from driver.cli.publish import tell_of
+from driver.cli.run_flags import REHEARSED, RunFlags, take_run_flags, with_run_flags
 from driver.cli.workspace_flags import take_workspace, with_workspace_flags
 from driver.pipeline.workspace import Base
 from driver.views import text
@@ -73,18 +76,23 @@ def batch(
             scratch = stack.enter_context(rehearsal(how.rehearse))
             planned = replace(planned, pipeline=scratch.of(planned.pipeline), out=scratch.run_dir)
         if how.dry_run:
-            _print_jobs(planned, jobs_file, terms, how.as_json, runs_here=not dask)
+            _print_jobs(planned, jobs_file, terms, how, runs_here=not dask)
             return
         watcher = EventLines() if how.as_events else BatchProgress()
-        with ending_its_events(how.as_events), watcher:
-            work = run_jobs(planned, jobs_file, terms, jobs, dask, watcher, watcher.of_job)
-            result = wait_for(work)
+        stack.enter_context(ending_its_events(how.as_events))
+        with watcher:
+            given = (planned, jobs_file, terms, jobs, dask, watcher, watcher.of_job)
+            result = wait_for(run_jobs(*given, publish=how.publish))
+        if how.publish:
+            result = wait_for(publish_batch(result, tell_of))
     if how.as_json or how.as_events:
         print_result(result, as_events=how.as_events)
     else:
         counts = ", ".join(f"{n:,} {outcome}" for outcome, n in result.counts.items())
         delivered = sum(bool(job.branch) for job in result.jobs)
         branches = f"; branches delivered: {delivered:,}" if delivered else ""
+        opened = sum(bool(job.pull_request) for job in result.jobs)
+        branches += f"; pull requests: {opened:,}" if opened else ""
         jobs_line = f"{text.counted(len(result.jobs), 'job')}: {counts}{branches}"
         print_lines([jobs_line, spending_line(result)])
     resets = [job.resets_at for job in result.jobs if job.resets_at]
@@ -102,24 +110,32 @@ def batch(
         note(REHEARSED, "yellow")
     if any(job.outcome in ("failed", "blocked") for job in result.jobs):
         note(f"next: {shlex.join(['turn-driver', 'status', str(result.out)])}")
-    raise typer.Exit(EXIT_CODES[result.outcome])
+    chosen = [job for job in result.jobs if result.selected is None or job.id in result.selected]
+    unpublished = sum(bool(job.publish_error) for job in chosen) if how.publish else 0
+    if unpublished:
+        again = shlex.join(["turn-driver", "publish", str(result.out)])
+        note(f"not published: {unpublished:,}; put that right, and then: {again}", "red")
+    is_blocked = unpublished and result.outcome != "parked"
+    raise typer.Exit(BLOCKED if is_blocked else EXIT_CODES[result.outcome])
 
 
 def _print_jobs(
-    planned: Batch, jobs_file: Path, terms: Terms, as_json: bool, *, runs_here: bool
+    planned: Batch, jobs_file: Path, terms: Terms, how: RunFlags, *, runs_here: bool
 ) -> None:
     jobs = read_jobs(jobs_file)
     selected = selected_among(planned, jobs, terms)
     found = preflight(planned, selected, jobs_file)
     if runs_here:
         wait_for(validate_samples(planned, found.samples))
+    if how.publish:
+        wait_for(require_publishable(found))
     outlooks = outlooks_of(planned, jobs, found.inputs, terms)
     bases: dict[str, Base] = {}
     for job in selected:
         pipeline = msgspec.structs.replace(planned.pipeline_of(job), env_known=False)
         base = base_in(pipeline, planned.folder.job(job.id), outlooks.get(job.id, []))
         bases |= {job.id: base} if base else {}
-    if as_json:
+    if how.as_json:
         plans = {name: {"_plan": msgspec.to_builtins(each)} for name, each in outlooks.items()}
         for name, base in bases.items():
             plans.setdefault(name, {})["_base"] = base._asdict()

@@ -44,6 +44,9 @@ COMMANDS = {
         "plan --note 'Split the second part'",
         "approve",
     ),
+    "publish": About(
+        _ACT, "Push each passed branch, and open its draft pull request.", "night --dry-run"
+    ),
     "attach": About(_ACT, "Open a turn's session in Claude Code or Codex.", "fix --print"),
     "stop": About(_ACT, "End a run's driver and its turns.", "night"),
     "prune": About(

@@ -32,4 +32,5 @@ def _line(run: Listed, screen: text.Screen) -> str:
     age = text.age(time.time() - run.changed_at)
     state = screen.paint(f"{run.state:<9}", text.STYLES.get(run.state))
     folder = text.clean(run.run_dir).replace("\n", "\\n")
-    return f"{state} {run.kind:<8} {age:>4} {cost:>9} {text.size(run.bytes):>8}  {folder}"
+    line = f"{state} {run.kind:<8} {age:>4} {cost:>9} {text.size(run.bytes):>8}  {folder}"
+    return f"{line}  {text.one_line(run.pull_request)}" if run.pull_request else line

@@ -10,6 +10,7 @@ import typer
 from typer import Option
 
 from driver.cli.common import (
+    BLOCKED,
     EXIT_CODES,
     PipelineFile,
     Values,
@@ -23,10 +24,12 @@ from driver.cli.common import (
 )
 from driver.cli.plans import print_plan
 from driver.cli.progress import watcher_for
+from driver.cli.publish import tell_of
 from driver.cli.run_flags import REHEARSED, RunFlags, take_run_flags, with_run_flags
 from driver.cli.workspace_flags import take_workspace, with_workspace_flags
 from driver.pipeline.load import load
 from driver.pipeline.model import Pipeline
+from driver.pipeline.publish import publish_result, require_publishable
 from driver.pipeline.run import prepare, run_prepared
 from driver.runs.results import PipelineResult, StageResult
 from driver.views import text
@@ -61,12 +64,19 @@ def run_and_print(
             scratch = stack.enter_context(rehearsal(how.rehearse))
             pipeline, run_dir = scratch.of(pipeline), scratch.run_dir
         if how.dry_run:
+            if how.publish:
+                plan = wait_for(prepare(pipeline, run_dir, warn=False))
+                wait_for(require_publishable(plan, fresh=how.fresh))
             print_plan(pipeline, run_dir, fresh=how.fresh, as_json=how.as_json)
             return
         stack.enter_context(ending_its_events(how.as_events))
         plan = wait_for(prepare(pipeline, run_dir))
+        if how.publish:
+            wait_for(require_publishable(plan, fresh=how.fresh))
         with watcher_for(how.as_events) as watcher:
             result = wait_for(run_prepared(plan, fresh=how.fresh, on_event=watcher))
+        if how.publish:
+            wait_for(publish_result(result, tell_of))
     if how.as_json or how.as_events:
         print_result(result, as_events=how.as_events)
     else:
@@ -79,6 +89,9 @@ def run_and_print(
     stopped = [stage for stage in result.stages if stage.outcome in ("failed", "blocked")]
     if stopped:
         note(f"next: {command_for('show', stopped[0].label, result.run_dir, '--errors')}")
+    if how.publish and result.publish_error:
+        note(f"next: {command_for('publish', str(result.branch), result.run_dir)}")
+        raise typer.Exit(BLOCKED)
     raise typer.Exit(EXIT_CODES[result.outcome])
 
 
@@ -93,6 +106,8 @@ def _result_lines(result: PipelineResult, is_task: bool) -> Iterator[str]:
     if result.changes:
         base = text.base(result.base, result.base_commit)
         yield text.one_line(work_line(result.changes, result.branch, base))
+    if result.pull_request:
+        yield f"pull request: {text.one_line(result.pull_request)}"
     if result.detail:
         yield screen.paint(text.one_line(result.detail), "red")
     yield spending_line(result)

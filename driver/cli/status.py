@@ -90,6 +90,7 @@ def _status_json(run: Run, failed_only: bool, changed: list[str] | None) -> obje
     fields = msgspec.structs.asdict(run) | {
         "state": run.state,
         **{name: last and getattr(last, name) for name in ("changes", "branch", "base")},
+        **{name: last and getattr(last, name) for name in ("pull_request", "publish_error")},
         "totals": totals_of(run.attempts),
         "failures": {
             cause: [a.name for a in failed if (a.cause or "cut_off") == cause]

@@ -27,7 +27,7 @@ from driver.workspace.unsaved import has_unsaved_work, is_a_needless_copy
 
 _OURS = re.compile(
     r".*\.jsonl|.*\.dispatch\.txt|brakes\.json|jobs\.json|kept"
-    r"|recovery\.lock|runs|sessions|stages|work|.*\.part"
+    r"|published|recovery\.lock|runs|sessions|stages|work|.*\.part"
 )
 _OURS_IN_STREAMS = re.compile(r".+\.attempt\d+(\.repair\d+)?\.(jsonl|meta|stderr|patch)")
 

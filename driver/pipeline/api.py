@@ -7,6 +7,7 @@ from typing import Any
 
 from driver.events import OnEvent
 from driver.pipeline.load import load, of_stages
+from driver.pipeline.publish import publish_result, require_publishable
 from driver.pipeline.run import prepare, run_prepared
 from driver.process.blocking import in_a_thread
 from driver.runs.ledger import Budget
@@ -61,6 +62,7 @@ async def run_pipeline(
     overrides: Mapping[str, Any] | None = None,
     workspace: Workspace | None = None,
     fresh: bool = False,
+    publish: bool = False,
     on_event: OnEvent | None = None,
 ) -> PipelineResult:
     """Runs stages in order, up to the first that does not pass, continuing an earlier run.
@@ -73,6 +75,8 @@ async def run_pipeline(
         overrides: Fields to lay over every stage and rung, such as `ScriptedModel.options`.
         workspace: A branch to deliver, and whether to reset. Its fields go over the file's.
         fresh: Reuse nothing, and start the budgets at zero. Old records stay.
+        publish: Push the branch if it passes, and open a draft pull request. A failure to do so is
+            in the result's `publish_error`.
         on_event: As for `run_stage`.
 
     Raises:
@@ -86,4 +90,9 @@ async def run_pipeline(
     else:
         pipeline = of_stages(stages)
     plan = await prepare(pipeline.given(values, overrides, workspace, budget), run_dir)
-    return await run_prepared(plan, fresh=fresh, on_event=on_event)
+    if publish:
+        await require_publishable(plan, fresh=fresh)
+    result = await run_prepared(plan, fresh=fresh, on_event=on_event)
+    if publish:
+        await publish_result(result)
+    return result

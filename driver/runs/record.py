@@ -19,6 +19,7 @@ from driver.runs.outcomes import CUT_OFF, RUNNING, STOPPED
 from driver.runs.results import PipelineResult, StageResult, result_of
 from driver.store import journal, lock
 from driver.store.folder import RunFolder
+from driver.store.published import last_published
 from driver.store.rows import EndRow
 from driver.store.run_rows import RunBegan, RunEnded, StageReached
 
@@ -115,6 +116,8 @@ class RunRecord:
         fields = msgspec.to_builtins(end) | {"id": self.began.id, "run_dir": run_dir}
         fields["changes"] = end.changes and end.changes.record(run_dir)
         fields["checkout"] = end.checkout and run_dir / end.checkout
+        published = last_published(self.folder, end.branch, end.base_commit)
+        fields["pull_request"], fields["publish_error"] = published.pull_request, published.error
         stages = self.stages(history)
         fields["stages"] = [
             known.get(each.end.label) or result_of(each.end, history, reused=each.reused)

@@ -126,6 +126,10 @@ class PipelineResult(Record):
     """With a branch: what it starts from, as `base` names it or else as the checked-out branch."""
     base_commit: str | None = None
     """The commit that this was when the work began."""
+    pull_request: str | None = None
+    """The address of the branch's pull request, once it has been published with one."""
+    publish_error: str | None = None
+    """Why the last try to publish the branch failed, or `null`. It does not change `outcome`."""
     checkout: Path | None = None
     """The private checkout, where one was kept because its branch was not delivered."""
     run_dir: Path

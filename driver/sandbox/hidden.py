@@ -42,7 +42,12 @@ def usual_paths(env: Mapping[str, str]) -> list[Path]:
         paths += [home / name for name in _IN_THE_HOME]
         for folder in (each.get("XDG_CONFIG_HOME"), home / ".config"):
             paths += [Path(folder, name) for name in _IN_THE_CONFIG_FOLDER if folder]
-        named = ("XDG_RUNTIME_DIR", "SSH_AUTH_SOCK", "GOOGLE_APPLICATION_CREDENTIALS")
+        named: tuple[str, ...] = (
+            "XDG_RUNTIME_DIR",
+            "SSH_AUTH_SOCK",
+            "GOOGLE_APPLICATION_CREDENTIALS",
+        )
+        named += ("GH_CONFIG_DIR", "GLAB_CONFIG_DIR")
         paths += [Path(each[name]) for name in named if each.get(name)]
         for name in ("DOCKER_HOST", "CONTAINER_HOST", SESSION_BUS, "TMUX"):
             paths += sockets_in(each.get(name, ""))

@@ -103,6 +103,10 @@ class RunFolder:
         """What a pipeline last changed and delivered."""
         return self.work / "runs" / f"{safe_name(pipeline)}.json"
 
+    def published(self, branch: str) -> Path:
+        """What `publish` has done with a branch."""
+        return self.root / "published" / f"{safe_name(branch)}.jsonl"
+
     def create(self) -> None:
         """Makes the folder if it is not there. Raises ConfigError."""
         if self.streams.is_dir():

@@ -23,6 +23,7 @@ class Listed(Struct, kw_only=True):
     attempts: int
     cost_usd: float | None
     known_cost_usd: float
+    pull_request: str | None  # of its newest run; a batch's are in its results
     bytes: int  # of its records and checkouts
 
 
@@ -40,6 +41,7 @@ def listed(folder: RunFolder) -> Listed:
         attempts=totals.attempts,
         cost_usd=totals.cost_usd,
         known_cost_usd=totals.known_cost_usd,
+        pull_request=run.runs[-1].pull_request if run.runs else None,
         bytes=sum(size_of(each.root) + size_of(each.checkouts) for each in own),
     )
 

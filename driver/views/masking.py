@@ -21,12 +21,14 @@ from driver.workspace.secret_files import secrets_around
 from engines.events import Event
 
 
-def known_secrets(headers: Iterable[Header | None]) -> list[Fingerprint]:
-    """What these turns knew, and what this process and their projects hold now.
+def known_secrets(headers: Iterable[Header | None], *projects: Path) -> list[Fingerprint]:
+    """What these turns knew, and what this process, their projects and any others hold now.
 
     A turn may have made a secret itself, and an older release read no `.env` file.
     """
     values, stored = own_secrets(), []
+    for project in projects:
+        values += _in_project(str(project))
     for header in headers:
         values += _in_project(_project_of(header))
         stored += header.secrets if header else []

@@ -31,6 +31,8 @@ class Row(Struct, kw_only=True):
     tests: TestsFields | None = None
     branch: str | None = None
     base: str | None = None
+    pull_request: str | None = None
+    publish_error: str | None = None
     session_ref: str | None = None  # of its last turn
     totals: Totals
     attempts: list[Attempt] = []
@@ -123,6 +125,8 @@ def _row(end: Ending, attempts: list[Attempt]) -> Row:
         tests=end.tests,
         branch=end.branch,
         base=end.base,
+        pull_request=end.pull_request,
+        publish_error=end.publish_error,
         session_ref=next(filter(None, (each.session_ref for each in reversed(attempts))), None),
         totals=totals_of(attempts),
         attempts=attempts,

@@ -18,9 +18,12 @@ from driver.runs.record import RunRecord
 from driver.runs.results import PartResult, StageResult
 from driver.store import journal, lock, rows
 from driver.store.folder import RunFolder, safe_name
+from driver.store.published import last_published
 from driver.store.run_rows import JobRow, RunEnded
 from driver.views import text
 from driver.views.attempts import Attempt, attempts_in
+
+_PUBLISHED = ("pull_request", "publish_error")
 
 
 class Ending(Struct, kw_only=True):
@@ -37,6 +40,8 @@ class Ending(Struct, kw_only=True):
     branch: str | None = None
     for_branch: str | None = None  # that a run or its stage is to deliver, whether or not it has
     base: str | None = None  # its name and commit
+    pull_request: str | None = None
+    publish_error: str | None = None
     stage: str | None = None  # at which a job stopped, or that a part belongs to
     is_part: bool = False
     asks: str | None = None  # the digest of what it shows, if it waits for a person's reply
@@ -50,7 +55,7 @@ class Ending(Struct, kw_only=True):
         ending = cls(name=name, outcome=end.outcome, cause=end.cause, detail=end.detail)
         if end.outcome == "not_run":
             ending.outcome = state_of(end.outcome, end.cause)
-        for field in ("passed_after", "resets_at", "branch", "stage"):
+        for field in ("passed_after", "resets_at", "branch", "stage", *_PUBLISHED):
             setattr(ending, field, getattr(end, field, getattr(ending, field)))
         ending.changes = end.changes.fields() if isinstance(end.changes, Changes) else end.changes
         tests = getattr(end, "tests", None)
@@ -131,6 +136,8 @@ def _read_batch(folder: RunFolder, run: Run) -> None:
         if own and (own.outcome == "running" or (own.outcome == "cut off" and name not in ended)):
             at = next((stage.name for stage in stages if stage.outcome == own.outcome), None)
             job_end = msgspec.structs.replace(own, name=name, stage=at)
+        if own and own.branch and own.branch == job_end.branch:  # its row gets these only later
+            job_end.pull_request, job_end.publish_error = own.pull_request, own.publish_error
         job_end.reply = next(filter(None, (stage.reply for stage in stages)), None)
         run.jobs.append(job_end)
 
@@ -154,7 +161,10 @@ def _read_folder(
     runs: list[Ending] = []
     stages: dict[str, list[Ending]] = {}
     for record in records:
-        runs.append(Ending.of(record.began.id, record.end(history)))
+        end = record.end(history)
+        published = last_published(folder, end.branch, end.base_commit)
+        runs.append(Ending.of(record.began.id, end))
+        runs[-1].pull_request, runs[-1].publish_error = published.pull_request, published.error
         runs[-1].for_branch = record.branch
         for reached in record.stages(history):
             stages.pop(reached.end.label, None)

@@ -24,7 +24,8 @@ def status_lines(
 ) -> Iterator[str]:
     """The whole of `status`, cut to the width of the screen. A batch's attempts are optional."""
     rows, is_batch = rows_of(run), bool(run.jobs)
-    shown = [row for row in rows if not failed_only or row.state not in ("passed", "skipped")]
+    wrong = [row for row in rows if row.state not in ("passed", "skipped") or row.publish_error]
+    shown = wrong if failed_only else rows
     if rows:
         yield screen.line(headline(run, rows), STYLES.get(run.state))
     if is_batch:
@@ -34,6 +35,7 @@ def status_lines(
         last = run.runs[-1]
         if last.changes:
             yield screen.line(work_line(last.changes, last.branch, last.base), "bold")
+        yield from _published(last, screen, "")
         if last.outcome == "blocked" and last.detail:  # uncut, since it ends with the cure
             yield screen.paint(text.one_line(last.detail), "red")
     if rows:
@@ -159,10 +161,19 @@ def _job_table(
             last = f"{said}; {last}" if row.tests.edited else f"{last}; {said}"
         line = f"{name}  {row.state:<7} {short_cost(row.totals):>{cost_width}}  {last}".rstrip()
         yield screen.line(line, STYLES[row.state])
+        yield from _published(row, screen, "  ")
         attempts = _chosen(row.attempts, failed_only) if with_attempts else []
         if attempts:
             yield from attempt_table(attempts, screen)
             yield from [screen.line(f"  session: {row.session_ref or 'none'}", "dim"), ""]
+
+
+def _published(end: Ending | Row, screen: Screen, indent: str) -> Iterator[str]:
+    """Uncut, so that the address can be followed and the cure read."""
+    if end.pull_request:
+        yield f"{indent}pull request: {text.one_line(end.pull_request)}"
+    if end.publish_error:
+        yield screen.paint(f"{indent}not published: {text.one_line(end.publish_error)}", "red")
 
 
 def _chosen(attempts: list[Attempt], failed_only: bool) -> list[Attempt]:
