@@ -227,6 +227,10 @@ class _Publisher:
             steps.append("open")
         if pull is None:
             return
+        if pull.base.branch != target:
+            self._result.notes.append(
+                f"its pull request is for {pull.base.branch}, but the work began from {target}"
+            )
         # An edit in the browser turns every line break into CRLF.
         earlier = (pull.body or "").replace("\r\n", "\n")
         if description.body(earlier) != earlier:

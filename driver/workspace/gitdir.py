@@ -24,6 +24,8 @@ _TAKEN_OVER = re.compile(
     r"remote\..+\.(url|pushurl|fetch|promisor|partialclonefilter)|submodule\..+\.(url|active)"
     r"|submodule\.active|lfs\.url"
 )
+# A forge's token may stand in a URL as the password, or alone as the user's name.
+_SIGN_IN_OF_A_URL = re.compile(r"(?i)^(https?://)[^/]*@")
 _OWN_SETTINGS = [
     ("core.bare", "false"),
     ("core.splitindex", "false"),
@@ -93,12 +95,13 @@ def borrowed_mounts(path: Path, source: Repository) -> list[Mount]:
 
 def _settings_for(source: Repository) -> list[tuple[str, str]]:
     author = source.identity
+    taken_over = [(key, value) for key, value in source.config if _TAKEN_OVER.fullmatch(key)]
     return [
         *source.file_settings,
         *_OWN_SETTINGS,
         ("user.name", author["GIT_AUTHOR_NAME"]),
         ("user.email", author["GIT_AUTHOR_EMAIL"]),
-        *[(key, value) for key, value in source.config if _TAKEN_OVER.fullmatch(key)],
+        *[(key, _SIGN_IN_OF_A_URL.sub(r"\1", value)) for key, value in taken_over],
         *(lfs.FILTER if source.runs_lfs else ()),
     ]
 

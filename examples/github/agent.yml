@@ -1,4 +1,4 @@
-# Gives an agent a task from the Actions tab, and opens a pull request with the report as its text.
+# Gives an agent a task from the Actions tab, and opens a draft pull request if its work passes.
 #
 # Copy it to .github/workflows/. Set the secret ANTHROPIC_API_KEY, and the variable TURN_DRIVER to
 # what `pip install` should take, such as this project's git URL with a commit. In the repository's
@@ -51,17 +51,11 @@ jobs:
           turn-driver task --check "pytest -q" --branch "$BRANCH"
           --max-cost-usd 10 --max-time-s 4500 --run-dir "$RUNNER_TEMP/run" -- "$TASK"
 
-      - name: Post the report
-        if: ${{ !cancelled() }}
-        run: |
-          turn-driver report "$RUNNER_TEMP/run" --format md -o "$RUNNER_TEMP/report.md"
-          cat "$RUNNER_TEMP/report.md" >> "$GITHUB_STEP_SUMMARY"
-
       - name: Open a pull request
         env:
           GH_TOKEN: ${{ github.token }}
-        run: |
-          gh auth setup-git
-          git push origin "$BRANCH"
-          gh pr create --head "$BRANCH" --base "$GITHUB_REF_NAME" \
-            --title "$(git log -1 --format=%s "$BRANCH")" --body-file "$RUNNER_TEMP/report.md"
+        run: turn-driver publish "$RUNNER_TEMP/run"
+
+      - name: Post the report
+        if: ${{ !cancelled() }}
+        run: turn-driver report "$RUNNER_TEMP/run" --format md -o "$GITHUB_STEP_SUMMARY"

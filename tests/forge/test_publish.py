@@ -101,6 +101,8 @@ def test_a_base_that_the_remote_lacks(fix, forge):
     git(fix.repo, "push", "-q", "origin", "release")
     forge.commit("repo", "release", {"newer.txt": "x"})
     assert fix.publish().error is None and forge.pulls[0]["base"]["ref"] == "release"
+    forge.pulls[0]["base"]["ref"] = "main"
+    assert fix.publish().notes == ["its pull request is for main, but the work began from release"]
 
 
 def test_the_commits_that_a_run_began_from_are_not_its_own(fix, forge):
@@ -127,7 +129,7 @@ def test_each_refusal_has_its_cause_and_the_next_try_goes_on(fix, forge, monkeyp
     no_drafts = invalid(message="Draft pull requests are not supported in this repository.")
     faults = {
         "403: No access; the token may lack a permission": (403, {"message": "No access"}),
-        "the rate limit of forge.test holds until": (403, limit, {"Retry-After": 3600}),
+        "the rate limit of forge.test holds until": (429, limit, {"Retry-After": 3600}),
         "422: Validation Failed: base is invalid": invalid(field="base", code="invalid"),
         "`publish --ready`": no_drafts,
         "answered 502; try again later": (502, None, None, 2),
@@ -139,7 +141,7 @@ def test_each_refusal_has_its_cause_and_the_next_try_goes_on(fix, forge, monkeyp
     assert (len(forge.asked(CREATE)), forge.pulls) == (6, [])
 
     forge.fail("GET .*/pulls", 502)
-    forge.fail(CREATE, 429, limit, {"Retry-After": 1})
+    forge.fail(CREATE, 403, limit, {"Retry-After": 1})
     forge.fail(CREATE, 502, takes_effect=True)
     assert fix.publish().pull_request == forge.pulls[0]["html_url"]
     limited, created = forge.asked(CREATE)[6:]
