@@ -1,5 +1,6 @@
 """`publish` on the real git and gh, against bare repositories and a mock of GitHub."""
 
+import asyncio
 import json
 import re
 import sys
@@ -260,3 +261,15 @@ def test_the_command_and_the_views(fix, forge, home):
     for view in (["status"], ["ls"], ["report", "--format", "md", "-o", "/dev/stdout"]):
         assert url in cli(*view, cwd=fix.repo).stdout
     assert json.loads(cli("status", "--json", cwd=fix.repo).stdout)["pull_request"] == url
+
+
+def test_a_later_run_on_the_published_branch_updates_the_same_pull_request(fix, forge):
+    fix.run()
+    fix.publish()
+    theirs = forge.commit("repo", "fix", {"review.txt": "x"})
+    sh(fix.repo, "git fetch -q; git branch -qD fix")
+    stages = [fix.agent.stage(f"echo x > {name}.txt", label=name) for name in ("more", "most")]
+    asyncio.run(fix.agent.run(*stages, branch="fix", base="origin/fix", signoff=True))
+    assert fix.publish().steps == ["push", "update"]
+    assert fix.pushed == git(fix.repo, "rev-parse", "fix") and len(forge.pulls) == 1
+    assert git(fix.repo, "rev-parse", "fix~2") == theirs
