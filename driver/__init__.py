@@ -17,6 +17,7 @@ _NAMES_BY_MODULE = {
     "driver.errors": ("BelowFloor", "EngineNotFound", "RunFolderBusy"),
     "driver.events": ("Event", "Outcome"),
     "driver.follow_up.run": ("run_follow_up",),
+    "driver.forge.publish": ("Publication",),
     "driver.pipeline.api": ("run_pipeline", "run_stage"),
     "driver.record.changes": ("Changes", "FileChange"),
     "driver.record.replay": ("replay",),
@@ -44,6 +45,7 @@ if TYPE_CHECKING:
     )
     from driver.events import Event as Event, Outcome as Outcome
     from driver.follow_up.run import run_follow_up as run_follow_up
+    from driver.forge.publish import Publication as Publication
     from driver.pipeline.api import run_pipeline as run_pipeline, run_stage as run_stage
     from driver.record.changes import Changes as Changes, FileChange as FileChange
     from driver.record.replay import replay as replay

@@ -6,7 +6,7 @@ import typer
 from typer import Argument, Option
 
 from driver.cli.common import (
-    EXIT_CODES,
+    BLOCKED,
     AsEvents,
     AsJson,
     RunDir,
@@ -19,17 +19,17 @@ from driver.cli.common import (
 )
 from driver.cli.plans import print_plan
 from driver.cli.progress import watcher_for
+from driver.cli.publish import tell_of
 from driver.cli.request_flags import field_flag, given_fields, read_stdin, with_request_flags
-from driver.cli.run_flags import DryRun, RunFlags
+from driver.cli.run_flags import DryRun, Publish, RunFlags
 from driver.cli.stages import print_run
 from driver.cli.workspace_flags import take_workspace, with_workspace_flags, words_of
-from driver.events import Outcome
 from driver.follow_up import run
 from driver.follow_up.plan import FollowedBranch, Wanted
-from driver.runs.outcomes import gravest
 from driver.stages.model import Stage
 from driver.stages.workplaces.base import some_of
 from driver.store.folder import RunFolder
+from driver.views.overview import command_for
 from driver.views.targets import find_targets
 from engines.request import ConfigError
 
@@ -69,6 +69,7 @@ def follow_up(
     fresh: Annotated[
         bool, Option("--fresh", help="Also take up what earlier follow-ups have done.")
     ] = False,
+    publish: Publish = False,
     dry_run: DryRun = False,
     as_json: AsJson = False,
     as_events: AsEvents = False,
@@ -81,40 +82,43 @@ def follow_up(
     flags |= {"expect_changes": expect_changes, "must_fix": must_fix}
     flags |= {"allow_failing": allow_failing, "allow_test_edits": allow_test_edits}
     words = read_stdin("the message") if message == "-" else message
-    wanted = Wanted(words, from_pr, merge, given_fields(flags), workspace, None, fresh)
+    wanted = Wanted(words, from_pr, merge, given_fields(flags), workspace, None, fresh, publish)
     run.require_a_request(wanted)
-    how = RunFlags(fresh=fresh, dry_run=dry_run, as_json=as_json, as_events=as_events)
+    how = RunFlags(
+        fresh=fresh, publish=publish, dry_run=dry_run, as_json=as_json, as_events=as_events
+    )
     branches = _branches_in(target, run_dir, every)
-    outcomes: list[Outcome] = []
+    codes = []
     for folder, branch in branches:
         if every:
             note(f"{branch}, in {folder.run_dir}:")
         try:
-            outcomes.append(_follow_up_one(folder, branch, wanted, how))
+            codes.append(_follow_up_one(folder, branch, wanted, how))
         except ConfigError as error:
             if not every:
                 raise
             complain(str(error))
-            outcomes.append("blocked")
-    raise typer.Exit(EXIT_CODES[gravest(outcomes) or "passed"])
+            codes.append(BLOCKED)
+    raise typer.Exit(max(codes))  # a graver outcome has a higher code
 
 
-def _follow_up_one(folder: RunFolder, branch: str, wanted: Wanted, how: RunFlags) -> Outcome:
+def _follow_up_one(folder: RunFolder, branch: str, wanted: Wanted, how: RunFlags) -> int:
     if how.dry_run:
         planned = wait_for(FollowedBranch(folder, branch, wanted).plan())
         if planned:
             print_plan(planned.pipeline, folder.run_dir, fresh=how.fresh, as_json=how.as_json)
-            return "passed"
+            return 0
     else:
         with ending_its_events(how.as_events), watcher_for(how.as_events) as watcher:
-            result = wait_for(run.follow_up(folder, branch, wanted, watcher))
+            result = wait_for(run.follow_up(folder, branch, wanted, watcher, tell_of))
         if result:
-            print_run(result, how, is_task=True)
-            return result.outcome
-    note(f"{branch} has all that was asked already, so there is nothing to do")
+            return print_run(result, how, is_task=True)
+    note(f"nothing to do: {branch} has all that was asked")
+    if how.publish:
+        note(f"to push it as it is: {command_for('publish', branch, folder.run_dir)}", "dim")
     if how.as_json:
         print_json(None)
-    return "passed"
+    return 0
 
 
 def _branches_in(name: str | None, run_dir: RunDir, every: bool) -> list[tuple[RunFolder, str]]:

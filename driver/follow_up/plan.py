@@ -15,15 +15,16 @@ from driver.checks.tests.paths import TestPaths
 from driver.follow_up import asks, start
 from driver.follow_up.asks import Ask
 from driver.follow_up.start import Merge, Start
-from driver.follow_up.terms import Terms, terms_of
+from driver.follow_up.terms import terms_of
 from driver.forge.feedback import feedback_on
 from driver.forge.github import github_of
+from driver.forge.passed import passed_branch
+from driver.forge.preflight import require_a_way_to_publish
 from driver.forge.programs import ForgeError
 from driver.forge.remote import Remote, find_remote
 from driver.pipeline.model import IN_CODE, Pipeline
 from driver.process.blocking import in_a_thread
 from driver.runs.history import RunHistory
-from driver.runs.inferred import runs_in
 from driver.runs.ledger import Budget
 from driver.runs.record import RunRecord
 from driver.stages.identity import digest
@@ -31,6 +32,7 @@ from driver.stages.model import Check
 from driver.stages.prompts import what_conflicts
 from driver.store.delivery import read_delivery
 from driver.store.folder import RunFolder
+from driver.store.published import last_published
 from driver.store.run_rows import Follows
 from driver.workspace.branch import Branch, source_of
 from driver.workspace.git import users_git
@@ -53,6 +55,7 @@ class Wanted(NamedTuple):
     workspace: Workspace | None = None
     budget: Budget | None = None
     fresh: bool = False
+    publish: bool = False
 
 
 class Planned(NamedTuple):
@@ -67,25 +70,20 @@ class FollowedBranch:
 
     def __init__(self, folder: RunFolder, branch: str, wanted: Wanted) -> None:
         self._folder, self._name, self._wanted = folder, branch, wanted
-        history = RunHistory(folder)
-        every_run = runs_in(history)
-        runs = [run for run in every_run if run.ended and run.ended.branch == branch]
-        firsts = [run for run in runs if run.began.follows is None]
-        if not firsts:
-            raise ConfigError(f"no run in {folder.run_dir} has delivered the branch {branch}")
-        self._follow_ups = [run for run in runs if run.began.follows]
-        self._first, self.last = firsts[-1], [firsts[-1], *self._follow_ups][-1]
+        self._work = passed_branch(folder, branch)
+        self._published = last_published(folder, branch, self._work.base_commit)
+        self._pushed = list(filter(None, [self._published.commit]))
         own_workspace = wanted.workspace.model_dump(exclude_unset=True) if wanted.workspace else {}
         if own_workspace.keys() & {"branch", "base"}:
             raise ConfigError(
                 "a follow-up keeps its branch and its base; `merge` brings in another"
             )
-        self._terms: Terms = terms_of(self._first, history, {**wanted.overrides, **own_workspace})
+        given = {**wanted.overrides, **own_workspace}
+        self._terms = terms_of(self._work.runs[0].record, RunHistory(folder), given)
         self._cwd = Path(wanted.overrides.get("cwd") or self._terms.agent["cwd"]).absolute()
         self._source = source_of(self._cwd, folder)
         self._git = users_git(self._source.root)
-        self._here = self._local_tip([run for run in every_run if run not in runs])
-        self._pushed: list[str] = []
+        self._here = self._local_tip()
 
     async def plan(self) -> Planned | None:
         """None if there is nothing left to do. It fetches, and otherwise writes nothing."""
@@ -101,16 +99,19 @@ class FollowedBranch:
             merge = None if is_in else merge
         if not (left or merge):
             return None
+        if self._wanted.publish:
+            work = self._work
+            await require_a_way_to_publish(self._cwd, work.name, work.base, work.newest_base)
         bases = await self._bases(remote)
         if begin.lacks:
             pipeline = await in_a_thread(self._pipeline, begin, begin.lacks, [], bases)
             return Planned(pipeline, is_all=False)
         return Planned(await in_a_thread(self._pipeline, begin, merge, left, bases), is_all=True)
 
-    def _local_tip(self, unfinished: list[RunRecord]) -> str | None:
+    def _local_tip(self) -> str | None:
         """A follow-up that was killed just as it delivered goes on from where it began."""
         tip = Branch(self._source, self._name).tip()
-        for run in unfinished:
+        for run in (each for each in self._work.tried if not (each.ended and each.ended.branch)):
             delivered = read_delivery(self._folder.delivery(run.began.id)).commits
             if run.began.follows and tip in delivered.get(self._name, []):
                 return run.began.follows.replaces
@@ -118,7 +119,7 @@ class FollowedBranch:
 
     def _remote(self) -> Remote | None:
         try:
-            return find_remote(self._source.root)
+            return find_remote(self._source.root, self._published.remote)
         except ForgeError:
             if self._wanted.from_pr or self._pushed:
                 raise
@@ -129,7 +130,7 @@ class FollowedBranch:
         found = [asks.of_the_user(wanted.message)] if wanted.message else []
         if wanted.from_pr and remote:
             found += asks.in_feedback(await feedback_on(await github_of(remote), self._name))
-        earlier = [] if wanted.fresh else [run.began.follows for run in self._follow_ups]
+        earlier = [] if wanted.fresh else [run.record.began.follows for run in self._work.runs]
         done = {key for follows in earlier if follows for key in follows.asks}
         left = [ask for ask in found if ask.key not in done]
         fitting = asks.those_that_fit(left)
@@ -140,8 +141,7 @@ class FollowedBranch:
 
     async def _bases(self, remote: Remote | None) -> list[str]:
         """The base as it is now, here and on the remote, since either may have been merged in."""
-        assert self._first.ended
-        name = str(self._first.ended.base)
+        name = self._work.base
         if name == "HEAD":  # which was detached then, and may be anything now
             return []
         if remote is None or not self._pushed:
@@ -184,15 +184,14 @@ class FollowedBranch:
         return pipeline.given(None, of_a_request, wanted.workspace, wanted.budget)
 
     def _follows(self, begin: Start, merge: Merge | None, bases: list[str]) -> Follows:
-        first, last = self._first.ended, self.last.ended
-        assert first and first.base and first.base_commit and last and last.base_commit
-        tips = [begin.commit, merge.commit] if merge else [begin.commit]
+        work, tips = self._work, [begin.commit, merge.commit] if merge else [begin.commit]
         return Follows(
+            of=work.runs[0].commit,
+            base=work.base,
+            base_commit=work.base_commit,
+            newest_base=start.newest_shared(self._git, work.newest_base, tips, bases),
             start=begin.commit,
             replaces=self._here,
-            base=first.base,
-            base_commit=start.newest_shared(self._git, last.base_commit, tips, bases),
-            first_commit=first.base_commit,
         )
 
     def _merging(self, agent: Json, begin: Start, merge: Merge) -> Json:
@@ -225,8 +224,8 @@ class FollowedBranch:
     def _session(self, agent: Json) -> str | None:
         """The last that wrote on the branch. If it is gone, the stage begins another."""
         engine = self._wanted.overrides.get("engine") or agent["engine"]
-        for run in reversed([self._first, *self._follow_ups]):
-            for reached in reversed(run.reached.values()):
+        for run in reversed(self._work.runs):
+            for reached in reversed(run.record.reached.values()):
                 end, stage = reached.end, reached.stage or {}
                 has_written = end.session_ref and stage.get("access") != "read"
                 if has_written and not end.work:

@@ -1,15 +1,22 @@
 """`run_follow_up`: planning a follow-up, and running it."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
+from driver.batch.results import read_results, spent_in, write_results
+from driver.errors import RunFolderBusy
 from driver.events import OnEvent
 from driver.follow_up.plan import FollowedBranch, Wanted, branch_of
+from driver.forge.publish import OnPublished
+from driver.pipeline.publish import publish_result
 from driver.pipeline.run import prepare, run_prepared
-from driver.process.blocking import in_a_thread
+from driver.process.blocking import finish_despite_cancellation, in_a_thread
+from driver.record.tests import of_several_stages
 from driver.runs.ledger import Budget
 from driver.runs.results import PipelineResult
 from driver.store.folder import RunFolder
+from driver.store.lock import Claim, hold
 from driver.stored_run import StoredRun, record_of
 from driver.workspace.model import Workspace
 from engines.request import ConfigError
@@ -25,9 +32,10 @@ async def run_follow_up(
     workspace: Workspace | None = None,
     budget: Budget | None = None,
     fresh: bool = False,
+    publish: bool = False,
     on_event: OnEvent | None = None,
 ) -> PipelineResult | None:
-    """Does more work on a run's delivered branch, under that run's checks. It pushes nothing.
+    """Does more work on a run's delivered branch, under that run's checks.
 
     Args:
         run: From `open_run`. Of a batch, it is one job's.
@@ -38,6 +46,7 @@ async def run_follow_up(
         workspace: Its fields go over the stored ones, but for `branch` and `base`.
         budget: Bounds on this follow-up, in place of the run's.
         fresh: Also take up what earlier follow-ups have done, and start the budgets at zero.
+        publish: As for `run_pipeline`.
         on_event: As for `run_stage`.
 
     Returns:
@@ -46,13 +55,17 @@ async def run_follow_up(
     Raises:
         ConfigError: It cannot be run here. Nothing was spent.
     """
-    wanted = Wanted(message, from_pr, merge, overrides or {}, workspace, budget, fresh)
+    wanted = Wanted(message, from_pr, merge, overrides or {}, workspace, budget, fresh, publish)
     record = await in_a_thread(record_of, run)
     return await follow_up(RunFolder(run.run_dir), branch_of(record), wanted, on_event)
 
 
 async def follow_up(
-    folder: RunFolder, branch: str, wanted: Wanted, on_event: OnEvent | None
+    folder: RunFolder,
+    branch: str,
+    wanted: Wanted,
+    on_event: OnEvent | None,
+    on_published: OnPublished | None = None,
 ) -> PipelineResult | None:
     """As `run_follow_up`. Where the remote's commits must be merged first, that is a run too."""
     require_a_request(wanted)
@@ -65,7 +78,27 @@ async def follow_up(
         result = await run_prepared(plan, fresh=wanted.fresh, on_event=on_event)
         if planned.is_all:
             break
+    if result and wanted.publish:
+        await publish_result(result, on_published)
+    if result and folder.records_of_its_batch():
+        batch = RunFolder(folder.run_dir.parent.parent)
+        with suppress(RunFolderBusy):  # the batch is running, and its results are its own to write
+            async with hold(batch, Claim()):
+                await finish_despite_cancellation(_update_its_job, batch, folder, result)
     return result
+
+
+def _update_its_job(batch: RunFolder, folder: RunFolder, result: PipelineResult) -> None:
+    """The job stays passed whatever became of its follow-up, since its branch has passed."""
+    jobs = read_results(batch).values()
+    for job in (each for each in jobs if batch.job(each.id).run_dir == folder.run_dir):
+        spent = spent_in(folder)
+        job.turns, job.usage, job.cost_usd = spent.turns, spent.usage, spent.cost_usd
+        if result.branch:
+            tests = of_several_stages(each.fields() for each in (job.tests, result.tests) if each)
+            job.changes, job.tests = result.changes, tests.record() if tests else None
+            job.pull_request, job.publish_error = result.pull_request, result.publish_error
+    write_results(batch, jobs)
 
 
 def require_a_request(wanted: Wanted) -> None:

@@ -27,11 +27,12 @@ class Definition(Struct, kw_only=True):
 class Follows(Struct, kw_only=True):
     """What a follow-up builds on, and what it was asked."""
 
+    of: str  # the commit that the branch's first run delivered
+    base: str  # the name of what that run started from
+    base_commit: str  # the commit that this was, which no agent has written
+    newest_base: str  # the newest commit of the base that the branch will hold
     start: str  # the branch's commit, with what people have added here and on the remote
     replaces: str | None = None  # the commit that the local branch was at
-    base: str  # the name of what the whole branch starts from
-    base_commit: str  # the newest commit of that which the branch will hold
-    first_commit: str  # that its first run started from, and so no agent has written
     merges: dict[str, str] = {}  # the commit that a stage merges, by the stage's label
     asks: list[str] = []  # a digest of the message, and of each failed job and review thread
 
@@ -95,6 +96,8 @@ class JobRow(Struct, kw_only=True):
     branch: str | None = None
     base: str | None = None
     base_commit: str | None = None
+    pull_request: str | None = None
+    publish_error: str | None = None
     advice: list[str] = []
     text: str | None = None
     output: Any = None

@@ -1,5 +1,6 @@
 """A follow-up works above all that a branch holds, and passes the gate like any stage."""
 
+import asyncio
 import json
 import os
 import sys
@@ -191,6 +192,26 @@ async def test_what_the_pull_request_says_is_quoted_and_taken_up_once(branch, fo
     assert all(line.startswith(">") for line in review.splitlines() if "Remove the" in line)
     subjects = git(branch.repo, "log", "-2", "--format=%s", "b").splitlines()
     assert subjects == ["Address the failed checks and review comments"] * 2
+
+
+def test_publish_takes_the_last_follow_up_that_the_branch_still_has(branch, forge):
+    def publish():
+        (result,) = open_run(branch.run_dir, "b").publish()
+        assert result.error is None and forge.tip("repo", "b") == git(branch.repo, "rev-parse", "b")
+
+    forge.host(branch.repo)
+    asyncio.run(branch.deliver())
+    asyncio.run(branch.follow("touch unwanted", message="More."))
+    git(branch.repo, "branch", "-f", "b", "b^")
+    publish()
+    forge.commit("repo", "main", {"newer.txt": "x"})
+    rebase = "git fetch -q; git checkout -q origin/b; git rebase -q origin/main"
+    sh(branch.repo, f"{rebase}; git push -qf origin HEAD:b; git checkout -q main")
+    rebased = forge.tip("repo", "b")
+    result = asyncio.run(branch.follow("touch wanted", message="More."))
+    assert [file.path for file in result.changes.files] == ["one.txt", "wanted"]
+    publish()
+    assert git(branch.repo, "rev-parse", "b^") == rebased and len(forge.pulls) == 1
 
 
 def test_quoted_text_is_bounded():

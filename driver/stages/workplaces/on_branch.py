@@ -84,7 +84,7 @@ class OnBranch(InCheckout):
             delivery.base_commit = self._base
         try:
             with self._trees() as trees:
-                whole = Span(trees.tree_of(self._base), self._latest_tree)
+                whole = Span(trees.tree_of(self._newest_base()), self._latest_tree)
                 delivery.changes = describe(trees, whole)
                 is_empty = whole.before == whole.after and not self._has_merged(trees)
                 # An earlier run's branch is still moved, or its work would pass for this run's.
@@ -158,6 +158,10 @@ class OnBranch(InCheckout):
 
     def _delivery(self) -> Delivery:
         return read_delivery(self._file)
+
+    def _newest_base(self) -> str:
+        """The commit that the branch's whole change is shown from."""
+        return str(self._base)
 
     def _commits_of_the_user(self) -> list[str]:
         """Those that the work builds on. They and their history are neither sent nor reworded."""

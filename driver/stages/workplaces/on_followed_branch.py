@@ -58,6 +58,9 @@ class OnFollowedBranch(OnBranch):
             own.insert(0, follows.replaces)
         return delivery
 
+    def _newest_base(self) -> str:
+        return self._follows.newest_base
+
     def _commits_of_the_user(self) -> list[str]:
         return [self._follows.start, *self._follows.merges.values()]
 
@@ -78,7 +81,7 @@ class OnFollowedBranch(OnBranch):
 
     def _first_setup(self, base: str) -> FirstSetup | None:
         # It has the user's tokens, so it must not run what an agent has since written.
-        return self._setup_on(self._follows.first_commit, is_the_users_own=True)
+        return self._setup_on(self._follows.base_commit, is_the_users_own=True)
 
     def _shown_from(self, trees: Trees, state: StageState) -> str:
         """No test can run on markers, so the files that conflict are as the branch had them."""
