@@ -15,6 +15,8 @@ from driver.forge.remote import Remote
 from tests.forge.conftest import Work
 from tests.forge.mock import TOKEN, invalid
 from tests.helpers import cli, contents_of, git, needs, sh, write_files
+from tests.released import on_a_branch
+from tests.released.test_release import unpack
 
 CREATE = "POST .*/pulls"
 
@@ -273,3 +275,13 @@ def test_a_later_run_on_the_published_branch_updates_the_same_pull_request(fix, 
     assert fix.publish().steps == ["push", "update"]
     assert fix.pushed == git(fix.repo, "rev-parse", "fix") and len(forge.pulls) == 1
     assert git(fix.repo, "rev-parse", "fix~2") == theirs
+
+
+@pytest.mark.soak
+def test_a_branch_that_an_earlier_release_delivered(forge, work):
+    project = unpack(work, "release-0.2.0", "branch-delivered")
+    forge.host(project / "repository")
+    git(forge.bare("repository"), "branch", "-D", "fix")
+    cli(*on_a_branch.COMMAND, "--publish", cwd=project)
+    assert forge.tip("repository", "fix") == git(project / "repository", "rev-parse", "fix")
+    assert len(forge.pulls) == 1
