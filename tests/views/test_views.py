@@ -205,7 +205,7 @@ def test_every_command_has_an_example_and_completes():
         "COMP_CWORD": "1",
     }
     commands = cli(env=os.environ | env).stdout.split()
-    assert len(commands) == 21
+    assert len(commands) == 22
     for command in commands:
         assert f"Example: turn-driver {command}" in cli(command, "--help").stdout
 
