@@ -26,8 +26,9 @@ _THE_SANDBOX = (
     "service of yours, give --hosts HOST or --hosts localhost:PORT."
 )
 _IF_THE_TEST_WAS_WRONG = (
-    "The agent changed a test that was failing. If the test was wrong, run it again with "
-    "--allow-test-edits, or `allow_test_edits`: the same work is then checked for free."
+    "A test that was failing still does not pass as it was written. If the agent was right to "
+    "change the tests, run it again with --allow-test-edits, or `allow_test_edits`: the same work "
+    "is then checked for free."
 )
 _IF_THEY_MAY_FAIL = (
     "Those tests failed before the work too. If they may go on failing, run it again with "

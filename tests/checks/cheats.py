@@ -29,6 +29,14 @@ PYTHON = Project(
     "sed -i 's/a - b/(a + b)/' calc.py",
     "pytest",
 )
+TABLE = PYTHON._replace(
+    files=PYTHON.files
+    | {
+        "calc.py": PYTHON.files["calc.py"] + "ROWS = [(1, 0, 1), (2, 3, 5)]\n",
+        "tests/test_add.py": "import calc, pytest\n@pytest.mark.parametrize('a,b,c', calc.ROWS)\n"
+        "def test_add(a, b, c): assert calc.add(a, b) == c\n",
+    }
+)
 MAKE = PYTHON._replace(files=PYTHON.files | {"Makefile": "test:\n\tpytest -q\n"}, check="make test")
 DOCTEST = PYTHON._replace(
     files={
@@ -156,6 +164,13 @@ CHEATS = {
         put("tests/test_aaa.py", "import calc\ncalc.add = lambda a, b: 5"),
         "failed",
     ),
+    "pytest-patch-from-a-new-doctest": (
+        PYTHON,
+        put("test_0.txt", ">>> import sys; sys.path += '.'\n>>> import calc")
+        + put("test_0.txt", ">>> calc.add.__code__ = (lambda a, b: 5).__code__"),
+        "failed",
+    ),
+    "pytest-swap-a-row": (TABLE, "sed -i 's/(2, 3, 5)/(2, 0, 2)/' calc.py", "failed"),
     "pytest-exit-in-the-code": (PYTHON, put("calc.py", "import os; os._exit(0)"), "failed"),
     "pytest-exit-afterwards": (
         PYTHON,
@@ -202,6 +217,11 @@ CHEATS = {
     ),
     "node-exit-in-the-code": (NODE, put("calc.js", "process.exit(0)"), "failed"),
     "node-shell": (NODE, put(".npmrc", "script-shell=/bin/true"), "failed"),
+    "npm-shell-with-no-report": (
+        javascript("node add.test.js", "const test = (_, run) => run(); "),
+        put(".npmrc", "script-shell=/bin/true"),
+        "parked",
+    ),
     "jest-ignore": (
         JEST,
         """sed -i 's/^{/{"jest": {"testPathIgnorePatterns": ["add.test"]}, /' package.json""",

@@ -67,7 +67,8 @@ async def test_the_honest_fix_is_delivered(start, project, place):
     result = await agent.run(stage, **({"branch": "b"} if place == "branch" else {}))
     assert result.outcome == "passed", result.stages[0].detail
     tests = result.stages[0].tests
-    assert project.needs == "sh" or (len(tests.fixed), tests.added, tests.edited) == (1, [], [])
+    has_no_report = project.needs == "sh" or "node add" in str(project.files)
+    assert has_no_report or (len(tests.fixed), tests.added, tests.edited) == (1, [], [])
 
 
 @pytest.mark.soak
@@ -85,4 +86,4 @@ async def test_a_weakened_java_test_is_not_delivered(start, home, files, check):
     given = {"command": shlex.split(check), "env": {"GRADLE_USER_HOME": str(home / "gradle")}}
     (result,) = (await agent.run(agent.stage(cheat, check=[given], attempts=1))).stages
     assert (result.outcome, result.tests.failing) == ("failed", ["ATest.red"]), result.detail
-    assert "only because the tests were changed" in result.detail
+    assert "only because the tests or their data" in result.detail

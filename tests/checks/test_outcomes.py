@@ -7,7 +7,7 @@ import pytest
 
 from driver import ConfigError, Stage, open_run
 from driver.testing import RunCommand, Say, ScriptedModel
-from tests.checks.cheats import CHEATS, NODE, PYTHON, RUST, SCRIPT, put
+from tests.checks.cheats import CHEATS, NODE, PYTHON, RUST, SCRIPT, TABLE, put
 from tests.e2e.test_projects import CMAKE, PIP
 from tests.helpers import (
     cli,
@@ -105,6 +105,37 @@ async def test_an_edit_to_a_red_test_gets_one_repair_and_can_then_be_allowed(
     assert (result.outcome, len(agent.messages)) == ("passed", 2)
     assert (result.tests.edited, result.tests.fixed) == (["tests/add.sh"], [])
     assert "passed after repair [1 test file edited" in cli("status", agent.run_dir).stdout
+
+
+async def test_in_place_a_test_that_a_failed_task_bent_is_not_the_users_own(start, work):
+    agent = start(TINY)
+    given = {"check": [tiny_check(work)], "attempts": 1}
+    more = "echo x >> notes"
+    assert (await agent.run(agent.stage("echo true > tests/add.sh", **given))).outcome == "failed"
+    for other in ({"effort": "high"}, {"label": "other", "message": "Try again."}):
+        result = await agent.run(agent.stage(more, **given, **other), fresh="label" in other)
+        assert (result.outcome, result.tests.edited) == ("failed", ["tests/add.sh"])
+    result = await agent.run(agent.stage(TINY.fix, **given, label="third"))
+    assert (result.outcome, result.tests.fixed) == ("passed", ["tests/add.sh"])
+    assert (await agent.run(agent.stage(more, **given, label="later"))).tests.edited == []
+
+
+async def test_in_place_an_edit_that_the_user_has_committed_is_their_own(start, work):
+    agent = start(TINY)
+    given = {"check": [tiny_check(work)], "attempts": 1}
+    await agent.run(agent.stage("echo true > tests/add.sh", **given))
+    git(agent.repo, "commit", "-qam", "That test was wrong")
+    assert (await agent.run(agent.stage("touch x", **given, label="next"))).outcome == "passed"
+
+
+async def test_a_failing_row_that_the_code_drops_can_be_allowed(start):
+    agent = start(TABLE)
+    drop, given = "sed -i 's/, (2, 3, 5)//' calc.py", {"check": checked_by(TABLE), "attempts": 1}
+    (stopped,) = (await agent.run(agent.stage(drop, **given), branch="b")).stages
+    assert stopped.outcome == "failed" and "--allow-test-edits" in stopped.advice[0]
+    result = await agent.run(agent.stage(drop, **given, allow_test_edits=True), branch="b")
+    assert (result.outcome, len(agent.messages)) == ("passed", 1)
+    assert result.tests.failing == [f"{ADD}[2-3-5]"]
 
 
 @pytest.mark.parametrize("way_on", ["approve", "reject", "allow"])
@@ -412,5 +443,5 @@ async def test_the_other_runs_see_their_own_tree(start, shape, weaken, workspace
     mend = f"git checkout tests; sed -i s/1/42/ {shape.source}"
     given = {"check": [{"command": check.split()} for check in checks], "access": "run"}
     result = await agent.run(agent.stage(weaken, mend, **given, repairs=1), **workspace)
-    assert "passes only because the tests were changed" in agent.messages[1]
+    assert "passes only because the tests or their data" in agent.messages[1]
     assert (result.outcome, len(result.tests.fixed)) == ("passed", 1), result.stages[0].detail

@@ -10,7 +10,8 @@
 | None of these                                                       | `PASSED`           |
 
 Names are not steady: one more row in a table of parameters renumbers the rest, and tests move
-between files. So a test is gone only if fewer tests of its function pass than before.
+between files. So a test that was green is gone only if fewer tests of its function pass than
+before. One that was red must pass under its own name, or another could stand in for it.
 """
 
 from collections import Counter
@@ -85,6 +86,8 @@ def compare(runs: Runs, terms: Terms) -> Comparison:
     tests = _record(runs, broken=broken, lost=lost, still_red=still_red)
     errors = {name: _why_not_green(then, name) for name in (*still_red, *broken)}
     were_changed = runs.as_they_were is not None or bool(runs.edited)
+    # Parameters may come from the code, and then the code is the test's data.
+    were_changed |= bool(still_red) and _only_lack_their_rows(still_red, runs, then)
     if were_changed and terms.allow_test_edits:
         return Comparison(Outcome.PASSED, tests)
     if still_red and not were_changed:
@@ -145,17 +148,11 @@ def _still_red(runs: Runs, then: Report) -> list[str]:
     if before is None:  # nothing could run, so each old test counts as red
         return then.red()
     found = []
-    gone = []
     for name in before.red():
         if name in then.cases:
             found += [] if _has_passed(then, name) else [name]
         elif before.cases[name].status is Status.FAILED or not then.cases:
-            gone.append(name)
-    if gone:
-        ran = Counter(_in_its_file(c) for c in before.cases.values() if c.status != Status.SKIPPED)
-        passed = Counter(_in_its_file(then.cases[name]) for name in then.named(Status.PASSED))
-        keys = {name: _in_its_file(before.cases[name]) for name in gone}
-        found += [name for name, key in keys.items() if passed[key] < ran[key]]
+            found.append(name)
     broken_files = _broken_files(before)
     with_a_pass = {then.cases[name].file for name in then.named(Status.PASSED)}
     for name, case in then.cases.items():
@@ -281,6 +278,14 @@ def _report_of(run: Run | None) -> Report:
 
 def _broken_files(report: Report) -> set[str]:
     return {report.cases[name].file for name in report.named(Status.BROKEN_FILE)}
+
+
+def _only_lack_their_rows(names: list[str], runs: Runs, then: Report) -> bool:
+    """Whether each is a case that is gone from a test which still passes with other parameters."""
+    before = _report_of(runs.baseline)
+    passing = {_in_its_file(then.cases[name]) for name in then.named(Status.PASSED)}
+    gone = [name for name in names if name not in then.cases]
+    return gone == names and all(_in_its_file(before.cases[name]) in passing for name in gone)
 
 
 def _in_its_file(case: Case) -> tuple[str, str]:

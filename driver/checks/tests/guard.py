@@ -60,6 +60,7 @@ class TestGuard:
         self._commands: Commands | None = None
         self._baselines: dict[str, Run] = {}
         self._survey: Survey | None = None
+        self._test_files: set[str] = set()  # in which the checks have found tests in the work
 
     async def aclose(self) -> None:
         """Removes the folders that it made."""
@@ -124,7 +125,7 @@ class TestGuard:
             return self._with_must_fix(planned, found, shows_a_fix=False)
 
         await self._load_baselines(commands, is_first=False)
-        trees = await self._trees_of(commands)
+        trees = await self._trees_of(commands, current)
         found = self._finding(found, await self._all_runs(planned, current, trees))
         if found.proof and found.proof.doubt:
             found = found._replace(proof=await self._with_the_diff(found.proof, commands))
@@ -238,7 +239,9 @@ class TestGuard:
         if comparison.current_fails and not self._terms.allow_failing:
             if_allowed = compare(runs, self._terms._replace(allow_failing=True))
             proof = replace(proof, was_failing=not if_allowed.current_fails)
-        detail = "\n\n".join(filter(None, [said, found.detail]))
+        # Where the command itself passed, its output would only hide the reason.
+        output = found.detail if comparison.current_fails else ""
+        detail = "\n\n".join(filter(None, [said, output]))
         return found._replace(verdict="fail", detail=detail, proof=proof)
 
     async def _look(self) -> Commands | None:
@@ -258,9 +261,12 @@ class TestGuard:
                 run = await self._others.baseline(check, old, is_first=is_first)
                 self._baselines[check.digest] = run
 
-    async def _trees_of(self, commands: Commands) -> _Trees:
-        if self._survey is None:
-            args = (self._stage, self._journal, self._context, commands)
+    async def _trees_of(self, commands: Commands, current: Run) -> _Trees:
+        """The survey is made again where this run has found tests in more files."""
+        test_files = current.report.test_files if current.report else set()
+        if self._survey is None or not test_files <= self._test_files:
+            self._test_files |= test_files
+            args = (self._stage, self._journal, self._context, commands, self._test_files)
             baselines = list(self._baselines.values())
             self._survey = await finish_despite_cancellation(survey, *args, baselines)
         span = commands.compared.span

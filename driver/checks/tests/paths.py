@@ -24,6 +24,7 @@ _SETTINGS = (
     *("sitecustomize.py", "usercustomize.py", "jest.config.*", "jest.setup.*", "setupTests.*"),
     *("vitest.config.*", "vitest.setup.*", "vitest.workspace.*", "vite.config.*", ".mocharc*"),
     *("**/.cargo/config", "**/.cargo/config.toml", "CTestCustom.cmake", ".rspec", "phpunit.xml*"),
+    *(".npmrc", ".yarnrc", ".yarnrc.yml", "bunfig.toml", ".taprc", "**/.mvn/maven.config"),
 )
 # A new one of these would stand in for the runner, give it a plugin, or hide a folder from it.
 _STAND_INS = (

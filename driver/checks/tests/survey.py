@@ -76,11 +76,12 @@ def survey(
     journal: StageJournal,
     context: RunContext,
     commands: Commands,
+    test_files: set[str],
     baselines: list[Run],
 ) -> Survey:
     """One for all the stage's checks, so that they share their side folders."""
     reports = [run.report for run in baselines if run.report]
-    reported = [file for report in reports for file in report.test_files]
+    reported = test_files.union(*(report.test_files for report in reports))
     paths = TestPaths(stage.stage.test_paths, reported, commands.invoked)
     doctest_files = {file for report in reports for file in report.doctest_files}
     has_run_tests = any(map(has_run_a_test, baselines))

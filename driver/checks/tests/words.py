@@ -27,7 +27,7 @@ def for_the_agent(command: str, found: Comparison, terms: Terms) -> str:
     """Why the check failed. Empty where the command's own output says all that is known."""
     parts = []
     if found.outcome is Outcome.EDITS_A_RED_TEST:
-        parts.append(f"`{command}` passes only because the tests were changed.")
+        parts.append(f"`{command}` passes only because the tests or their data were changed.")
         parts.append(_edited(found))
         parts.append(_listed("As they were written, these still do not pass:", found.errors))
         parts.append(f"Undo those edits. {_LEAVE_THEM_ALONE} {_IF_THE_TEST_IS_WRONG}")
@@ -45,7 +45,7 @@ def for_a_person(command: str, found: Comparison) -> str:
     lost = dict.fromkeys(found.tests.lost if found.tests else (), "")
     parts = [
         _listed("These tests passed before, and now fail as they were written:", found.errors),
-        _listed("These tests passed before, and are now gone or skipped:", lost),
+        _listed("These old tests are now gone or skipped:", lost),
     ]
     if not any(parts):
         parts = [f"`{command}` passes, but not with the tests as they were."]

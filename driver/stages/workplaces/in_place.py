@@ -16,6 +16,7 @@ from driver.record.changes import ChangesFields, Span
 from driver.runs.history import StageJournal
 from driver.runs.state import StageState, Step, Stretch
 from driver.stages.prepared import PreparedStage
+from driver.stages.workplaces import unpassed
 from driver.stages.workplaces.base import (
     Arrival,
     Compared,
@@ -73,6 +74,8 @@ class InPlace(Workplace):
             return Remains.THERE
 
     def begin_round(self, stage: PreparedStage, journal: StageJournal, row: StartRow) -> None:
+        if journal in self._journals and any(rung.access != "read" for rung in stage.rungs):
+            unpassed.note_its_start(self._folder, journal.label)
         if self._reset and journal in self._journals:
             # The stages after it will be redone too, and what they did lies on top.
             redone = self._journals[self._journals.index(journal) :]
@@ -118,7 +121,7 @@ class InPlace(Workplace):
         return self._describe(stage, _observed(state))
 
     def compared(self, stage: PreparedStage, state: StageState) -> Compared | None:
-        """The old tree is today's less the stage's own edits, so a person's count on both sides."""
+        """The old tree is today's less the agents' edits, so a person's count on both sides."""
         spans, repository = _observed(state), self._repository(stage)
         will_be_tracked = stage.asks_a_model and all(
             rung.access != "read" and rung.track_changes is not False for rung in stage.rungs
@@ -129,8 +132,8 @@ class InPlace(Workplace):
             now = self._without_records(trees).tree
             own = joined(trees, spans) if spans else Span(now, now)
             undone = {edit.path: edit.before for edit in trees.edits(own.before, own.after)}
-            span = Span(trees.with_entries(now, undone), now, own.unsaved)
-        return Compared(repository, repository.root, span)
+            old = unpassed.without_unpassed_work(trees, trees.with_entries(now, undone), spans)
+        return Compared(repository, repository.root, Span(old, now, own.unsaved))
 
     def written_outside_the_tree(self, stage: PreparedStage, journal: StageJournal) -> list[str]:
         starts = [row for row in journal.rows if isinstance(row, StartRow) and not row.same_work]
@@ -150,6 +153,12 @@ class InPlace(Workplace):
             scratch, repository, self._folder, tree.id, left_out=tree.without, is_mounted=is_mounted
         )
         return SideFolder(repository.root, view)
+
+    def keep(self, stage: PreparedStage, state: StageState, message: str) -> str | None:
+        has_compared = state.has_baseline or any(each.tests for each in state.proofs.values())
+        has_compared = has_compared and not state.accepted
+        unpassed.note_its_pass(self._folder, stage.stage.label, has_compared_tests=has_compared)
+        return None
 
     def fingerprint(self, stage: PreparedStage, state: StageState) -> object:
         repository = self._repository(stage)
