@@ -21,12 +21,21 @@ _NAMES_BY_MODULE = {
     "driver.pipeline.api": ("run_pipeline", "run_stage"),
     "driver.record.changes": ("Changes", "FileChange"),
     "driver.record.replay": ("replay",),
-    "driver.record.result": ("Failure", "Session", "Stream", "TurnResult", "Usage"),
+    "driver.record.result": (
+        "Failure",
+        "QuotaWindow",
+        "Ruling",
+        "Session",
+        "Stream",
+        "TurnResult",
+        "Usage",
+    ),
     "driver.record.tests": ("Tests",),
     "driver.runs.ledger": ("Budget",),
     "driver.runs.results": ("PartResult", "PipelineResult", "StageResult"),
     "driver.stages.model": ("Check", "Stage"),
     "driver.stored_run": ("StoredRun", "open_run"),
+    "driver.turn.calls.rulings": ("ToolUse",),
     "driver.turn.run": ("run_turn", "run_turn_sync"),
     "driver.turn.stream": ("TurnStream", "stream_turn"),
     "driver.workspace.model": ("Workspace",),
@@ -51,6 +60,8 @@ if TYPE_CHECKING:
     from driver.record.replay import replay as replay
     from driver.record.result import (
         Failure as Failure,
+        QuotaWindow as QuotaWindow,
+        Ruling as Ruling,
         Session as Session,
         Stream as Stream,
         TurnResult as TurnResult,
@@ -65,6 +76,7 @@ if TYPE_CHECKING:
     )
     from driver.stages.model import Check as Check, Stage as Stage
     from driver.stored_run import StoredRun as StoredRun, open_run as open_run
+    from driver.turn.calls.rulings import ToolUse as ToolUse
     from driver.turn.run import run_turn as run_turn, run_turn_sync as run_turn_sync
     from driver.turn.stream import TurnStream as TurnStream, stream_turn as stream_turn
     from driver.workspace.model import Workspace as Workspace

@@ -14,7 +14,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from engines.account import Account as Account, Provider
-from engines.events import Event, FailKind, Spend, Tokens
+from engines.events import CallAsked, Event, FailKind, Spend, Tokens, Window
 from engines.fields import Json
 from engines.grant import Grant
 from engines.request import Access, Billing, ConfigError, TurnRequest
@@ -74,6 +74,9 @@ class Launch(Struct, frozen=True, kw_only=True):
     # Set where the driver cannot see a process's origin. A shell that starts a process session of
     # its own should append its pid to this file.
     session_log: Path | None = None
+    hook_script: Path | None = (
+        None  # for `sh`: it hands a call to the driver, and prints the ruling
+    )
 
     def instructions(self, *, own: bool = True, schema: bool = False) -> str:
         """The added instructions. `schema` asks in words, for one that the CLI cannot take."""
@@ -145,6 +148,8 @@ class Command(Struct):
     left_by_the_cli: list[Path] = []  # that it may make, for the driver to remove if empty
     mount_points: list[Path] = []  # for the driver to make, if missing, until the turn ends
     warnings: list[str] = []
+    # Where the hook goes by the CLI's own pipes, `stdin` asks for it. This follows a `HookSet`.
+    message_after_hook: bytes | None = None
 
 
 class Facts(Struct, frozen=True):
@@ -153,6 +158,7 @@ class Facts(Struct, frozen=True):
     tokens: Tokens | None = None
     fail: FailKind | None = None
     resets_at: float | None = None
+    quota: tuple[Window, ...] = ()
     needed_sandbox: bool = False  # the model asked for a command or an edit
 
 
@@ -162,6 +168,7 @@ OPTIONS = frozenset(
         *("model", "effort", "resume", "system_prompt", "output_schema", "add_dirs", "protect"),
         *("mcp_servers", "allowed_tools", "settings", "base_url", "max_cost_usd", "extra_args"),
         *("images", "tools"),  # the driver turns the second into one of the `mcp_servers`
+        *("on_tool", "ask_before", "questions"),  # each needs a hook on every tool call
     }
 )
 
@@ -176,6 +183,13 @@ class Capabilities(Struct, frozen=True, kw_only=True):
     shows_reads: bool = False  # its stream names the files that the agent reads
     sandboxes_commands: bool = False  # always, and in a sandbox of its own
     confines: bool = False  # it honours `confine` and `hide`
+
+
+class HookProbe(Struct, frozen=True):
+    """How to ask a CLI, with no turn, whether it would run the hook."""
+
+    args: list[str]
+    stdin: bytes  # which stays open until the answer has come
 
 
 class Reader(Protocol):
@@ -201,10 +215,20 @@ class Engine:
     bulky_line: type | None = None
     # Arguments that try the CLI's own sandbox on this machine, with no sign-in and no turn.
     machine_probe: tuple[str, ...] = ()
+    # For a CLI that would pass over a hook in silence. It runs with an empty home.
+    hook_probe: HookProbe | None = None
 
     def command(self, launch: Launch) -> Command:
         """Raises ConfigError, by name, for a value that the CLI cannot honour."""
         raise NotImplementedError
+
+    def ruling(self, call: CallAsked, denial: str | None) -> bytes:
+        """One line that answers a call, for the CLI's stdin or the hook's script."""
+        raise NotImplementedError
+
+    def hook_holds(self, line: Json) -> bool | None:
+        """What a line from the `hook_probe` says. None if it is not the answer."""
+        return None
 
     def runs_commands(self, request: TurnRequest) -> bool:
         """Whether such a turn could run code that the agent chose or wrote."""

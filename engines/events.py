@@ -32,6 +32,8 @@ class FailKind(StrEnum):
     LIMIT_REACHED = "limit_reached"
     CANCELLED = "cancelled"
     OVERFLOW = "overflow"
+    AWAITING_ANSWER = "awaiting_answer"
+    AWAITING_APPROVAL = "awaiting_approval"
     ERROR = "error"
 
 
@@ -79,6 +81,14 @@ class Limit(Struct, frozen=True):
     model: str | None = None
 
 
+class Window(Struct, frozen=True):
+    """One of the spans of time over which a plan's use is limited."""
+
+    name: str
+    used: float  # as a share, from 0 to 1
+    resets_at: float | None = None
+
+
 class Event(Struct, tag_field="kind", gc=False):
     """The base of all events. Each has a `kind`, by which a type checker tells them apart."""
 
@@ -91,6 +101,30 @@ class Progress(Event, tag="progress"):
 
 class Drafting(Progress):
     """The model has begun a tool call. The API can hold a large input back for minutes."""
+
+
+class QuotaSeen(Progress):
+    """The vendor said how much of the plan is used."""
+
+    windows: tuple[Window, ...]
+
+
+class HookSet(Progress):
+    """The CLI answered the request for a hook, and waits for the message."""
+
+    problem: str | None  # why the hook cannot be relied on
+
+
+class CallAsked(Progress):
+    """The CLI holds a tool call back until the driver has ruled on it."""
+
+    request: str  # which the ruling names
+    id: str  # the call's own
+    name: str
+    input: dict[str, Any]
+    command: str | None  # where the tool is a shell
+    cwd: str | None
+    is_the_answer: bool = False  # the CLI takes a structured answer as a call
 
 
 class Unknown(Event, tag="unknown"):

@@ -25,6 +25,8 @@ from engines.traits import Trait as T
 
 Access = Literal["read", "edit", "run"]
 Billing = Literal["subscription", "api-key", "cloud"]
+PERSON_SERVER = "person"  # which offers the one tool for a question
+ASK_TOOL = f"mcp__{PERSON_SERVER}__ask"
 TOOLS_SERVER = "tools"  # so a function is the tool `mcp__tools__<name>`
 
 
@@ -126,6 +128,13 @@ class TurnRequest(Input):
     tools: SkipJsonSchema[list[Callable[..., Any]]] = []
     """Python functions for the agent to call, sync or async. Each one's schema comes from its type
     hints, and its description from its docstring."""
+    on_tool: Annotated[SkipJsonSchema[Callable[..., Any] | None], T.NOT_ASKED, T.FOR_JUDGES] = None
+    """A function of each call, which may be async. `True` leaves the call to the grant. `False` or
+    a reason denies it, and so does an error."""
+    ask_before: Annotated[list[Name], T.NOT_ASKED, T.FIXED, T.NO_DEFAULT_FOR_COMMANDS] = []
+    """The beginnings of commands, and the names of tools, that wait for a person's approval."""
+    questions: Annotated[bool, T.NOT_ASKED, T.FIXED, T.NO_DEFAULT_FOR_COMMANDS] = False
+    """Whether the agent may ask a person a question. The work then waits for the answer."""
     access: Annotated[Access, T.GRANT, T.PICKS_THE_CLI, T.NO_DEFAULT_FOR_COMMANDS] = "edit"
     """What the agent may do: `read`, `edit` or `run`."""
     add_dirs: Annotated[Coerced[list[Path], Sequence[PathLike]], T.PATHS, T.GRANT, T.FOR_JUDGES] = (
@@ -195,6 +204,23 @@ class TurnRequest(Input):
         if self.confine is False and (self.hide or self.hosts is not None):
             raise ValueError(f"`{'hide' if self.hide else 'hosts'}` needs `confine`")
         return self
+
+    @model_validator(mode="after")
+    def _can_ask(self) -> Self:
+        if self.questions and PERSON_SERVER in self.mcp_servers:
+            raise ValueError(f"with `questions`, no MCP server can be named {PERSON_SERVER!r}")
+        for entry in self.ask_before:
+            if not entry.strip() or re.search(r"[*;&|()`\n]", entry):
+                raise ValueError(
+                    f"ask_before: {entry!r} must be a tool's name, or the first words of one "
+                    "command, such as 'git push'"
+                )
+        return self
+
+    @property
+    def needs_a_hook(self) -> bool:
+        """Whether the driver must see each tool call before it runs."""
+        return bool(self.on_tool or self.ask_before or self.questions)
 
     @field_validator("hosts")
     @classmethod

@@ -32,6 +32,7 @@ _GROUPS = {
         *("cwd", "access", "confine", "hosts", "show", "hide", "add_dirs", "protect"),
         *("mcp_servers", "allowed_tools"),
     },
+    "Asking you": {"questions", "ask_before"},
     "The CLI and who pays": {"billing", "base_url", "env", "extra_args"},
     "The tests": {"must_fix", "allow_failing", "allow_test_edits", "test_paths"},
     "The record": {"run_dir", "label", "attempt", "repair", "track_changes"},
@@ -41,7 +42,7 @@ _VALUES = {
     **dict.fromkeys(("timeout_s", "stall_s", "tool_timeout_s", "max_time_s"), "SECONDS"),
     **dict.fromkeys(("engine", "model", "label"), "NAME"),
     **dict.fromkeys(("output_schema", "mcp_servers"), "JSON"),
-    **{"resume": "SESSION", "hosts": "HOST", "base_url": "URL"},
+    **{"ask_before": "COMMAND", "resume": "SESSION", "hosts": "HOST", "base_url": "URL"},
     **{"max_cost_usd": "DOLLARS", "env": "NAME=VALUE"},
 }
 
@@ -88,9 +89,8 @@ def _flag_for(name: str) -> inspect.Parameter:
 
 def with_request_flags(*left_out: str) -> Callable[[Command], Command]:
     """Gives a command those flags too. It gets them as keyword arguments."""
-    names = [
-        name for name in TurnRequest.model_fields if name not in ("message", "tools", *left_out)
-    ]
+    without_a_flag = ("message", "tools", "on_tool", *left_out)
+    names = [name for name in TurnRequest.model_fields if name not in without_a_flag]
     return lambda command: add_flags(command, list(map(_flag_for, names)))
 
 

@@ -24,7 +24,7 @@ _OF_ONE_TASK = (
     *("label", "message", "message_file", "images", "output_schema", "resume", "when", "run_dir"),
     *("expect_files", "expect_changes", "must_fix", *fields_with(Stage, Trait.OF_THE_WHOLE)),
 )
-_HELD_BY_NAME = ("tools", "mcp_servers")
+_HELD_BY_NAME = ("tools", "on_tool", "mcp_servers")
 
 
 class Terms(NamedTuple):

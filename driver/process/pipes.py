@@ -45,23 +45,33 @@ class _Pipe:
 
 
 class Input(_Pipe):
-    """Delivers the bytes as fast as the child takes them, then closes.
+    """Delivers the bytes as fast as the child takes them, and closes when no more will come.
 
     It keeps the child's end open until then. Otherwise a write to a child that has left would raise
     SIGPIPE, which ends a host that has not ignored it.
     """
 
-    def __init__(self, data: bytes) -> None:
+    def __init__(self) -> None:
         super().__init__(we_read=False)
-        self._left = memoryview(data)
+        self._left = memoryview(b"")
+        self._is_all = False
 
-    def write(self) -> None:
+    def send(self, data: bytes, *, is_all: bool = False) -> None:
+        """Once it is closed, this does nothing."""
+        if self._fd >= 0:
+            self._left = memoryview(bytes(self._left) + data)
+            self._is_all |= is_all
+            self._write()
+
+    def _write(self) -> None:
         with suppress(BlockingIOError):
             self._left = self._left[os.write(self._fd, self._left) :]
         if self._left:
-            self._loop.add_writer(self._fd, self.write)
-        else:
+            self._loop.add_writer(self._fd, self._write)
+        elif self._is_all:
             self.close()
+        else:
+            self._loop.remove_writer(self._fd)
 
 
 class Output(_Pipe):

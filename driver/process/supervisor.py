@@ -13,7 +13,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 from msgspec import Struct
 
@@ -70,6 +70,13 @@ class Watcher(Protocol):
         """When it must be stopped, if nothing more happens."""
 
 
+class Controls(NamedTuple):
+    """For a caller that talks with the process while it runs."""
+
+    stdin: pipes.Input
+    look_again: Callable[[], None]  # call it when the alarm has changed, other than by output
+
+
 class Exit(Struct):
     """How a process ended."""
 
@@ -100,9 +107,14 @@ def guarded(marker: str, leftovers: Leftovers) -> Iterator[None]:
         GUARDIAN.release(marker)
 
 
-async def supervise(program: Program, watcher: Watcher, marker: str) -> Exit:
-    """Call it inside `guarded`."""
-    return await _Supervisor(program, watcher, marker).run()
+async def supervise(
+    program: Program,
+    watcher: Watcher,
+    marker: str,
+    talk: Callable[[Controls], None] | None = None,
+) -> Exit:
+    """Call it inside `guarded`. `talk` is called after the spawn, and has then to close stdin."""
+    return await _Supervisor(program, watcher, marker).run(talk)
 
 
 def as_passed(text: str) -> bytes:
@@ -124,10 +136,10 @@ class _Supervisor:
         self._left_at = math.inf
         self._poll_s = _EXIT_POLL_S
 
-    async def run(self) -> Exit:
+    async def run(self, talk: Callable[[Controls], None] | None) -> Exit:
         with ExitStack() as stack:
             try:
-                stdin = stack.enter_context(closing(pipes.Input(self._program.stdin)))
+                stdin = stack.enter_context(closing(pipes.Input()))
                 stdout = stack.enter_context(closing(pipes.Output(self._on_stdout)))
                 stderr = stack.enter_context(closing(pipes.Output(self._watcher.stderr)))
                 process = self._spawn(stdin, stdout, stderr)
@@ -140,7 +152,9 @@ class _Supervisor:
             try:
                 self._wake_on_exit(process.pid, stack)
                 tree = await self._tree_of(process)
-                stdin.write()
+                stdin.send(self._program.stdin, is_all=talk is None)
+                if talk:
+                    talk(Controls(stdin, self._wake))
                 await self._watch(process, tree, stdout)
                 await self._end(process, tree)
             except BaseException:

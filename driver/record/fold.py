@@ -10,7 +10,7 @@ from engines import events as ev
 
 MAX_ENTRIES = 100
 _MAX_MODELS = 20
-_NOT_RECORDED = {ev.Progress, ev.Drafting, ev.Text, ev.Thinking}
+_NOT_RECORDED = {ev.Progress, ev.Drafting, ev.Text, ev.Thinking, ev.CallAsked}
 
 
 class Fold:
@@ -26,6 +26,7 @@ class Fold:
         self.models: list[str] = []  # that served the main thread, the latest last
         self.swap: ev.Swap | None = None  # the first, or the first made for policy
         self.grant_replaced: str | None = None  # in the CLI's words
+        self.quota: tuple[ev.Window, ...] = ()
         self.streamed: ev.Tokens | None = None
         self.last: ev.Result | None = None  # final or not
         self.last_final: ev.Result | None = None
@@ -106,6 +107,8 @@ class Fold:
                 self._result(event, at_ms)
             case ev.GrantReplaced():
                 self.grant_replaced = event.text
+            case ev.QuotaSeen():
+                self.quota = event.windows
             case ev.Retry():
                 self._retries += 1
             case ev.RefusalStop():

@@ -88,6 +88,18 @@ class SideFacts(Struct, tag="facts"):
     facts: Facts
 
 
+class Ruled(Struct, tag="ruling", kw_only=True):
+    """The driver ruled on a tool call. The row is written before the CLI is told."""
+
+    ruling: Literal["denied", "approved", "awaiting_answer", "awaiting_approval"]
+    name: str
+    call: str  # the command, the question or else the input, masked
+    reason: str | None = None
+    at_ms: int
+    id: str  # the call's own
+    digest: str  # of the exact call, by which an approval names it
+
+
 class SchemaVerdict(Struct, tag="schema"):
     """Whether the answer met its schema. Kept, since finding out can take seconds."""
 
@@ -125,7 +137,7 @@ class Footer(Struct, tag="footer", kw_only=True):
     overwritten: list[str] | None = None
 
 
-Row = Header | Spawned | Mark | SideFacts | SchemaVerdict | Tracking | Changed | Footer
+Row = Header | Spawned | Mark | SideFacts | Ruled | SchemaVerdict | Tracking | Changed | Footer
 _decode = msgspec.json.Decoder(Row).decode
 
 
@@ -135,10 +147,16 @@ class Meta(Struct):
     header: Header | None = None
     leader: Identity | None = None
     facts: Facts = Facts()
+    rulings: list[Ruled] = []
     schema: SchemaVerdict | None = None
     tracking: Tracking | None = None
     changed: Changed | None = None
     footer: Footer | None = None
+
+    @property
+    def waits_on(self) -> Ruled | None:
+        """The call at which the turn was stopped for a person. No ruling can follow it."""
+        return next((row for row in self.rulings[-1:] if row.ruling.startswith("awaiting")), None)
 
     @property
     def secrets(self) -> list[Fingerprint]:
@@ -171,6 +189,8 @@ def read_meta(stream: Path) -> Meta:
                 meta.leader = row.leader
             case SideFacts():
                 meta.facts = row.facts
+            case Ruled():
+                meta.rulings.append(row)
             case SchemaVerdict():
                 meta.schema = row
             case Tracking():

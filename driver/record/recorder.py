@@ -7,13 +7,13 @@ from pathlib import Path
 
 from driver.record import output
 from driver.record.decoder import Decoder
-from driver.record.fold import Fold
+from driver.record.fold import MAX_ENTRIES, Fold
 from driver.record.meta import Meta, SchemaVerdict
-from driver.record.result import Cli, Failure, Stream, TurnResult
+from driver.record.result import Cli, Failure, QuotaWindow, Ruling, Stream, TurnResult
 from driver.record.spending import spending
 from driver.record.verdict import ending_of, verdict
 from driver.secrets import mask_found, masked_start
-from engines.events import Event, FailKind, NextRun, Result
+from engines.events import Denied, Event, FailKind, NextRun, Result
 
 STDERR_TAIL_BYTES = 4096
 ERROR_TEXT_CHARS = 300
@@ -115,10 +115,23 @@ class Recorder:
         result.first_byte_ms = self._first_byte_ms
         result.usage, result.cost_usd, result.cost_basis = spending(fold, meta)
         end_ms = _milliseconds(result.wall_s) or self._latest_ms
+        self._add_rulings_and_quota(result, meta)
         fold.tools.fill_in(result, self.decoder.engine.capabilities.shows_reads, end_ms)
         if meta.header is None and fold.holds_only_an_ending and not result.tool_calls:
             result.tool_calls = result.command_tool_calls = result.writes_failed = None
             result.tool_errors = result.reads = result.reads_truncated = None
+
+    def _add_rulings_and_quota(self, result: TurnResult, meta: Meta) -> None:
+        denied = [row for row in meta.rulings if row.ruling == "denied"]
+        for row in denied:  # of which one CLI prints nothing, and the other is not counted twice
+            self.fold.tools.denied(Denied(row.id), None)
+        left_out = set(map(id, denied[MAX_ENTRIES:]))
+        kept = [row for row in meta.rulings if id(row) not in left_out]
+        result.rulings = [Ruling.model_validate(row, from_attributes=True) for row in kept]
+        windows = self.fold.quota or meta.facts.quota
+        result.quota = [
+            QuotaWindow.model_validate(w, from_attributes=True) for w in windows
+        ] or None
 
     def _add_ending(self, result: TurnResult, meta: Meta) -> None:
         ending = ending_of(self.fold, meta.footer)

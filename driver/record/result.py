@@ -135,6 +135,35 @@ class Session(Record):
     are always kept."""
 
 
+class Ruling(Record):
+    """What became of a tool call that the driver did not simply leave to the grant."""
+
+    ruling: Literal["denied", "approved", "awaiting_answer", "awaiting_approval"]
+    """`denied` by `on_tool`; `approved` by a person, and so let through; or `awaiting_answer` or
+    `awaiting_approval`, with which the turn ended."""
+    name: str
+    """The tool's name, as the CLI's hook gives it."""
+    call: str
+    """The command, the question, or else the tool's input as JSON. Secrets are masked."""
+    reason: str | None = None
+    """What the agent was told of a denial."""
+    at_ms: int
+    """When it came, since the spawn."""
+    digest: str
+    """The same for the very same call."""
+
+
+class QuotaWindow(Record):
+    """A span of time over which a plan's use is limited."""
+
+    name: str
+    """Such as `five_hour` or `seven_day`."""
+    used: float
+    """The share that is used, from 0 to 1."""
+    resets_at: float | None
+    """When it begins anew, in epoch seconds."""
+
+
 class Stream(Record):
     """The CLI's raw stdout on disk."""
 
@@ -250,6 +279,11 @@ class TurnResult(WithOutput):
     bytes are in `_driver/kept/<stem>`."""
     refused_hosts: list[str] | None = None
     """The hosts that its commands asked for in vain. `null` without `hosts`."""
+    rulings: list[Ruling] = []
+    """The calls that were denied or approved, and the one that waits for a person. Of the denials,
+    the first 100 are kept."""
+    quota: list[QuotaWindow] | None = None
+    """The plan's windows, as the vendor last gave them in this turn. `null` if it gave none."""
     session: Session | None = None
     """What happened on the way. `null` if no process ran."""
     stream: Stream

@@ -53,6 +53,8 @@ def broken_terms(fold: Fold, header: Header, engine: Engine) -> Failure | None:
 def verdict(fold: Fold, meta: Meta, engine: Engine, stderr: str) -> Failure | None:
     """None for a success. Where several failures apply, the one tested first here is given."""
     footer, header = meta.footer, meta.header
+    if meta.waits_on:  # whatever the CLI then made of being stopped, or if the driver died first
+        return _failure(FailKind(meta.waits_on.ruling), meta.waits_on.call)
     if footer and footer.stop:
         return _failure(footer.stop, footer.stop_detail or "")
     ending = ending_of(fold, footer)

@@ -14,7 +14,7 @@ from driver.process import table
 from driver.record.changes import ChangesFields, Span
 from driver.record.meta import Tracking
 from driver.record.tests import TestsFields
-from engines.events import FailKind, Spend
+from engines.events import FailKind, Spend, Window
 
 Action = Literal["attempt", "repair", "continue"]  # only the first costs an attempt
 Verdict = Literal["pass", "fail", "error"]
@@ -79,6 +79,16 @@ class StreamFields(Struct):
     file: str
 
 
+class RulingFields(Struct, frozen=True):
+    """As `TurnResult.rulings` has them."""
+
+    ruling: str
+    name: str
+    call: str
+    digest: str
+    reason: str | None = None
+
+
 class TurnRow(Row, tag="turn", kw_only=True):
     """A turn ended. It is a stage's only if it answers that stage's `DecisionRow`."""
 
@@ -99,6 +109,8 @@ class TurnRow(Row, tag="turn", kw_only=True):
     tool_calls: Count | None = None
     tool_errors: Count | None = None
     refused_hosts: list[str] | None = None
+    rulings: list[RulingFields] = []
+    quota: list[Window] | None = None
     started_at: Amount | None = None
     wall_s: Amount | None = None
     seen_s: Amount | None = None  # of a turn that was cut off: how long it was seen to run

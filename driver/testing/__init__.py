@@ -3,6 +3,7 @@
 from driver.testing.server import ScriptedModel
 from driver.testing.steps import (
     Answer,
+    Ask,
     CallTool,
     Delegate,
     Drop,
@@ -18,6 +19,7 @@ from driver.testing.steps import (
 
 __all__ = [
     "Answer",
+    "Ask",
     "CallTool",
     "Delegate",
     "Drop",

@@ -3,12 +3,15 @@
 import json
 import os
 import time
+from collections.abc import Mapping
 from uuid import uuid4
 
 from driver.testing import steps
-from driver.testing.wire import TOKENS_PER_REPLY, Reply
+from driver.testing.wire import TOKENS_PER_REPLY, WINDOW_S, Reply
 from engines.fields import Json, mappings, text_of
+from engines.request import ASK_TOOL
 
+_SHORT_NAMES = {"five_hour": "5h", "seven_day": "7d"}
 _ERROR_TYPES = {
     400: "invalid_request_error",
     401: "authentication_error",
@@ -77,6 +80,16 @@ def within_limits() -> dict[str, str]:
     return _limit_headers("allowed", "five_hour", int(time.time()) + 5 * 3600)
 
 
+def quota(used: Mapping[str, float]) -> dict[str, str]:
+    """The headers that give the share of each window that is used."""
+    headers = within_limits()
+    for name, share in used.items():
+        prefix = f"anthropic-ratelimit-unified-{_SHORT_NAMES[name]}"
+        headers[f"{prefix}-utilization"] = str(share)
+        headers[f"{prefix}-reset"] = str(int(time.time()) + WINDOW_S[name])
+    return headers
+
+
 def _usage_limit(limit: steps.UsageLimit, resets_at: int) -> Reply:
     window = "five_hour"
     if limit.model:
@@ -109,6 +122,8 @@ def _block(step: steps.Action | steps.Refuse, request: Json) -> Json:
             return _call("Bash", {"command": step.command})
         case steps.CallTool():
             return _call(step.name, step.arguments)
+        case steps.Ask():
+            return _call(ASK_TOOL, {"question": step.question})
         case steps.Delegate():
             task = {"description": "Help", "prompt": step.prompt}
             return _call("Agent", {**task, "subagent_type": "general-purpose"})

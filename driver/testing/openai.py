@@ -3,11 +3,13 @@
 import json
 import os
 import time
+from collections.abc import Mapping
 from uuid import uuid4
 
 from driver.testing import steps
-from driver.testing.wire import TOKENS_PER_REPLY, Reply
+from driver.testing.wire import TOKENS_PER_REPLY, WINDOW_S, Reply
 from engines.fields import Json, mappings, text_of
+from engines.request import ASK_TOOL
 
 
 def prompts(request: Json) -> list[str]:
@@ -52,6 +54,20 @@ def within_limits() -> dict[str, str]:
     return _limit_headers("x-codex", 1, int(time.time()) + 5 * 3600)
 
 
+def quota(used: Mapping[str, float]) -> dict[str, str]:
+    """The headers that give the share of each window that is used."""
+    headers: dict[str, str] = {}
+    for place, name in zip(("primary", "secondary"), used, strict=False):
+        resets_at, minutes = int(time.time()) + WINDOW_S[name], WINDOW_S[name] // 60
+        window = {
+            "used-percent": used[name] * 100,
+            "window-minutes": minutes,
+            "reset-at": resets_at,
+        }
+        headers |= {f"x-codex-{place}-{key}": str(value) for key, value in window.items()}
+    return headers
+
+
 def _usage_limit(limit: steps.UsageLimit, resets_at: int) -> Reply:
     if limit.model:
         headers = _limit_headers("x-codex-model", 100, resets_at)
@@ -88,6 +104,8 @@ def _items(step: steps.Action, request: Json) -> list[Json]:
             return [call("exec_command", command)]
         case steps.CallTool():
             return [call(step.name.replace("-", "_"), step.arguments)]
+        case steps.Ask():
+            return [call(ASK_TOOL, {"question": step.question})]
         case steps.Delegate():
             task = {"task_name": "helper", "message": step.prompt, "fork_turns": "none"}
             calls = (_function_call("spawn_agent", task), _function_call("wait_agent", {}))

@@ -15,7 +15,7 @@ import platformdirs
 from driver.testing import accounts, anthropic, openai
 from driver.testing.script import ScriptPosition
 from driver.testing.steps import Hang, KnownStep, Step
-from driver.testing.wire import Reply
+from driver.testing.wire import WINDOW_S, Reply
 from engines.account import STAND_IN_VARIABLE
 from engines.events import Tokens
 from engines.fields import Json, mapping
@@ -44,6 +44,8 @@ class ScriptedModel:
             message holds.
         subscription: Sign both CLIs in to a made-up subscription, and play the vendors
             themselves. Otherwise it plays a gateway that takes a made-up key.
+        quota: The share that is used of `five_hour` and of `seven_day`, from 0 to 1. Claude Code
+            reports it only with `subscription`.
 
     Attributes:
         requests: The body of each request for a reply, oldest first.
@@ -53,8 +55,15 @@ class ScriptedModel:
     """
 
     def __init__(
-        self, script: Sequence[Step] | Mapping[str, Sequence[Step]], *, subscription: bool = False
+        self,
+        script: Sequence[Step] | Mapping[str, Sequence[Step]],
+        *,
+        subscription: bool = False,
+        quota: Mapping[str, float] | None = None,
     ) -> None:
+        self._quota = dict(quota or {})
+        if not self._quota.keys() <= WINDOW_S.keys():
+            raise ValueError(f"the windows of a quota are {' and '.join(WINDOW_S)}")
         self._shared = not isinstance(script, Mapping)
         scripts = script if isinstance(script, Mapping) else {"": script}
         self._scripts = {phrase: _playable(steps) for phrase, steps in scripts.items()}
@@ -133,6 +142,8 @@ class ScriptedModel:
             self._tokens += reply.tokens
         if self._subscription and reply.status == 200:
             reply.headers.update(dialect.within_limits())
+        if self._quota and reply.status == 200:
+            reply.headers.update(dialect.quota(self._quota))
         return cue.step, reply
 
     def _phrase_in(self, prompts: list[str]) -> str:

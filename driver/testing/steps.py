@@ -56,6 +56,14 @@ class CallTool(Step):
 
 
 @dataclass(frozen=True)
+class Ask(Step):
+    """Ask the person a question, which needs `questions`."""
+
+    question: str
+    """Its words."""
+
+
+@dataclass(frozen=True)
 class Delegate(Step):
     """Start a subagent. Its conversation is scripted under a phrase of `prompt`."""
 
@@ -115,5 +123,5 @@ class Drop(Step):
     """How many requests it answers. None is all of them."""
 
 
-Action = Say | Answer | WriteFile | RunCommand | CallTool | Delegate
+Action = Say | Answer | WriteFile | RunCommand | CallTool | Ask | Delegate
 KnownStep = Action | Refuse | HttpError | UsageLimit | Hang | Drop

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from engines.events import Tokens
 from engines.fields import Json
 
+WINDOW_S = {"five_hour": 5 * 3600, "seven_day": 7 * 24 * 3600}
 TOKENS_PER_REPLY = Tokens(input=100, output=10, cache_read=1000, cache_write=50)
 
 

@@ -29,6 +29,7 @@ from driver.shortage import patiently, shared_patience, shortage_in
 from driver.store import journal, sessions
 from driver.store.rows import TurnRow
 from driver.store.sink import Sink
+from driver.turn.calls.hook import Hook
 from driver.turn.plan import Plan
 from driver.turn.sandbox_watch import SandboxWatch
 from driver.workspace.changes import MAX_UNSAVED_NAMED
@@ -69,13 +70,16 @@ class LiveTurn:
         leftovers: Leftovers,
         on_event: OnEvent | None,
         on_spawn: Callable[[], None],
+        approved: str | None = None,
     ) -> None:
+        """`approved` is the digest of a call that a person has allowed once."""
         self._on_spawn = on_spawn
         self._plan, self._sink, self._leftovers = plan, sink, leftovers
         self._listener = Listener(on_event)
         self._recorder = Recorder(Decoder({plan.header.engine: plan.engine}, plan.header.engine))
         self._recorder.decoder.wants_output = on_event is not None
         self._meta = Meta(plan.header)
+        self._hook = Hook(plan, approved, self._meta, sink) if plan.request.needs_a_hook else None
         self._received = 0
         self._result: TurnResult | None = None
         self._stop: Alarm | None = None
@@ -129,6 +133,8 @@ class LiveTurn:
         if self._recorder.fault:
             self._stop = Alarm(0, FailKind.ERROR, self._recorder.fault)
         self._plan.watchdog.observe(events, awake)
+        if self._hook:
+            self._hook.observe(events)
         if is_first or not all(isinstance(event, Progress) for event in events):
             self._sink.note(Mark(self._received, at_ms))
             self._stop = self._stop or self._broken_terms()
@@ -140,6 +146,7 @@ class LiveTurn:
         self._sink.stderr(chunk)
 
     def alarm(self) -> Alarm:
+        self._stop = self._stop or (self._hook.stop if self._hook else None)
         return self._stop or self._plan.watchdog.alarm()
 
     async def _begin_tracking(self) -> asyncio.CancelledError | None:
@@ -164,11 +171,11 @@ class LiveTurn:
     async def _supervise(self) -> Exit:
         plan = self._plan
         if plan.sandbox_probe is None:
-            return await supervise(plan.program, self, plan.header.marker)
+            return await self._run_the_cli()
         self._sandbox = SandboxWatch(plan.engine, plan.sandbox_probe, self._facts)
         watching = asyncio.create_task(self._stop_for_a_dead_sandbox(self._sandbox))
         try:
-            ended = await supervise(plan.program, self, plan.header.marker)
+            ended = await self._run_the_cli()
             if not (ended.cancellation and ended.stop and ended.stop.kind):
                 # Finished work is kept even if it is cancelled now, so it needs this last look.
                 self._sandbox.turn_ended()
@@ -181,6 +188,15 @@ class LiveTurn:
             late = await wait_despite_cancellation(watching)
         ended.cancellation = ended.cancellation or late
         return ended
+
+    async def _run_the_cli(self) -> Exit:
+        plan, hook = self._plan, self._hook
+        if hook is None:
+            return await supervise(plan.program, self, plan.header.marker)
+        with hook.listening():
+            if hook.stop:
+                return Exit(stop=hook.stop)
+            return await supervise(plan.program, self, plan.header.marker, hook.talk)
 
     async def _stop_for_a_dead_sandbox(self, sandbox: SandboxWatch) -> None:
         problem = await sandbox.problem()

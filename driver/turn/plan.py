@@ -35,13 +35,15 @@ from driver.sandbox.terms import Setting
 from driver.store.folder import RunFolder
 from driver.store.places import default_run_dir
 from driver.store.sessions import remembered
+from driver.turn.calls.probe import require_a_hook_that_holds
+from driver.turn.calls.relay import script_in
 from driver.turn.confinement import (
     environment_of_the_cli,
     grant_for_the_turn,
     launch_in_view,
     turn_as_occupant,
 )
-from driver.turn.embedding import tool_server_for
+from driver.turn.embedding import tool_server_for, with_the_tool_to_ask
 from driver.turn.images import read_images
 from driver.turn.recorded import price_of, secret_values, sha256_of_text, without_secrets
 from engines.account import STAND_IN_VARIABLE
@@ -90,6 +92,7 @@ async def make_plan(request: TurnRequest, setting: Setting | None = None) -> Pla
     confines_servers = bool(request.confine)
     request = request.model_copy(update={"confine": _is_confined(request, engine)})
     _refuse_what_it_lacks(request, engine)
+    request = with_the_tool_to_ask(request)
     if len(request.message) > row.max_message_chars:
         raise ConfigError(
             f"the message has {len(request.message):,} characters; "
@@ -101,6 +104,7 @@ async def make_plan(request: TurnRequest, setting: Setting | None = None) -> Pla
         await finish_despite_cancellation(tool_server_for, request)
     cwd = existing_folder("cwd", request.cwd or Path())
     copy, payer = await choose_cli_and_payer(request)
+    await require_a_hook_that_holds(request, engine, copy)
     means = await means_for_a_turn(
         request, engine, copy.path, cwd, confines_servers=confines_servers
     )
@@ -263,6 +267,7 @@ class _Planner:
             files=HomeFiles(self._home),
             private=private,
             session_log=None if table.HAS_PROC else (temp or private) / "sessions",
+            hook_script=script_in(private),
         )
 
     def _refuse_long_arguments(self, command: Command) -> None:

@@ -50,10 +50,10 @@ def sha256_of_text(text: str) -> str:
 
 def without_secrets(request: TurnRequest, known: secrets.Secrets) -> Json:
     """Variables and servers appear by name alone. The message is in the dispatch file."""
-    left_out = {"message", "env", "mcp_servers", "output_schema", "tools"}
+    left_out = {"message", "env", "mcp_servers", "output_schema", "tools", "on_tool"}
     fields = request.model_dump(mode="json", include=set(TurnRequest.model_fields) - left_out)
     fields["system_prompt"] = request.system_prompt and known.mask(request.system_prompt)
-    for name in ("extra_args", "allowed_tools"):
+    for name in ("extra_args", "allowed_tools", "ask_before"):
         fields[name] = [known.mask(item) for item in fields[name]]
     fields["env"] = list(request.env)
     fields["mcp_servers"] = list(request.mcp_servers)

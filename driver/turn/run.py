@@ -84,8 +84,9 @@ async def run_journalled_turn(
     on_event: OnEvent | None,
     hooks: TurnHooks | None = None,
     setting: Setting | None = None,
+    approved: str | None = None,
 ) -> EndedTurn:
-    """As `run_turn`, and also gives the row that was written."""
+    """As `run_turn`, and also gives the row that was written. For `approved`, see `LiveTurn`."""
     if inspect.iscoroutinefunction(on_event):
         raise ConfigError("on_event must be a plain function; for async code there is stream_turn")
     if not request.message.strip():  # `model_copy` makes a request that was never validated.
@@ -94,7 +95,7 @@ async def run_journalled_turn(
         with shared_patience():
             async with admitted() as has_started, with_its_tools_served(request) as served:
                 plan = await make_plan(served, setting)
-                return await _run_plan(plan, on_event, hooks or TurnHooks(), has_started)
+                return await _run_plan(plan, on_event, hooks or TurnHooks(), has_started, approved)
     except Exception as error:
         shortage = shortage_in(error)
         if shortage is None:
@@ -104,7 +105,11 @@ async def run_journalled_turn(
 
 
 async def _run_plan(
-    plan: Plan, on_event: OnEvent | None, hooks: TurnHooks, has_started: Callable[[], None]
+    plan: Plan,
+    on_event: OnEvent | None,
+    hooks: TurnHooks,
+    has_started: Callable[[], None],
+    approved: str | None,
 ) -> EndedTurn:
     request = plan.request
     _log_plan(plan)
@@ -116,7 +121,7 @@ async def _run_plan(
         async with ready_on_disk(plan) as leftovers:
             with closing(claim(plan.folder, plan.header, request.message.encode())) as sink:
                 hooks.planned()
-                turn = LiveTurn(plan, sink, leftovers, on_event, has_started)
+                turn = LiveTurn(plan, sink, leftovers, on_event, has_started, approved)
                 ended = await turn.run(hooks.ended)
     result = ended.result
     outcome = result.fail.kind if result.fail else "succeeded"

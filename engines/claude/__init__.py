@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from engines.account import Provider
-from engines.claude import account, command, reader, shortcuts, transcript
+from engines.claude import account, command, hook, reader, shortcuts, transcript
 from engines.claude.failures import FAMILIES
 from engines.claude.usage import spend_of
 from engines.contract import (
@@ -20,7 +20,7 @@ from engines.contract import (
     SavedReader,
     SideFiles,
 )
-from engines.events import FailKind, Spend
+from engines.events import CallAsked, FailKind, Spend
 from engines.fields import Json, amount, word
 from engines.request import Billing, TurnRequest
 
@@ -40,6 +40,9 @@ class Claude(Engine):
 
     def command(self, launch: Launch) -> Command:
         return command.build(launch)
+
+    def ruling(self, call: CallAsked, denial: str | None) -> bytes:
+        return hook.ruling(call, denial)
 
     def runs_commands(self, request: TurnRequest) -> bool:
         tools = {rule.partition("(")[0] for rule in request.allowed_tools}

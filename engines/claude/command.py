@@ -10,7 +10,7 @@ import shlex
 import sys
 from pathlib import Path
 
-from engines.claude import boundary, settings, shell
+from engines.claude import boundary, hook, settings, shell
 from engines.claude.permissions import WRITING, Permissions, permissions_for
 from engines.contract import Command, Image, Launch
 from engines.fields import Json
@@ -64,6 +64,8 @@ def build(launch: Launch) -> Command:
     _add_setting_sources(command, launch)
     _add_instructions_and_schema(command, launch)
     _add_session_log(command, launch)
+    if request.needs_a_hook:
+        hook.add_to(command, launch)
     options = {"--model": launch.model, "--effort": launch.effort, "--resume": request.resume}
     if request.max_cost_usd:
         options["--max-budget-usd"] = f"{request.max_cost_usd:.9f}"
@@ -122,8 +124,11 @@ def _write_approval(launch: Launch, programs: shell.Shell) -> Json:
     if launch.request.access == "run":
         folders += launch.temporary
     argv = [sys.executable, "-I", "-S", launch.private / "approve_write.py", *folders]
-    hook = {"type": "command", "command": shlex.join(programs.own_program(list(map(str, argv))))}
-    return {"matcher": "|".join(WRITING), "hooks": [hook]}
+    approval = {
+        "type": "command",
+        "command": shlex.join(programs.own_program(list(map(str, argv)))),
+    }
+    return {"matcher": "|".join(WRITING), "hooks": [approval]}
 
 
 def _add_setting_sources(command: Command, launch: Launch) -> None:

@@ -7,11 +7,12 @@ from typing import Literal
 from msgspec.structs import astuple
 
 from engines import events as ev
+from engines.claude import hook
 from engines.claude.failures import coverage_of, failure_kind, reset_of
 from engines.claude.usage import cost_is_guessed, running_total, spend_of, tokens_of
-from engines.fields import Json, count, mapping, mappings, string, strings, text_of, word
+from engines.fields import Json, amount, count, mapping, mappings, string, strings, text_of, word
 
-_SILENT_TYPES = {"tool_progress", "keep_alive", "control_request", "control_response"}
+_SILENT_TYPES = {"tool_progress", "keep_alive", "control_cancel_request"}
 _SILENT_SUBTYPES = {
     *("hook_started", "hook_progress", "hook_response", "ui_invalidate", "post_turn_summary"),
     *("background_tasks_changed", "task_progress", "session_state_changed"),
@@ -31,6 +32,7 @@ _SUBJECTS = ("command", "file_path", "notebook_path", "pattern", "query", "url",
 _CUT = "stopped by a safety classifier"
 _REMEMBERED_MESSAGES = 1000
 _REMEMBERED_DENIALS = 10_000
+_MOST_WINDOWS = 20
 _NO_TOKENS = ev.Tokens()
 
 
@@ -73,6 +75,9 @@ class ClaudeReader:
             limit = mapping(line.get("rate_limit_info"))
             rejected = limit.get("status") == "rejected" and not limit.get("isUsingOverage")
             self._limit = limit if rejected else {}
+            yield from _quota_in(limit)
+        elif kind in ("control_request", "control_response"):
+            yield from hook.events_in(line)
         elif kind not in _SILENT_TYPES:
             yield ev.Unknown(kind)
 
@@ -252,6 +257,16 @@ class ClaudeReader:
             if call_id and len(self._denied) < _REMEMBERED_DENIALS:
                 self._denied.add(call_id)
             yield ev.Denied(call_id, word(denial.get("tool_name")))
+
+
+def _quota_in(limit: Json) -> Iterator[ev.QuotaSeen]:
+    windows = []
+    for name, window in mapping(limit.get("unifiedWindows")).items():
+        used = amount(mapping(window).get("utilization"))
+        if used is not None:
+            windows.append(ev.Window(name[:100], used, amount(window.get("resetsAt"))))
+    if windows:
+        yield ev.QuotaSeen(tuple(windows[:_MOST_WINDOWS]))
 
 
 def _call(block: Json, parent: str | None) -> ev.ToolCall:

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from engines.account import Provider
-from engines.codex import account, command, reader, rollout, sandbox, saved
+from engines.codex import account, command, hook, reader, rollout, sandbox, saved
 from engines.contract import (
     OPTIONS,
     Capabilities,
@@ -16,7 +16,7 @@ from engines.contract import (
     SavedReader,
     SideFiles,
 )
-from engines.events import FailKind
+from engines.events import CallAsked, FailKind
 from engines.fields import Json, word
 from engines.request import Billing
 
@@ -33,9 +33,16 @@ class Codex(Engine):
     )
     bulky_line = reader.ToolResultLine
     machine_probe = sandbox.MACHINE_PROBE
+    hook_probe = command.hook_probe()
 
     def command(self, launch: Launch) -> Command:
         return command.build(launch)
+
+    def ruling(self, call: CallAsked, denial: str | None) -> bytes:
+        return hook.ruling(call, denial)
+
+    def hook_holds(self, line: Json) -> bool | None:
+        return hook.holds(line)
 
     def reader(self) -> Reader:
         return reader.CodexReader()

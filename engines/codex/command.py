@@ -9,9 +9,9 @@ import re
 import shlex
 from urllib.parse import urlsplit
 
-from engines.codex import boundary, sandbox, settings
+from engines.codex import boundary, hook, sandbox, settings
 from engines.codex.strict import strict_schema
-from engines.contract import OWN_PROGRAMS, Command, Launch
+from engines.contract import OWN_PROGRAMS, Command, HookProbe, Launch
 from engines.fields import Json
 from engines.request import ConfigError, McpServer
 
@@ -81,6 +81,8 @@ def build(launch: Launch) -> Command:
     config["project_doc_max_bytes"] = settings.MAX_DOCS_BYTES if _reads_docs_itself(launch) else 0
     config |= _add_servers(command, launch)
     config |= _add_provider(command, launch)
+    if request.needs_a_hook:
+        config |= hook.add_to(command, launch)
     config["model_reasoning_effort"] = launch.effort
     hidden = ["CODEX_API_KEY", *launch.cli_only, *launch.grant.withheld, *command.env]
     config["shell_environment_policy.exclude"] = list(dict.fromkeys(hidden))
@@ -97,6 +99,12 @@ def build(launch: Launch) -> Command:
         command.args.append(f"--image={launch.private / name}")
     command.args.append("-")
     return command
+
+
+def hook_probe() -> HookProbe:
+    """`codex app-server` lists the hooks that a turn with these settings would run."""
+    config = _FIXED | _NO_CONNECTORS | _QUIET | hook.CONFIG
+    return HookProbe([*_as_args(config), "app-server"], hook.PROBE_INPUT)
 
 
 def _use_its_own_bubblewrap(command: Command, launch: Launch) -> dict[str, str]:

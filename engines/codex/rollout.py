@@ -13,11 +13,12 @@ from msgspec import Struct
 from engines.codex.failures import ERROR_CLASSES
 from engines.codex.reader import tokens_of
 from engines.contract import Facts, SideFiles
-from engines.events import FailKind, Tokens
+from engines.events import FailKind, Tokens, Window
 from engines.fields import Json, amount, mapping, string, word
 
 _TURNED_AWAY = r"_exceeded|overloaded|unauthorized|http_connection_failed|internal_server_error"
 _SANDBOXED_TOOLS = ("exec_command", "apply_patch", "shell")
+_WINDOW_NAMES: dict[float, str] = {5 * 60: "five_hour", 7 * 24 * 60: "seven_day"}
 _WANTED = ("token_usage_record", "task_complete", "resets_at", "spawn_agent", *_SANDBOXED_TOOLS)
 
 
@@ -25,6 +26,7 @@ class _Thread(Struct):
     tokens_by_turn: dict[str | None, Tokens] = {}
     fail: FailKind | None = None
     resets_at: float | None = None
+    quota: tuple[Window, ...] = ()
     turned_away: bool = False
     delegated: bool = False  # in any of its turns
     needed_sandbox: bool = False
@@ -50,6 +52,7 @@ def facts(thread_id: str, started_at: float, files: SideFiles) -> Facts:
         tokens=sum((thread.tokens for thread in threads), Tokens()) if counted else None,
         fail=own.fail,
         resets_at=own.resets_at,
+        quota=own.quota,
         needed_sandbox=any(thread.needed_sandbox for thread in threads),
     )
 
@@ -72,6 +75,7 @@ def _read(path: Path, started_at: float, files: SideFiles) -> _Thread:
             thread.turned_away = bool(re.search(_TURNED_AWAY, str(error_class)))
         elif "rate_limits" in payload:
             thread.resets_at = latest_reset(mapping(payload["rate_limits"]))
+            thread.quota = _windows_in(mapping(payload["rate_limits"])) or thread.quota
         elif re.search(rf"\b({'|'.join(_SANDBOXED_TOOLS)})(_command)?\b", call):
             thread.needed_sandbox = True
     return thread
@@ -90,6 +94,18 @@ def latest_reset(limits: Json) -> float | None:
     full = [window for window in windows if (amount(window.get("used_percent")) or 0) >= 100]
     resets = [amount(window.get("resets_at")) for window in full]
     return max(filter(None, resets), default=None)
+
+
+def _windows_in(limits: Json) -> tuple[Window, ...]:
+    """The usual two get the names that Claude Code has for them."""
+    windows = []
+    for key in ("primary", "secondary"):
+        window = mapping(limits.get(key))
+        percent, minutes = amount(window.get("used_percent")), amount(window.get("window_minutes"))
+        if percent is not None:
+            name = _WINDOW_NAMES.get(minutes or 0, key)
+            windows.append(Window(name, round(percent / 100, 6), amount(window.get("resets_at"))))
+    return tuple(windows)
 
 
 def _descendants(thread_id: str, started_at: float, files: SideFiles) -> list[Path]:
