@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from pydantic import Field
@@ -61,11 +62,24 @@ def of_stages(stages: Sequence[Stage], *, literal: bool = False) -> Pipeline:
     if not stages:
         raise ConfigError("a pipeline needs at least one stage")
     written = [{name: getattr(stage, name) for name in stage.model_fields_set} for stage in stages]
+    base = _base_for(stages)
     if literal and any(stage.for_each is not None or stage.message_file for stage in stages):
         return Pipeline(
-            source=IN_CODE, base=Path.cwd(), written=with_only_items(written), only_items=True
+            source=IN_CODE, base=base, written=with_only_items(written), only_items=True
         )
-    return Pipeline(source=IN_CODE, base=Path.cwd(), written=written, literal=literal)
+    return Pipeline(source=IN_CODE, base=base, written=written, literal=literal)
+
+
+def _base_for(stages: Sequence[Stage]) -> Path:
+    """A service may outlive the folder that it was started in."""
+    with suppress(FileNotFoundError):
+        return Path.cwd()
+    paths = [path for stage in stages for path in (stage.cwd or "", stage.run_dir or "/")]
+    if not all(map(os.path.isabs, paths)):
+        raise ConfigError(
+            "this program's own folder is gone; give `cwd` and `run_dir` as whole paths"
+        )
+    return Path(paths[0])
 
 
 def _refuse_wrong_shapes(table: Json, where: str) -> None:

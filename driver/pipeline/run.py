@@ -16,6 +16,7 @@ from msgspec.structs import replace
 
 from driver.errors import RunFolderBusy
 from driver.events import Listener, OnEvent, Outcome, StageEnded
+from driver.git_layout import root_of
 from driver.ops.recovery import recover
 from driver.pipeline.definition import as_it_ran, definition_of, secrets_in_stages
 from driver.pipeline.mistakes import warnings_about
@@ -26,6 +27,7 @@ from driver.pipeline.sessions import require_files_of_sessions
 from driver.pipeline.validate import validate_as_written, validate_here
 from driver.pipeline.workspace import follow_a_move_with_parts, validate_workspace
 from driver.process.blocking import finish_despite_cancellation, in_a_thread
+from driver.process.child import require_a_plain_host
 from driver.process.sigterm import sigterm_deferred
 from driver.record.base import remember_class
 from driver.runs.history import RunHistory, start_fresh
@@ -36,6 +38,7 @@ from driver.runs.results import PipelineResult, result_of
 from driver.stages.context import RunContext, Throttle
 from driver.stages.endings import Ended
 from driver.stages.file_watch import FileWatch
+from driver.stages.kinds.registry import kind_of
 from driver.stages.model import Stage
 from driver.stages.runner import StageRunner
 from driver.stages.workplaces.in_checkout import InCheckout
@@ -65,6 +68,7 @@ async def prepare(
     pipeline: Pipeline, run_dir: PathLike | None, *, warn: bool = True
 ) -> PipelinePlan:
     """Validates the whole pipeline, and writes nothing. Raises ConfigError."""
+    require_a_plain_host()
     stages = await in_a_thread(pipeline.stages)
     dollar_budget = bool(pipeline.budget.max_cost_usd)
     await in_a_thread(validate_as_written, stages, dollar_budget=dollar_budget)
@@ -92,6 +96,9 @@ async def run_prepared(
             folder = await in_a_thread(folder_for, pipeline, stages, None)
     branch, labels = pipeline.workspace().branch, [stage.label for stage in stages]
     claim = Claim(run=pipeline.id_in(stages[0]), labels=labels, branch=branch, shared=shared)
+    if not branch:
+        cwds = [stage.cwd or Path() for stage in stages if kind_of(stage).writes()]
+        claim.writes_in = [str(root_of(cwd) or cwd) for cwd in cwds]
     async with AsyncExitStack() as stack:
         stack.enter_context(sigterm_deferred())
         try:

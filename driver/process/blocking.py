@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from contextlib import closing
+from contextvars import copy_context
 from functools import partial
 from typing import Any, ParamSpec, TypeVar
 
@@ -59,7 +60,7 @@ async def in_a_daemon_thread(call: Callable[[], T]) -> T:
         except BaseException as error:  # sys.exit must not end the driver
             future.set_exception(RuntimeError(repr(error)))
 
-    threading.Thread(target=work, daemon=True).start()
+    threading.Thread(target=copy_context().run, args=[work], daemon=True).start()
     return await asyncio.wrap_future(future)
 
 

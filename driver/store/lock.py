@@ -6,12 +6,15 @@ on side by side. A new claim is compared and made under `_driver/lock`, which is
 long.
 """
 
+import asyncio
 import fcntl
 import io
 import os
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
+from contextvars import ContextVar
+from itertools import product
 from pathlib import Path
 
 import msgspec
@@ -25,6 +28,7 @@ from driver.store.forks import closed_in_forks
 
 _LONGEST_WAIT_S = 20.0
 _BETWEEN_TRIES_S = 0.005
+_BETWEEN_LOOKS_S = 0.2
 
 
 class Claim(msgspec.Struct, kw_only=True):
@@ -33,6 +37,7 @@ class Claim(msgspec.Struct, kw_only=True):
     run: str | None = None
     labels: list[str] = []
     branch: str | None = None
+    writes_in: list[str] = []  # the user's folders that it changes in place
     shared: bool = False  # by a worker that other runs use too, which `stop` must not end
     driver: table.Identity = msgspec.field(default_factory=lambda: table.identify(os.getpid()))
     machine: str = msgspec.field(default_factory=table.machine)
@@ -43,19 +48,40 @@ class Claim(msgspec.Struct, kw_only=True):
             return True
         if not set(self.labels).isdisjoint(other.labels):
             return True
-        # Two that work in place would mix their changes, unless one program has arranged them.
-        is_one_program = (self.driver, self.machine) == (other.driver, other.machine)
-        return self.branch == other.branch and not (self.branch is None and is_one_program)
+        return self.branch == other.branch and not (self.branch is None and self._is_beside(other))
+
+    def must_wait_for(self, other: "Claim") -> bool:
+        """Two that wrote in one folder would mix their changes. One program's take turns there."""
+        pairs = product(map(Path, self.writes_in), map(Path, other.writes_in))
+        overlap = any(one.is_relative_to(two) or two.is_relative_to(one) for one, two in pairs)
+        return overlap and self._is_beside(other)
+
+    def _is_beside(self, other: "Claim") -> bool:
+        return (self.driver, self.machine) == (other.driver, other.machine)
+
+
+class _NotYet(RunFolderBusy):
+    """Another run of this program writes in the same place."""
+
+
+# The runs that this code is a part of, as a check's function is. To wait for one would never end.
+_outer_runs: ContextVar[tuple[str | None, ...]] = ContextVar("outer_runs", default=())
 
 
 @asynccontextmanager
 async def hold(folder: RunFolder, claim: Claim) -> AsyncIterator[None]:
-    """As `held`, in a thread."""
-    stack = ExitStack()
+    """As `held`, in a thread. It waits for those that the claim `must_wait_for`."""
+    stack, outer = ExitStack(), _outer_runs.get()
     try:
-        await finish_despite_cancellation(stack.enter_context, held(folder, claim))
+        while True:
+            with suppress(_NotYet):
+                await finish_despite_cancellation(stack.enter_context, held(folder, claim))
+                break
+            await asyncio.sleep(_BETWEEN_LOOKS_S)
+        _outer_runs.set((*outer, claim.run))
         yield
     finally:
+        _outer_runs.set(outer)
         await finish_despite_cancellation(stack.close)
 
 
@@ -108,12 +134,18 @@ def _refuse_a_clash(folder: RunFolder, claim: Claim) -> None:
             _remove(path)
         elif claim.clashes_with(other):
             raise RunFolderBusy(f"{folder.run_dir} is held by {_in_words(other, claim)}")
+        elif claim.must_wait_for(other) and other.run not in _outer_runs.get():
+            raise _NotYet(f"{folder.run_dir} is held by {_in_words(other, claim)}")
 
 
 def _in_words(other: Claim, own: Claim) -> str:
     who = f"pid {other.driver.pid} on {other.machine.split()[0]}"
     if other.run is None or own.run is None:
         return f"{who}; wait for it, or end it with `turn-driver stop`"
+    if other.driver == own.driver:
+        return (
+            f"this program, for the run {other.run!r}; await that, or give this one another label"
+        )
     cure = "--branch" if own.branch == other.branch else "--run-dir"
     return f"{who}, for the run {other.run!r}; wait for it, or give this one a {cure} of its own"
 

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from driver.events import OnEvent
 from driver.private_files import write_private
 from driver.process.blocking import block_on
+from driver.process.child import require_a_plain_host
 from driver.process.leftovers import Leftovers
 from driver.process.sigterm import sigterm_deferred
 from driver.record.result import TurnResult
@@ -86,6 +87,7 @@ async def run_journalled_turn(
     setting: Setting | None = None,
 ) -> EndedTurn:
     """As `run_turn`, and also gives the row that was written."""
+    require_a_plain_host()
     if inspect.iscoroutinefunction(on_event):
         raise ConfigError("on_event must be a plain function; for async code there is stream_turn")
     if not request.message.strip():  # `model_copy` makes a request that was never validated.

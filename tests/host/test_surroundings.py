@@ -96,3 +96,18 @@ def test_third_party_apps_that_draw_on_extra_usage(claude):
     words = "Third-party apps now draw from your extra usage, not your plan limits."
     with ScriptedModel([HttpError(400, words)]) as model:
         assert claude.turn(model).fail.kind == "billing"
+
+
+def test_gevent_is_refused_before_anything_is_spent(work):
+    program = """
+from gevent import monkey; monkey.patch_all()
+import asyncio, driver
+stage = driver.Stage(engine="claude", message="Go.", env={"FAKE_SCRIPT": "call(); answer()"})
+for run in (driver.run_turn, driver.run_stage):
+    try:
+        asyncio.run(run(stage))
+    except driver.ConfigError as error:
+        print(error)
+"""
+    said = subprocess.check_output([sys.executable, "-c", program], cwd=work, text=True)
+    assert said.count("monkey-patched by gevent") == 2 and not (work / "calls").exists()

@@ -17,7 +17,17 @@ from driver import (
     run_pipeline,
     run_stage,
 )
-from tests.helpers import cli, contents_of, git, lines_of, rows, start, until, write_pipeline
+from tests.helpers import (
+    cli,
+    contents_of,
+    git,
+    lines_of,
+    make_repository,
+    rows,
+    start,
+    until,
+    write_pipeline,
+)
 from tests.runs.views import listed, status_of, view
 
 # It says that it has begun, and goes on once the file `go` is there.
@@ -163,6 +173,28 @@ async def test_a_service_runs_one_pipeline_for_several_branches_at_once(project)
     for name in "xyz":
         assert (await run(name)).stages[0].reused
         assert git(project.repo, "show", f"{name}:new.txt") == name
+
+
+async def test_one_programs_stages_take_turns_in_one_folder(stage, work):
+    make_repository(work, {".gitignore": "calls\n"})
+    began = work.parent / "began"
+    idle = f"write({str(began)!r}, ''); sleep(1); answer()"
+    once = {"expect_changes": True, "attempts": 1, "repairs": 0}
+    first = asyncio.create_task(stage(idle, label="idle", **once))
+    await asyncio.to_thread(until, began.exists)
+
+    def inner(_):  # which must not wait for the stage that it checks
+        return asyncio.run(stage("answer()", label="inner")).outcome == "passed"
+
+    second = await stage("write('b.txt', 'x'); answer()", label="busy", check=[inner], **once)
+    assert ((await first).outcome, second.outcome) == ("failed", "passed")
+
+
+async def test_a_stage_runs_though_the_programs_own_folder_is_gone(stage, tmp_path, monkeypatch):
+    (tmp_path / "gone").mkdir()
+    monkeypatch.chdir(tmp_path / "gone")
+    (tmp_path / "gone").rmdir()
+    assert (await stage("answer()")).outcome == "passed"
 
 
 async def test_a_call_opens_no_more_files_for_the_runs_before_it(stage, work):
