@@ -228,6 +228,14 @@ def test_jobs_on_one_base_share_a_baseline(work):
     assert (work / "out/results.csv").read_text().count("1 fixed, 2 pass") == 3
 
 
+async def test_a_new_run_takes_its_own_baseline(start, work):
+    """What is installed may have changed since the last."""
+    agent = start(TINY)
+    for label in ("one", "two"):
+        await agent.run(agent.stage(TINY.fix, label=label, check=[tiny_check(work)]), branch=label)
+    assert runs_in(work) == 4
+
+
 async def test_the_merge_of_parts_is_guarded_too(start, work):
     agent = start(TINY)
     stage = agent.stage(TINY.fix, for_each=["a", "b"], merged_check=[tiny_check(work)])

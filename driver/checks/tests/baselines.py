@@ -32,7 +32,8 @@ class StoredBaseline:
     def read(self, *, only_from_this_run: bool) -> Run | None:
         """None if there is none. It blocks."""
         with suppress(OSError, ValueError):
-            run_began_at = self._folder.lock.stat().st_mtime_ns if only_from_this_run else 0
+            claims = self._folder.claim_files() if only_from_this_run else []
+            run_began_at = min((claim.stat().st_mtime_ns for claim in claims), default=0)
             if self._file.stat().st_mtime_ns >= run_began_at:
                 return msgspec.msgpack.decode(self._file.read_bytes(), type=Run)
         return None
