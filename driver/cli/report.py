@@ -1,5 +1,6 @@
 """`turn-driver report`: a run as one page."""
 
+import os
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -11,7 +12,7 @@ from driver.cli.streams import Raw
 from driver.paths import absolute
 from driver.private_files import private
 from driver.views import markdown
-from driver.views.report import render
+from driver.views.report.page import render
 from driver.views.runs import read_run
 from driver.views.targets import find_folder
 from engines.request import ConfigError
@@ -43,8 +44,13 @@ def report(
     output = output or Path("report.html")
     if "_driver" in absolute(output).parts and output.exists():
         raise ConfigError(f"{output} belongs to a run, and is never overwritten")
+    if not os.path.isdir(output.parent):
+        raise ConfigError(f"cannot write {output}: there is no folder {absolute(output.parent)}")
     renderer = markdown.render if format is Format.MARKDOWN else render
     page = renderer(run, raw=raw)
-    with open(output, "w", encoding="utf-8", opener=private) as file:
-        file.write(page)
+    try:
+        with open(output, "w", encoding="utf-8", opener=private) as file:
+            file.write(page)
+    except OSError as error:
+        raise ConfigError(f"cannot write {output}: {error.strerror}") from None
     note(f"wrote {output}")

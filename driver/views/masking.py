@@ -21,12 +21,17 @@ from driver.workspace.secret_files import secrets_around
 from engines.events import Event
 
 
-def known_secrets(headers: Iterable[Header | None]) -> list[Fingerprint]:
+def known_secrets(
+    headers: Iterable[Header | None], projects: Iterable[str] = ()
+) -> list[Fingerprint]:
     """What these turns knew, and what this process and their projects hold now.
 
-    A turn may have made a secret itself, and an older release read no `.env` file.
+    A turn may have made a secret itself, and an older release read no `.env` file. `projects`
+    are more folders to look in, for stages that took no turn.
     """
     values, stored = own_secrets(), []
+    for project in projects:
+        values += _in_project(project)
     for header in headers:
         values += _in_project(_project_of(header))
         stored += header.secrets if header else []

@@ -50,7 +50,7 @@ def rows_of(run: Run) -> list[Row]:
     for attempt in run.attempts:
         for name in {attempt.job} if run.jobs else {attempt.stage, attempt.judged}:
             attempts.setdefault(name, []).append(attempt)
-    rows = [_row(each, attempts.get(each.name, [])) for each in run.jobs or run.stages]
+    rows = [row_of(each, attempts.get(each.name, [])) for each in run.jobs or run.stages]
     return sorted(rows, key=lambda row: LISTED.index(row.state)) if run.jobs else rows
 
 
@@ -104,12 +104,18 @@ def command_for(word: str, target: str, run_dir: Path | str, *flags: str) -> str
         place = min(str(run_dir), os.path.relpath(run_dir), key=len)
     except OSError:  # the current folder is gone
         place = str(run_dir)
+    return command_at(word, target, place, *flags)
+
+
+def command_at(word: str, target: str, place: str, *flags: str) -> str:
+    """The same with the folder as it is given, for a page that is read somewhere else."""
     options = [*flags, "--run-dir", place]
     words = [*options, "--", target] if target.startswith("-") else [target, *options]
     return shlex.join(["turn-driver", word, *words])
 
 
-def _row(end: Ending, attempts: list[Attempt]) -> Row:
+def row_of(end: Ending, attempts: list[Attempt]) -> Row:
+    """The row of one job, run, stage or part, which took these attempts."""
     row = Row(
         name=end.name,
         state=end.state,
