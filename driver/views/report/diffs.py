@@ -7,22 +7,22 @@ reads only the lines that the page has room for.
 
 import hashlib
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import islice
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
-from pygments.lexers.diff import DiffLexer
-from pygments.token import Generic
 
 from driver.checks.tests.paths import TestPaths
 from driver.record.changes import ChangesFields, FileFields
 from driver.secrets import Fingerprint, mask_found, masked_start
 from driver.views import text
+from driver.views.report.lines import Line, coloured
 from driver.views.report.room import between, fair_share
 from driver.workspace.trees import shown
 
+Place = tuple[str | None, ...]  # a path's parts, with None for one that is the job's id
 Role = Literal["edited test", "test", "code"]
 _ROLES_IN_ORDER: tuple[Role, ...] = ("edited test", "test", "code")
 _USUAL_TESTS = TestPaths(())
@@ -31,16 +31,7 @@ _LINE_MARKUP = 30  # a line takes about this much room beside its text
 _ROOM_OF_A_FILE = (300, 300_000)
 _FILES_OF_A_CHANGE = (5, 1000)
 _FILES_IN_ALL = 10_000
-_HUNK = re.compile(r"@@ -(\d+)\S* \+(\d+)")
 _MODE = re.compile(rb"(old|new) mode |new file mode (?!100644)")
-_LEXER = DiffLexer()
-# The lexer takes a removed line that reads `--` for the rule of another diff format.
-_KINDS = {
-    Generic.Inserted: "added",
-    Generic.Deleted: "removed",
-    Generic.Strong: "removed",
-    Generic.Subheading: "hunk",
-}
 
 
 class Section(Struct):
@@ -56,7 +47,7 @@ class File(Struct):
     """One file of a change."""
 
     path: str  # masked
-    place: tuple[str | None, ...]  # the path's parts, with None for one that is the job's id
+    place: Place
     fields: FileFields
     role: Role
     section: Section | None  # None if it is not in the patch
@@ -65,15 +56,6 @@ class File(Struct):
     def edit(self) -> tuple[object, ...]:
         """Equal for two files that were changed alike."""
         return self.place, self.role, self.section and self.section.digest
-
-
-class Line(NamedTuple):
-    """One line of a file's diff."""
-
-    kind: str  # `added`, `removed`, `hunk` or `context`
-    number: int | None
-    text: str
-    is_unusual: bool
 
 
 class Diff(NamedTuple):
@@ -112,14 +94,18 @@ class Change(Struct):
     def diff_of(self, file: File) -> Diff:
         """The start of the file's diff. The lines that the usual change lacks are marked."""
         stored, left_out = self._read(file)
-        lines = list(_coloured(stored))
-        twins = (
-            [each for each in self.usual.files if each.place == file.place] if self.usual else []
-        )
-        if self.usual and twins:
-            theirs = {line.text for line in _coloured(self.usual._read(twins[0])[0])}
-            lines = [_marked(line, theirs) for line in lines]
+        lines = coloured(stored)
+        usual = self.usual.lines_at(file.place) if self.usual else None
+        for line in lines:
+            if usual and line.kind in ("added", "removed"):
+                line.is_unusual = line.text not in usual
         return Diff(lines, left_out)
+
+    def lines_at(self, place: Place) -> set[str]:
+        """Those of one file's diff. It is empty if the page has no room for all of them."""
+        file = next((each for each in self.files if each.place == place), None)
+        stored, left_out = self._read(file) if file else ([], 0)
+        return set() if left_out else set(stored)
 
     def _read(self, file: File) -> tuple[list[str], int]:
         """The file's lines that there is room for, masked, and how many more it has."""
@@ -186,7 +172,7 @@ def _role_of(path: str, edited: list[str]) -> Role:
 def _sections_in(patch: Iterable[bytes]) -> dict[str, Section]:
     """By path. A file that became a link has two parts in a row, which count as one section."""
     sections: dict[str, Section] = {}
-    digests = {}
+    digests: dict[str, hashlib._Hash] = {}
     section, digest = Section(0), hashlib.sha256()
     offset, is_in_a_hunk, is_an_edit = 0, False, False
     for line in patch:
@@ -235,25 +221,3 @@ def _readable(stored: bytes, known: list[Fingerprint]) -> str:
     if len(line) > _LINE_CHARS:
         line = f"{line[:_LINE_CHARS]} [… cut: the line has {len(whole):,} characters]"
     return text.clean(line)
-
-
-def _coloured(lines: list[str]) -> Iterator[Line]:
-    """A removed line has its old number, and any other its new one."""
-    old = new = 0
-    for line in lines:
-        _, token, _ = next(iter(_LEXER.get_tokens_unprocessed(f"{line}\n")))
-        kind, number = _KINDS.get(token, "context"), None
-        hunk = _HUNK.match(line)
-        if hunk:
-            old, new = int(hunk[1]), int(hunk[2])
-        elif kind == "removed":
-            number, old = old, old + 1
-        elif kind == "added":
-            number, new = new, new + 1
-        elif line.startswith(" "):
-            number, old, new = new, old + 1, new + 1
-        yield Line(kind, number, line, False)
-
-
-def _marked(line: Line, usual: set[str]) -> Line:
-    return line._replace(is_unusual=line.kind in ("added", "removed") and line.text not in usual)

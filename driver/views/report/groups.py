@@ -23,29 +23,35 @@ class Group(Struct):
     kind: str  # `same`, `alone`, `unchanged`, `cause` or `plain`
     jobs: list[Job]
     change: Change | None = None  # the first job's, where they all made the same
+    elsewhere: int = 0  # how many jobs in another state made it too
 
 
 def sections_of(jobs: list[Job]) -> dict[State, list[Group]]:
     """In the order in which the page lists them."""
+    reviewed = [job for job in jobs if job.row.state in _TO_BE_REVIEWED]
+    changed = [job for job in reviewed if job.change and job.change.files]
+    alike = _grouped(changed, lambda job: job.change and job.change.likeness)
+    if alike and len(alike[0]) > len(changed) / 2:
+        usual = copy(alike[0][0].change)  # The copy is not bounded with the jobs that repeat it.
+        for change in filter(None, (job.change for others in alike[1:] for job in others)):
+            change.usual = usual
     sections = {}
     for state in LISTED:
         own = [job for job in jobs if job.row.state == state]
         if own:
-            sections[state] = _by_change(own) if state in _TO_BE_REVIEWED else _by_cause(own)
+            sections[state] = _by_change(own, alike) if state in _TO_BE_REVIEWED else _by_cause(own)
     return sections
 
 
-def _by_change(jobs: list[Job]) -> list[Group]:
-    """It also tells each rarer change what the usual one is."""
-    changed = [job for job in jobs if job.change and job.change.files]
-    alike = _grouped(changed, lambda job: job.change and job.change.likeness)
-    for others in alike[1:]:
-        for job in others:
-            if job.change and len(others) < len(alike[0]):
-                job.change.usual = alike[0][0].change
-    alone = [each[0] for each in alike if len(each) == 1]
+def _by_change(jobs: list[Job], alike: list[list[Job]]) -> list[Group]:
+    """`jobs` are those of one state, while `alike` has the like changes of every state."""
+    state = jobs[0].row.state
+    alone = [each[0] for each in alike if len(each) == 1 and each[0].row.state == state]
     groups = [Group("alone", sorted(alone, key=lambda job: not _edits_tests(job)))]
-    groups += [Group("same", each, copy(each[0].change)) for each in alike[::-1] if len(each) > 1]
+    for each in reversed(alike):
+        own = [job for job in each if job.row.state == state]
+        if own and len(each) > 1:
+            groups.append(Group("same", own, copy(own[0].change), len(each) - len(own)))
     groups.sort(key=lambda group: not any(map(_edits_tests, group.jobs)))
     groups.append(Group("unchanged", [job for job in jobs if job.change and not job.change.files]))
     groups.append(Group("plain", [job for job in jobs if job.change is None]))

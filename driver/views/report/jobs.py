@@ -5,11 +5,13 @@ stands comes from `views/runs.py`. What is read here beyond that is masked here.
 """
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from driver.git_layout import root_of
 from driver.record.changes import ChangesFields
@@ -18,21 +20,31 @@ from driver.record.tests import of_several_stages
 from driver.runs.answers import stored_answer
 from driver.runs.history import RunHistory, StageJournal
 from driver.runs.inferred import runs_in
-from driver.runs.outcomes import NEED_A_PERSON
+from driver.runs.outcomes import AWAITING_APPROVAL, NEED_A_PERSON
 from driver.secrets import mask_found
 from driver.store import rows
 from driver.store.folder import RunFolder, safe_name
 from driver.views.attempts import Attempt
 from driver.views.changes import changes_of
 from driver.views.masking import known_secrets
-from driver.views.overview import Row, command_at, row_of, rows_of
+from driver.views.overview import Row, command_at, row_of
 from driver.views.report.diffs import Change, read_change
-from driver.views.report.journals import Fate, fate_of, last_work, standing_verdicts, verdicts_on
+from driver.views.report.journals import (
+    Fate,
+    chosen_among,
+    fate_of,
+    last_work,
+    standing_verdicts,
+    verdicts_on,
+)
 from driver.views.report.room import excerpt, excerpt_of_file
 from driver.views.report.transcripts import Transcript, Transcripts
 from driver.views.runs import Ending, Run, read_run
 from driver.views.targets import Target
 from engines.request import ConfigError
+
+# A stage that waits has stored such lines. The page has its own, which hold after a move too.
+_STORED_COMMAND = re.compile(r"\n\w[\w ]*: +turn-driver .*")
 
 
 class Check(Struct):
@@ -59,6 +71,7 @@ class Stage(Struct):
 
     row: Row
     anchor: str
+    is_chosen: bool = False  # among the candidates of a `best_of`
     checks: list[Check] = []
     answer: str = ""
     output: str = ""  # of a command stage
@@ -73,7 +86,6 @@ class Job(Struct):
     anchor: str
     repositories: list[str] = []
     for_branch: str | None = None
-    detail: str = ""  # why it has not passed
     advice: list[str] = []
     commands: list[str] = []  # what to type next
     change: Change | None = None
@@ -89,14 +101,7 @@ def read_jobs(run: Run, transcripts: Transcripts, stack: ExitStack) -> tuple[lis
     """Also the turns of no job. The patch of work that goes on lasts as long as the stack."""
     folder = RunFolder(Path(run.run_dir), read_only=True)
     if run.jobs:
-        jobs = []
-        for row in rows_of(run):
-            endings = run.stages_of_jobs.get(row.name, [])
-            history = RunHistory(folder.job(row.name))
-            reader = _Reader(run, history, row.name, row.attempts, transcripts)
-            jobs.append(reader.job(row, endings, stack))
-            jobs[-1].other_turns = reader.other_turns()
-        return jobs, []
+        return list(_jobs_of_a_batch(run, folder, transcripts, stack)), []
     history = RunHistory(folder)
     reader = _Reader(run, history, None, run.attempts, transcripts)
     labels = {record.began.id: record.began.labels for record in runs_in(history)}
@@ -104,20 +109,33 @@ def read_jobs(run: Run, transcripts: Transcripts, stack: ExitStack) -> tuple[lis
     for end in reversed(run.runs):  # A label that several runs have had is the newest one's.
         own = [each for each in unclaimed if (each.stage or each.name) in labels.get(end.name, ())]
         unclaimed = [each for each in unclaimed if each not in own]
-        jobs.append(reader.job(_row_of_a_run(end, own, run), own, stack))
+        jobs.append(reader.job(_as_a_job(end, own), own, stack))
     return jobs, reader.other_turns()
 
 
-def _row_of_a_run(end: Ending, stages: list[Ending], run: Run) -> Row:
-    """A run's own ending has neither its tests nor the words of the stage that it stopped at."""
-    names = {stage.name for stage in stages}
-    row = row_of(end, [attempt for attempt in run.attempts if attempt.stage in names])
+def _jobs_of_a_batch(
+    run: Run, folder: RunFolder, transcripts: Transcripts, stack: ExitStack
+) -> Iterator[Job]:
+    attempts: dict[str | None, list[Attempt]] = {}
+    for attempt in run.attempts:
+        attempts.setdefault(attempt.job, []).append(attempt)
+    for end in run.jobs:
+        history = RunHistory(folder.job(end.name))
+        reader = _Reader(run, history, end.name, attempts.get(end.name, []), transcripts)
+        job = reader.job(end, run.stages_of_jobs.get(end.name, []), stack)
+        job.other_turns = reader.other_turns()
+        yield job
+
+
+def _as_a_job(end: Ending, stages: list[Ending]) -> Ending:
+    """Unlike a job's, a run's ending has neither its tests nor the stage at which it stopped."""
     written = [stage for stage in stages if not stage.is_part]
-    row.tests = of_several_stages(stage.tests for stage in written)
     stopped = next((each for each in written if each.outcome not in ("passed", "skipped")), None)
+    end = replace(end, tests=of_several_stages(stage.tests for stage in written))
+    end.stage = stopped.name if stopped else None
     if stopped and not end.detail:
-        row.stage, row.detail, row.why = stopped.name, stopped.detail, row_of(stopped, []).why
-    return row
+        end.cause, end.detail, end.resets_at = stopped.cause, stopped.detail, stopped.resets_at
+    return end
 
 
 class _Reader:
@@ -133,24 +151,28 @@ class _Reader:
     ) -> None:
         self._run, self._history, self._job = run, history, job
         self._folder = history.folder
-        self._transcripts = transcripts
-        self._unread: dict[str, list[Attempt]] = {}  # by the stage or part that they are shown in
+        self._attempts, self._transcripts = attempts, transcripts
+        # Each attempt is shown in its part, or else in its stage.
+        listed = {each.name for each in (run.stages_of_jobs.get(job, []) if job else run.stages)}
+        self._unread: dict[str, list[Attempt]] = {}
         for attempt in attempts:
-            self._unread.setdefault(attempt.judged, []).append(attempt)
+            label = attempt.judged if attempt.judged in listed else attempt.stage
+            self._unread.setdefault(label, []).append(attempt)
         self._known = []
         if not transcripts.raw:
             headers = [header_of(Path(attempt.stream)) for attempt in attempts]
             self._known = known_secrets(headers or [None], _places_of(history.journals()))
 
-    def job(self, row: Row, endings: list[Ending], stack: ExitStack) -> Job:
+    def job(self, end: Ending, endings: list[Ending], stack: ExitStack) -> Job:
+        labels = {each.name for each in endings}
+        row = self._row(end, [each for each in self._attempts if self._job or each.stage in labels])
         job = Job(row, f"{'job' if self._job else 'run'}-{safe_name(row.name)}")
         journals = [self._history.journal(each.name) for each in endings if not each.is_part]
         places = map(Path, _places_of(journals))
         job.repositories = list(dict.fromkeys(str(root_of(each) or each) for each in places))
         job.for_branch = next(filter(None, (each.for_branch for each in endings)), None)
-        job.detail = self._bounded(row.detail or "")
         stopped = self._history.journal(row.stage).state.end if row.stage else None
-        job.advice = stopped.advice if stopped else []
+        job.advice = mask_found(stopped.advice, self._known) if stopped else []
         job.commands = list(self._commands(row, endings))
         edited = row.tests.edited if row.tests else []
         fields = row.changes or self._so_far(row, stack)
@@ -163,6 +185,14 @@ class _Reader:
         attempts = [attempt for each in self._unread.values() for attempt in each]
         attempts.sort(key=lambda attempt: attempt.started_at or 0)
         return [self._turn(attempt, None) for attempt in attempts]
+
+    def _row(self, end: Ending, attempts: list[Attempt]) -> Row:
+        detail = mask_found(end.detail or "", self._known)
+        if end.cause == AWAITING_APPROVAL:
+            detail = _STORED_COMMAND.sub("", detail)
+        row = row_of(replace(end, detail=detail), attempts)
+        row.detail = excerpt(detail, self._transcripts.room)
+        return row
 
     def _so_far(self, row: Row, stack: ExitStack) -> ChangesFields | None:
         if row.state not in ("running", "stopped", "cut off"):
@@ -180,14 +210,18 @@ class _Reader:
                 yield self._command("approve", self._named(ending.name))
                 yield self._command("reject", self._named(ending.name), "--note", "What to change")
         if row.state in (*NEED_A_PERSON, "parked") and row.state != "waiting":
-            yield self._command("show", row.name, "--errors")
-            if row.session_ref:
-                yield self._command("attach", row.name)
+            # A run's id may be the name of a file, which these commands would open.
+            target = self._job or row.stage or "."
+            yield self._command("show", target, "--errors")
+            had_a_turn = self._job or any(each.stage == target for each in row.attempts)
+            if row.session_ref and had_a_turn and not self._run.active:
+                yield self._command("attach", target)
 
     def _stage(self, ending: Ending, whole: Change | None) -> Stage:
-        attempts = self._unread.pop(ending.name, [])
-        stage = Stage(row_of(ending, attempts), self._anchor("stage", safe_name(ending.name)))
+        charged = [each for each in self._attempts if ending.name in (each.stage, each.judged)]
+        stage = Stage(self._row(ending, charged), self._anchor("stage", safe_name(ending.name)))
         journal = self._history.journal(ending.name)
+        stage.is_chosen = chosen_among(journal, self._history) == ending.name
         # The journal of a stage that this run did not take tells of an earlier time.
         if ending.outcome != "skipped" and ending.cause != "earlier_stage":
             stage.checks = list(map(self._check, standing_verdicts(journal, self._history)))
@@ -197,7 +231,7 @@ class _Reader:
         edited = ending.tests.edited if ending.tests else []
         own = self._change(ending.changes, self._folder.run_dir, self._named(ending.name), edited)
         stage.change = _unless_like(own, whole)
-        stage.turns = [self._turn(attempt, own) for attempt in attempts]
+        stage.turns = [self._turn(attempt, own) for attempt in self._unread.pop(ending.name, [])]
         return stage
 
     def _turn(self, attempt: Attempt, whole: Change | None) -> Turn:
@@ -264,5 +298,6 @@ def _places_of(journals: list[StageJournal]) -> list[str]:
 
 def _unless_like(change: Change | None, whole: Change | None) -> Change | None:
     """Keeps the page from showing one change twice in a row."""
-    is_the_same = change and whole and change.fields.files == whole.fields.files
-    return None if is_the_same and change and whole and not change.unlike(whole) else change
+    if change and whole and change.fields.files == whole.fields.files and not change.unlike(whole):
+        return None
+    return change

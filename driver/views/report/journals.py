@@ -11,6 +11,9 @@ from driver.runs.history import RunHistory, StageJournal
 from driver.store import rows
 from driver.views.attempts import Attempt
 
+# Every stage has these. Listed as passes, they would make work that nothing checked look checked.
+_ROUTINE = ("answer", "commit")
+
 
 class Fate(NamedTuple):
     """What became of an attempt's work."""
@@ -22,15 +25,15 @@ class Fate(NamedTuple):
 
 def verdicts_on(journal: StageJournal, number: tuple[int, int]) -> list[rows.CheckRow]:
     """Each check's last word on one attempt and repair. A command stage's work has number 0."""
-    latest: dict[str, rows.CheckRow] = {}
+    latest: dict[tuple[str | None, str], rows.CheckRow] = {}
     for row in journal.rows:
         if isinstance(row, rows.WorkRow) and number == (0, 0):
             latest.clear()
         elif isinstance(row, rows.CheckRow) and (row.attempt, row.repair) == number:
             # A check that did not pass ended its series, so any row after it begins a new one.
             latest = {key: each for key, each in latest.items() if each.verdict == "pass"}
-            latest |= {} if row.superseded else {row.digest or row.name: row}
-    return list(latest.values())
+            latest |= {} if row.superseded else {(row.digest, row.name): row}
+    return [row for row in latest.values() if row.verdict != "pass" or row.name not in _ROUTINE]
 
 
 def standing_verdicts(journal: StageJournal, history: RunHistory) -> list[rows.CheckRow]:
@@ -44,7 +47,7 @@ def standing_verdicts(journal: StageJournal, history: RunHistory) -> list[rows.C
     verdicts = verdicts_on(history.journal(author.label), last.number) if author else []
     if author and author.label != journal.label:
         verdicts += verdicts_on(journal, last.number)
-    latest = {row.digest or row.name: row for row in verdicts}
+    latest = {(row.digest, row.name): row for row in verdicts}
     return [row for row in latest.values() if _stands(row, journal)]
 
 
@@ -56,6 +59,12 @@ def last_work(journal: StageJournal) -> rows.WorkRow | None:
         if isinstance(row, rows.StartRow):
             break
     return None
+
+
+def chosen_among(candidate: StageJournal, history: RunHistory) -> str | None:
+    """The label of the candidate whose work was kept, if this is one of a `best_of`."""
+    end = history.journal(candidate.whole).state.end if candidate.whole else None
+    return end.chosen if end else None
 
 
 def fate_of(attempt: Attempt, history: RunHistory) -> Fate:
@@ -83,9 +92,9 @@ def _after_a_good_turn(attempt: Attempt, history: RunHistory) -> Fate:
         return Fate("replaced", "skipped", "Its stage has since been done again.")
     if state.undone:
         return Fate("undone", "skipped", "A reset took its work back.")
-    whole = history.journal(journal.whole).state.end if journal.whole else None
-    if whole and whole.chosen and whole.chosen != journal.label:
-        return Fate("not chosen", "skipped", f"The work of {whole.chosen} was kept.")
+    chosen = chosen_among(journal, history)
+    if chosen and chosen != journal.label:
+        return Fate("not chosen", "skipped", f"The work of {chosen} was kept.")
     if state.end and state.end.outcome == "passed":
         return Fate("passed", "passed")
     if state.asked and state.awaits_checks:

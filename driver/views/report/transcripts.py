@@ -16,13 +16,13 @@ from driver.views import text
 from driver.views.attempts import Attempt
 from driver.views.entries import Entry, ending_lines, entries
 from driver.views.masking import MaskedPlayback
-from driver.views.report.room import between, excerpt, excerpt_of_file
+from driver.views.report.room import between, excerpt, excerpt_of_file, fair_share
 from driver.views.report.timeline import Lane
 
 _PAGE_ENTRIES = 30_000
 _ENTRIES_EACH = (20, 1000)
 _PAGE_CHARS = 10_000_000
-_CHARS_EACH = (300, 20_000)
+_CHARS_OF_AN_ENTRY = (300, 20_000)
 _PAGE_CHARS_OF_A_KIND = 4_000_000
 _CHARS_OF_A_LONG_TEXT = (1000, 200_000)
 _TITLE_CHARS = 300
@@ -48,7 +48,7 @@ class Transcripts:
         self.calls: Counter[str] = Counter()
         self.errors: Counter[str] = Counter()
         self._most_entries = between(*_ENTRIES_EACH, _PAGE_ENTRIES // attempts)
-        self._most_chars = between(*_CHARS_EACH, _PAGE_CHARS // (self._most_entries * attempts))
+        self._chars_each = _PAGE_CHARS // attempts
 
     def read(self, attempt: Attempt) -> Transcript:
         """It reads the whole stream, in flat memory."""
@@ -92,10 +92,12 @@ class Transcripts:
 
     def _shortened(self, kept: list[Entry]) -> Iterator[Entry]:
         answer = next((entry for entry in reversed(kept) if entry.kind == "text"), None)
+        sizes = [len(words) for entry in kept for words in (entry.title, entry.body)]
+        room = between(*_CHARS_OF_AN_ENTRY, fair_share(sizes, self._chars_each))
         for previous, entry in zip([None, *kept], kept, strict=False):
             title = entry.title
             if entry.call and entry.call is not previous:
                 title += f" ({text.fit(entry.call.title, _TITLE_CHARS)})"
-            title = excerpt(title, self._most_chars)
-            body = excerpt(entry.body, self.room if entry is answer else self._most_chars)
+            title = excerpt(title, room)
+            body = excerpt(entry.body, max(room, self.room) if entry is answer else room)
             yield Entry(entry.kind, entry.at_ms, title, body, entry.depth, entry.is_error)
