@@ -19,6 +19,7 @@ from benchmarks import (
     jobs,
     library,
     mounts,
+    page,
     tests,
     work,
 )
@@ -36,6 +37,7 @@ TABLES = {
     "mounts": mounts.table,
     "confinement": lambda: asyncio.run(confinement.table()),
     "tests": tests.table,
+    "page": page.table,
     "faults": faults.table,
 }
 

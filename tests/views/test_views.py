@@ -2,7 +2,6 @@ import json
 import os
 import pty
 import re
-import shutil
 import subprocess
 
 import pytest
@@ -143,31 +142,6 @@ def test_live_progress_and_countdown(work):
     )
     assert re.search(r"a on claude: resuming in \d", shown)
     assert re.search(r"a on claude · \d\.\ds · Bash", shown)
-
-
-@pytest.mark.browser
-def test_report_in_a_browser(nasty_run):
-    from playwright.sync_api import sync_playwright
-
-    chromium = shutil.which("chromium") or shutil.which("google-chrome")
-    if not chromium:
-        pytest.skip("needs Chromium on PATH")
-    cli("report", nasty_run, "-o", nasty_run / "report.html")
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium).new_page()
-        requests = []
-        page.on("request", lambda request: requests.append(request.url))
-        page.goto((nasty_run / "report.html").as_uri())
-        assert page.inner_text("h1") == "1 attempt: 1 failed"
-        assert not page.is_visible(".transcript")
-        page.click(".attempt summary")
-        assert "<script>window.ran=1</script>" in page.inner_text(".transcript")
-        assert (page.evaluate("window.ran"), page.locator("script, img").count()) == (None, 0)
-        colours = set()
-        for scheme in ("light", "dark"):
-            page.emulate_media(color_scheme=scheme)
-            colours.add(page.evaluate("getComputedStyle(document.body).backgroundColor"))
-    assert (len(requests), len(colours)) == (1, 2)
 
 
 def test_export():
