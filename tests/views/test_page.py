@@ -79,7 +79,7 @@ def tab_to(phone, words, most):
 
 
 @pytest.mark.browser
-def test_by_keyboard_on_a_phone_the_one_change_of_forty_that_differs(work, phone):
+def test_by_keyboard_on_a_phone_the_one_change_of_forty_that_differs(work, phone, monkeypatch):
     for number in range(3):  # The line that is edited has another place and other neighbours.
         make_repository(work / f"r{number}", {"client.py": "# x\n" * number + "timeout = None\n"})
     names = [LONG_NAME if number == 26 else f"job{number}" for number in range(40)]
@@ -93,7 +93,10 @@ def test_by_keyboard_on_a_phone_the_one_change_of_forty_that_differs(work, phone
 
     phone.goto((work / "report.html").as_uri())
     titles = phone.locator("h3").all_inner_texts()
-    assert titles == ["1 job made a change of its own", "39 jobs made the same change 1 file +1 −1"]
+    assert titles == [
+        "1 job made a change of its own",
+        "39 jobs made the same change 1 file +1 \u22121",
+    ]
     heading = tab_to(phone, "Differs from the usual change in client.py", most=1)
     assert LONG_NAME in heading.inner_text()
     phone.keyboard.press("Enter")
@@ -116,6 +119,17 @@ def test_by_keyboard_on_a_phone_the_one_change_of_forty_that_differs(work, phone
     phone.goto(link.partition("#")[0] + "#job-job39")  # which is inside the closed group
     assert is_in_sight(phone.locator("#job-job39 dl"))
 
+    monkeypatch.setattr("driver.views.report.page.MOST_JOBS_BUILT_AT_ONCE", 39)
+    (work / "report.html").write_text(page_of(work / "night"))
+    phone.goto(link.partition("#")[0])
+    assert phone.locator("dl").count() == 0
+    tab_to(phone, LONG_NAME, most=1)
+    phone.keyboard.press("Enter")
+    assert odd.inner_text() == "+timeout = 300"
+    phone.goto(f"{phone.url}#job-job39/stage-edit")
+    phone.wait_for_selector("#job-job39 dl")
+    assert phone.locator(":focus").get_attribute("id") == "job-job39/stage-edit"
+
 
 @pytest.mark.browser
 def test_any_text_stays_text_and_all_of_it_can_be_read(work, phone):
@@ -125,7 +139,7 @@ def test_any_text_stays_text_and_all_of_it_can_be_read(work, phone):
 call = assistant({{'type': 'tool_use', 'id': 't1', 'name': {NASTY!r}, 'input': {{}}}})
 write({NASTY.replace("/", "")!r}, {NASTY!r} + 'x' * 500)
 out(INIT, call, returned({NASTY!r}), OK | {{'result': {answer!r}}})"""
-    stage = {"label": "fix", "message": NASTY, "check": [{"command": shell("false") + [NASTY]}]}
+    stage = {"label": "fix", "message": NASTY, "check": [{"command": [*shell("false"), NASTY]}]}
     write_pipeline(work / "p.toml", stage | ONCE, script=script)
     write_files(work, {"jobs.json": [{"id": "<img src=x>", "cwd": "repo"}]})
     cli("batch", "p.toml", "jobs.json", "--out=night", cwd=work, code=1)
@@ -181,7 +195,7 @@ async def test_the_whole_change_its_checks_and_what_became_of_each_attempt(proje
     words = words_in(page)
     assert "succeeded" not in words
     assert re.search(r"\d{4}-\d\d-\d\d \d\d:\d\d.* StageOutcomeResultChangeCost", words)
-    assert f"Repository{project.repo} Base" in words and "Branchb " in words
+    assert re.search(rf"Repository{project.repo}Base\w+ \(\w{{7}}\)Branchb\b", words)
     assert re.search(r"Checks passed fix: sh -c '[^']*'\S* looked at it", words)
     assert "PromptDO: echo bad > new" in words
     whole = words.partition("Change 2 files")[2]
@@ -299,7 +313,7 @@ async def test_a_very_large_diff_says_what_is_left_out(project):
     page = page_of(project.run_dir)
     (command,) = set(re.findall("left out. For all of .*?<kbd>(.*?)</kbd>", page))
     assert len(page) < 1_000_000 and "101 more files left out" in page
-    assert re.search(r"9\d,\d{3} more lines of this file’s diff are left out", page)
+    assert re.search(r"9\d,\d{3} more lines of this file.s diff are left out", page)
     assert "+100000\n" in cli(*shlex.split(html.unescape(command))[1:], cwd="/").stdout
 
 

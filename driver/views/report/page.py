@@ -23,6 +23,7 @@ from driver.views.report.timeline import Axis
 from driver.views.report.transcripts import Transcripts
 from driver.views.runs import Run, Wait
 
+MOST_JOBS_BUILT_AT_ONCE = 100  # Past this, the browser builds a job only when it is opened.
 _HERE = Path(__file__).parent
 _ROOM_FOR_DIFFS_TO_READ = 4_000_000
 _ROOM_FOR_OTHER_DIFFS = 3_000_000
@@ -58,6 +59,7 @@ def render(run: Run, *, raw: bool = False) -> str:
             ended_at=max((end for _, end in timed), default=None),
             written_at=time.time(),
             jobs=jobs,
+            is_packed=len(jobs) > MOST_JOBS_BUILT_AT_ONCE,
             sections=sections,
             other_turns=other_turns,
             by_stage=_totals_by_stage(run.attempts),
