@@ -161,14 +161,14 @@ class _Reader:
         self._known = []
         if not transcripts.raw:
             headers = [header_of(Path(attempt.stream)) for attempt in attempts]
-            self._known = known_secrets(headers or [None], _places_of(history.journals()))
+            self._known = known_secrets(headers or [None], *_places_of(history.journals()))
 
     def job(self, end: Ending, endings: list[Ending], stack: ExitStack) -> Job:
         labels = {each.name for each in endings}
         row = self._row(end, [each for each in self._attempts if self._job or each.stage in labels])
         job = Job(row, f"{'job' if self._job else 'run'}-{safe_name(row.name)}")
         journals = [self._history.journal(each.name) for each in endings if not each.is_part]
-        places = map(Path, _places_of(journals))
+        places = _places_of(journals)
         job.repositories = list(dict.fromkeys(str(root_of(each) or each) for each in places))
         job.for_branch = next(filter(None, (each.for_branch for each in endings)), None)
         stopped = self._history.journal(row.stage).state.end if row.stage else None
@@ -290,10 +290,10 @@ class _Reader:
         return f"job-{safe_name(self._job)}/{kind}-{name}" if self._job else f"{kind}-{name}"
 
 
-def _places_of(journals: list[StageJournal]) -> list[str]:
+def _places_of(journals: list[StageJournal]) -> list[Path]:
     """The folders of the user's in which these stages worked."""
     identities = (journal.state.identity for journal in journals if not journal.whole)
-    return list(dict.fromkeys(each.place.cwd for each in identities if each))
+    return list(dict.fromkeys(Path(each.place.cwd) for each in identities if each))
 
 
 def _unless_like(change: Change | None, whole: Change | None) -> Change | None:
