@@ -69,6 +69,9 @@ def table():
             ("Opening a link to its last job at 390 px", last, 390),
         ):
             url = page.as_uri() + anchor
-            times = [open_s(browser, url, width, f"{anchor} dl" if anchor else "h1") for _ in range(ROUNDS)]
+            times = [
+                open_s(browser, url, width, f"{anchor} dl" if anchor else "h1")
+                for _ in range(ROUNDS)
+            ]
             rows.append((words, f"{statistics.median(times):.2f} s"))
         return rows

@@ -13,6 +13,7 @@ from driver import open_run, run_batch
 from driver.record.changes import ChangesFields, FileFields
 from driver.secrets import Secrets
 from driver.store.folder import RunFolder
+from driver.store.published import PublishedRow, append_published
 from driver.views.report.diffs import read_change, share_out
 from driver.views.report.page import render
 from driver.views.report.room import excerpt_of_file, fair_share
@@ -246,6 +247,21 @@ async def test_rejected_replaced_and_not_chosen(project):
     assert [name for name in fates if fates[name] == "passed" and name != "ask#2"] == [
         f"{result.stages[1].chosen}#1"
     ]
+
+
+async def test_a_pull_request_is_a_link_only_if_it_is_on_the_web(project):
+    result = await project.run({"label": "make", "command": ["touch", "new"]}, branch="b")
+
+    def page_after(**fields):
+        row = PublishedRow(branch="b", base_commit=result.base_commit, **fields)
+        append_published(RunFolder(project.run_dir), row)
+        return page_of(project.run_dir)
+
+    assert '<a href="https://a.test/1?&#34;">' in page_after(pull_request='https://a.test/1?"')
+    page = page_after(pull_request="javascript:alert(1)", error="it was refused")
+    assert "<dd>javascript:alert(1)" in page and 'href="javascript' not in page
+    assert "Not publishedit was refused" in words_in(page)
+    assert f"turn-driver publish b --run-dir {project.run_dir}<" in page
 
 
 def test_a_missing_folder_for_the_page(fake, work):

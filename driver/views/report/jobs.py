@@ -191,6 +191,7 @@ class _Reader:
         if end.cause == AWAITING_APPROVAL:
             detail = _STORED_COMMAND.sub("", detail)
         row = row_of(replace(end, detail=detail), attempts)
+        row.publish_error = mask_found(row.publish_error, self._known)
         row.detail = excerpt(detail, self._transcripts.room)
         return row
 
@@ -209,6 +210,8 @@ class _Reader:
             if ending.asks:
                 yield self._command("approve", self._named(ending.name))
                 yield self._command("reject", self._named(ending.name), "--note", "What to change")
+        if row.publish_error:
+            yield self._command("publish", self._job or row.branch or ".")
         if row.state in (*NEED_A_PERSON, "parked") and row.state != "waiting":
             # A run's id may be the name of a file, which these commands would open.
             target = self._job or row.stage or "."
