@@ -1,5 +1,6 @@
 """The report page of a large batch: writing it, and opening it in Chromium."""
 
+import json
 import os
 import shutil
 import statistics
@@ -11,10 +12,11 @@ from playwright.sync_api import sync_playwright
 
 from benchmarks import streams
 from benchmarks.rig import TURN_DRIVER, command_s, environment, seconds
+from driver.store.folder import RunFolder
 from tests.helpers import make_repository, write_files, write_pipeline
 
 JOBS = 1000
-REPOSITORIES = 20
+JOBS_RUN = 20  # each in a repository of its own; the others are copies
 STREAM_BYTES = 100_000
 ROUNDS = 5
 # No two changes are alike, so that every job has a row in sight and a diff of its own.
@@ -23,10 +25,10 @@ PAINTED = "new Promise(done => requestAnimationFrame(() => requestAnimationFrame
 
 
 def run_the_batch(folder):
-    for number in range(REPOSITORIES):
+    for number in range(JOBS_RUN):
         make_repository(folder / f"r{number}", {f"{name}.py": "n = 1\n" * 9 for name in "abc"})
     feed = streams.write(folder / "feed", streams.codex, STREAM_BYTES)
-    jobs = [{"id": f"job{number}", "cwd": f"r{number % REPOSITORIES}"} for number in range(JOBS)]
+    jobs = [{"id": f"job{number}", "cwd": f"r{number}"} for number in range(JOBS_RUN)]
     config = {".config/turn-driver/config.toml": "confine = false\n"}
     write_files(folder, {"agent.sh": AGENT, "jobs.json": jobs, **config})
     stage = {"label": "fix", "message": "Go.", "check": [{"command": ["cat", "a.py"]}]}
@@ -34,6 +36,19 @@ def run_the_batch(folder):
     write_pipeline(folder / "p.toml", stage | {"engine": "codex", "env": play})
     argv = [TURN_DRIVER, "batch", "p.toml", "jobs.json", "--out=night", "--branch=b/${id}"]
     subprocess.run(argv, cwd=folder, env=environment(folder), capture_output=True, check=True)
+
+
+def copy_jobs(batch):
+    """Each copy has its own name in its row and in its patches."""
+    (row,) = (line for line in batch.results.read_text().splitlines(True) if '"job0"' in line)
+    names = [f"job{number}" for number in range(JOBS)]
+    with batch.results.open("a") as results:
+        for name in names[JOBS_RUN:]:
+            copy = shutil.copytree(batch.job("job0").run_dir, batch.job(name).run_dir)
+            for patch in copy.rglob("*.patch"):
+                patch.write_text(patch.read_text().replace("job0", name))
+            results.write(row.replace("job0", name))
+    batch.job_list.write_text(json.dumps(names))
 
 
 def open_s(browser, url, width, in_sight):
@@ -54,8 +69,9 @@ def table():
     with tempfile.TemporaryDirectory() as scratch, sync_playwright() as playwright:
         folder = Path(scratch)
         run_the_batch(folder)
+        copy_jobs(RunFolder(folder / "night"))
         report, page = [TURN_DRIVER, "report", "night"], folder / "report.html"
-        writing = [command_s(report, cwd=folder, env=environment(folder)) for _ in range(ROUNDS)]
+        writing = [command_s(report, cwd=folder, env=environment(folder)) for _ in range(3)]
         rows = [
             (f"A page for {JOBS:,} jobs", "Measured"),
             ("Writing it", f"{statistics.median(writing):.1f} s"),
