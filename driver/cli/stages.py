@@ -40,7 +40,7 @@ from driver.views.status import ending, named_tests, work_line
 from driver.views.text import STYLES, Screen
 
 
-@with_workspace_flags
+@with_workspace_flags()
 @with_run_flags
 def stages(
     file: PipelineFile,
@@ -77,6 +77,11 @@ def run_and_print(
             result = wait_for(run_prepared(plan, fresh=how.fresh, on_event=watcher))
         if how.publish:
             wait_for(publish_result(result, tell_of))
+    raise typer.Exit(print_run(result, how, is_task=is_task))
+
+
+def print_run(result: PipelineResult, how: RunFlags, *, is_task: bool) -> int:
+    """Prints the result, and what to type next. Returns the exit code."""
     if how.as_json or how.as_events:
         print_result(result, as_events=how.as_events)
     else:
@@ -91,8 +96,8 @@ def run_and_print(
         note(f"next: {command_for('show', stopped[0].label, result.run_dir, '--errors')}")
     if how.publish and result.publish_error:
         note(f"next: {command_for('publish', str(result.branch), result.run_dir)}")
-        raise typer.Exit(BLOCKED)
-    raise typer.Exit(EXIT_CODES[result.outcome])
+        return BLOCKED
+    return EXIT_CODES[result.outcome]
 
 
 def _result_lines(result: PipelineResult, is_task: bool) -> Iterator[str]:

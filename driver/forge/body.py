@@ -14,10 +14,11 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from driver.forge.passed import PassedBranch
+from driver.forge.passed import PassedBranch, PassedRun
 from driver.record.meta import header_of
 from driver.record.tests import TestsFields, of_several_stages
 from driver.runs.answers import stored_answer
+from driver.runs.history import RunHistory
 from driver.secrets import mask_found
 from driver.views import status, text
 from driver.views.markdown import block, code, file_list
@@ -59,7 +60,7 @@ class Description(Struct):
 
 def describe(work: PassedBranch, repository: Repository) -> Description:
     """It blocks."""
-    folder, git = work.record.folder, users_git(repository.root)
+    folder, git = work.folder, users_git(repository.root)
     streams = [folder.run_dir / stage.stream for stage in work.stages if stage.stream]
     known = known_secrets([header_of(stream) for stream in streams] or [None], repository.root)
     mask = partial(mask_found, fingerprints=known)
@@ -68,20 +69,30 @@ def describe(work: PassedBranch, repository: Repository) -> Description:
         return msgspec.convert(mask(msgspec.to_builtins(value)), type(value))
 
     tests = masked(of_several_stages(stage.tests for stage in work.stages))
-    answers = [stored_answer(folder, stage) for stage in work.stages if stage.engine]
-    account = next((each.text for each in reversed(answers) if each and each.text.strip()), "")
-    account = mask(account).replace(f"{repository.root}/", "").strip()
+    accounts = [mask(_answer_of(run)).replace(f"{repository.root}/", "") for run in work.runs]
+    first, *later = (text.fit(account.strip(), _ACCOUNT_CHARS) for account in accounts)
     blocks = [*_edits_to_tests(tests), "\n### What changed\n"]
-    if work.end.changes:
-        changes, base = masked(work.end.changes), text.base(work.base, work.base_commit)
+    changes, base = work.runs[-1].end.changes, text.base(work.base, work.newest_base)
+    if changes:
+        changes = masked(changes)
         blocks += [f"\n{text.changed(changes)}, from {code(base or '')}.\n", file_list(changes)]
-    if account:
-        blocks += ["\nThe agent's own account:\n", block(text.fit(account, _ACCOUNT_CHARS))]
+    if first:
+        blocks += ["\nThe agent's own account:\n", block(first)]
     blocks += [*_proof(work, tests), *_cost(work)]
+    if any(later):
+        blocks += [
+            "\n### The agent's accounts of its follow-ups\n",
+            *map(block, filter(None, later)),
+        ]
     asked = ("--first-parent", "--reverse", "--format=%s", "--no-show-signature")
-    subjects = git.text("log", *asked, f"{work.base_commit}..{work.commit}", "--")
+    subjects = git.text("log", *asked, f"{work.newest_base}..{work.commit}", "--")
     title = text.fit(text.one_line(mask(subjects.split("\n")[0])), _TITLE_CHARS) or work.name
     return Description(title.replace("@", f"@{NO_WIDTH}"), list(map(_harmless, blocks)))
+
+
+def _answer_of(run: PassedRun) -> str:
+    answers = [stored_answer(run.record.folder, stage) for stage in run.stages if stage.engine]
+    return next((each.text for each in reversed(answers) if each and each.text.strip()), "")
 
 
 def _edits_to_tests(tests: TestsFields | None) -> Iterator[str]:
@@ -93,12 +104,12 @@ def _edits_to_tests(tests: TestsFields | None) -> Iterator[str]:
 
 def _proof(work: PassedBranch, tests: TestsFields | None) -> Iterator[str]:
     yield f"\n### What was proven\n\nThis is about commit {work.commit}, and no later one.\n\n"
-    definition = work.record.began.definition
-    passed = {stage.label for stage in work.stages}
-    for stage in definition.stages if definition else ():
-        if stage.get("label") in passed:
-            checks = ", ".join(map(code, _checks_of(stage))) or "no check of its own"
-            yield f"- Stage {code(stage['label'])} passed, with {checks}.\n"
+    for run in work.runs:
+        definition, passed = run.record.began.definition, {stage.label for stage in run.stages}
+        for stage in definition.stages if definition else ():
+            if stage.get("label") in passed:
+                checks = ", ".join(map(code, _checks_of(stage))) or "no check of its own"
+                yield f"- Stage {code(stage['label'])} passed, with {checks}.\n"
     if tests:
         yield f"\nThe tests: {tests.summary()}.\n"
         yield _named(msgspec.structs.replace(tests, edited=[], broken=[], lost=[]))
@@ -113,10 +124,14 @@ def _checks_of(stage: Json) -> Iterator[str]:
 
 
 def _cost(work: PassedBranch) -> Iterator[str]:
-    turns = text.counted(sum(stage.turns for stage in work.stages), "turn")
+    """Follow-ups that did not pass were paid for too."""
+    began = [record.began for record in (work.runs[0].record, *work.tried)]
+    labels = [label for each in began for label in (*each.labels, *each.former_labels)]
+    spent = RunHistory(work.folder).spent_by_run(labels)
+    turns = text.counted(spent.turns, "turn")
     engines = sorted({code(stage.engine) for stage in work.stages if stage.engine})
     on = f" on {' and '.join(engines)}" if engines else ""
-    usage, cost = work.end.usage, text.dollars(work.end.cost_usd)
+    usage, cost = spent.usage, text.dollars(spent.cost_usd)
     used = text.tokens(usage.total, at_least=usage.basis != "turn") if usage else "unknown"
     yield f"\n### What it cost\n\n{turns}{on}, {used} tokens, cost {cost}.\n"
 

@@ -110,7 +110,7 @@ class _Publisher:
         self._row = PublishedRow()
 
     async def run(self) -> None:
-        work, folder = self._work, self._work.record.folder
+        work, folder = self._work, self._work.folder
         earlier = await in_a_thread(last_published, folder, work.name, work.base_commit)
         self._row = row = replace(earlier, branch=work.name, base_commit=work.base_commit)
         self._result.commit = work.commit
@@ -135,7 +135,7 @@ class _Publisher:
         forge = remote.project.forge if remote.project and self._options.pr else None
         github = await self._github(remote) if forge == "github" else None
         listed = await remote.branches()
-        target = await target_for(remote, listed, work.name, work.base, work.base_commit)
+        target = await target_for(remote, listed, work.name, work.base, work.newest_base)
         tip = await remote.fetch_tip(work.name, listed)
         pull = await self._find_pull_request(github, tip) if github else None
         if pull and pull.state != "open":
@@ -178,7 +178,7 @@ class _Publisher:
     async def _find_pull_request(self, github: GitHub, tip: str | None) -> PullRequest | None:
         """The open one, or else a closed one of this work. Others are of an earlier namesake."""
         pulls = await github.pull_requests(self._work.name)
-        commits = [tip, *self._work.delivered]
+        commits = [tip, *self._work.delivered, *(run.commit for run in self._work.runs)]
         found = [each for each in pulls if each.state == "open"]
         found += [each for each in pulls if each.url == self._row.pull_request]
         found += [each for each in pulls if each.head.commit in commits]

@@ -52,7 +52,8 @@ def require_only_own_commits(remote: Remote, work: PassedBranch, tip: str) -> No
             return
     raise ForgeError(
         f"{work.name} on {remote.name} has commits that this run did not make, and they are never "
-        "overwritten. Merge the two yourself, or run it again with another --branch"
+        f"overwritten. Bring them in with `follow-up --merge {remote.name}/{work.name}`, or run it "
+        "again with another --branch"
     )
 
 

@@ -16,6 +16,7 @@ from driver.testing import RunCommand, Say, ScriptedModel, WriteFile
 from tests.forge.mock import HOST, TOKEN
 from tests.helpers import (
     cli,
+    flags_for,
     git,
     make_repository,
     needs_bwrap,
@@ -83,9 +84,35 @@ def sheet(work):
     ],
 )
 def test_six_repositories_give_five_drafts_and_one_failed_job(engines, both_real, forge, work):
-    with ScriptedModel({"": [WriteFile("b.txt", "new\n"), Say("Added it.")]}) as model:
+    script = {"": [WriteFile("b.txt", "new\n"), Say("Added it.")]}
+    script["Say why"] = [WriteFile("why.txt", "because\n"), Say("Said why.")]
+    with ScriptedModel(script) as model:
         command = fleet(forge, work, engines, **model.options)
         done = cli(*command, "--jobs=3", "--json", cwd=work, code=1)
+        assert_five_drafts(done, engines, forge, work)
+        forge.permissions = {"writer": "write"}
+        forge.add_check("lint", log="E501 in b.txt")
+        forge.add_thread("b.txt", 1, ("writer", "Say why."))
+        for number in (0, 1):
+            assert_a_follow_up_updates_it(number, model, forge, work)
+
+
+def assert_a_follow_up_updates_it(number, model, forge, work):
+    name, pull = NAMES[number], forge.pulls[number]
+    theirs = forge.commit(name, f"fix/{name}", {"review.txt": "mine"})
+    cli("follow-up", name, "--run-dir=night", "--from-pr", *flags_for(model), cwd=work)
+    last_request = json.dumps(model.requests[-1])
+    assert "> E501 in b.txt" in last_request and "Added it." in last_request  # the same session
+    assert "updated its pull request" in cli("publish", name, "--run-dir=night", cwd=work).stdout
+    assert git(forge.bare(name), "rev-parse", f"fix/{name}^") == theirs
+    assert git(forge.bare(name), "show", f"fix/{name}:why.txt") == "because"
+    assert len(forge.pulls) == 5 and "2 turns" in pull["body"]
+    assert "Added it." in pull["body"] and "Said why." in pull["body"]
+    row = sheet(work)[name]
+    assert (row["turns"], row["files_changed"], row["pull_request"]) == ("2", "3", pull["html_url"])
+
+
+def assert_five_drafts(done, engines, forge, work):
     assert "[5/5] repo4 (fix/repo4): pushed to origin, opened a pull request" in done.stderr
     assert [(pull["repository"], pull["draft"]) for pull in forge.pulls] == [
         (name, True) for name in NAMES[:5]
