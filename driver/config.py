@@ -17,7 +17,7 @@ from driver.paths import absolute, config_folder
 from driver.userfiles import build, read_toml
 from engines.account import Account
 from engines.contract import Engine
-from engines.inputs import Input, Positive
+from engines.inputs import Argument, Input, Positive
 from engines.request import ConfigError, TurnRequest
 
 Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
@@ -54,6 +54,7 @@ class EngineRow(Input):
 
 class _Config(Input):
     confine: bool = True
+    notify: list[Argument] = []
     engines: dict[str, EngineRow]
 
 
@@ -84,6 +85,11 @@ def is_confined(request: TurnRequest) -> bool:
     if request.confine is not None:
         return request.confine
     return _config().confine or bool(request.hide) or request.hosts is not None
+
+
+def notify_command() -> list[str]:
+    """That of every run which names none of its own. It may be empty."""
+    return _config().notify
 
 
 def row_of(name: str) -> EngineRow:

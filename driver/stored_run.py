@@ -64,6 +64,10 @@ class StoredRun:
         """Sends the stage that waits back. The note tells the agent what to change."""
         reply_to([self._target(target)], approved=False, note=note)
 
+    def answer(self, target: str | None, text: str) -> None:
+        """Answers the agent's question. The same pipeline, run again, then goes on."""
+        reply_to([self._target(target)], approved=True, note=text, is_an_answer=True)
+
     def diff(self, target: str | None = None) -> str:
         """The patch of what it has changed, so far. `os.fsencode` gives back the exact bytes."""
         with changes_of(self._target(target)) as found:
@@ -149,20 +153,30 @@ async def publish_target(
     return results
 
 
-def waiting_in(targets: list[Target]) -> list[FoundStage]:
-    """The stages and parts that have asked for approval, and have no reply."""
-    return [stage for target in targets for stage in target.stages if stage.ending.asks]
+def waiting_in(targets: list[Target], *, for_an_answer: bool = False) -> list[FoundStage]:
+    """The stages and parts that wait for approval, or else for an answer, and have no reply."""
+    waiting = [stage for target in targets for stage in target.stages if stage.ending.asks]
+    return [stage for stage in waiting if stage.ending.is_a_question == for_an_answer]
 
 
 def reply_to(
-    targets: list[Target], *, approved: bool, note: str, every: bool = False
+    targets: list[Target],
+    *,
+    approved: bool,
+    note: str,
+    every: bool = False,
+    is_an_answer: bool = False,
 ) -> list[FoundStage]:
     """Journals a person's reply, on which the next run acts. Returns those that got it."""
     if not approved and not note.strip():
         raise ConfigError("the note is empty; say what the agent must change")
-    chosen = _chosen_in(targets, every)
+    if is_an_answer and not note.strip():
+        raise ConfigError("the answer is empty")
+    chosen = _chosen_in(targets, every, is_an_answer)
     if table.is_inside_a_turn():
-        raise ConfigError("a process inside a turn or a check cannot give or refuse approval")
+        raise ConfigError(
+            "a process inside a turn or a check cannot answer, or give or refuse approval"
+        )
     for stage in chosen:
         row = ReplyRow(label=stage.ending.name, shown=str(stage.ending.asks), approved=approved)
         row.note, row.at = valid_unicode(note).replace("\0", ""), round(time.time(), 3)
@@ -170,21 +184,24 @@ def reply_to(
     return chosen
 
 
-def _chosen_in(targets: list[Target], every: bool) -> list[FoundStage]:
+def _chosen_in(targets: list[Target], every: bool, is_an_answer: bool) -> list[FoundStage]:
     """Raises ConfigError unless it is plain which is meant."""
-    found, target = waiting_in(targets), targets[0]
-    if not found and waiting_in([Target(target.run)]):
-        raise ConfigError(f"{target.name!r} does not wait for approval")
+    found, target = waiting_in(targets, for_an_answer=is_an_answer), targets[0]
+    what = "an answer" if is_an_answer else "approval"
+    if not found and waiting_in(targets, for_an_answer=not is_an_answer):
+        instead = "`approve` or `reject`" if is_an_answer else "`answer`"
+        raise ConfigError(f"it does not wait for {what}, but for {instead}")
+    if not found and waiting_in([Target(target.run)], for_an_answer=is_an_answer):
+        raise ConfigError(f"{target.name!r} does not wait for {what}")
     if not found:
-        raise ConfigError("nothing waits for approval here")
+        raise ConfigError(f"nothing waits for {what} here")
     exact = [each for each in found if target.name and target.name in (each.written_name, each.job)]
     if every or len(found) == 1:
         return found
     if len(exact) != 1:
         names = "\n".join(f"  {each.in_words}" for each in found)
         raise ConfigError(
-            f"{len(found)} stages wait for approval. Name one or its branch, or give --all:"
-            f"\n{names}"
+            f"{len(found)} stages wait for {what}. Name one or its branch, or give --all:\n{names}"
         )
     return exact
 

@@ -28,6 +28,7 @@ from driver.batch.selection import Terms, is_kept, selected_among
 from driver.events import JobEnded, JobStarted, Listener, OnEvent, OnJobEvent
 from driver.paths import absolute
 from driver.pipeline.load import load
+from driver.pipeline.notify import Notice, Notifier
 from driver.private_files import write_private
 from driver.process.blocking import finish_despite_cancellation, in_a_thread
 from driver.process.sigterm import sigterm_deferred
@@ -61,6 +62,7 @@ async def run_batch(
     fresh: bool = False,
     only: Sequence[str] | None = None,
     publish: bool = False,
+    notify: Sequence[str] | None = None,
     on_event: OnEvent | None = None,
 ) -> BatchResult:
     """Runs a pipeline file once for each job, continuing an earlier run in the same folder.
@@ -82,6 +84,8 @@ async def run_batch(
             other row is kept, whatever was edited.
         publish: When the jobs have ended, push each branch that passed, and open its draft pull
             request. A failure to do so is in that job's `publish_error`.
+        notify: A command that gets one line of JSON for each job that parks or is blocked, and when
+            the batch ends.
         on_event: A plain function that gets a `job` event as each job ends.
 
     Raises:
@@ -91,7 +95,9 @@ async def run_batch(
     If it is cancelled, or gets a SIGTERM, its turns are ended and every job still gets a row.
     """
     budget = {"max_cost_usd": max_cost_usd, "max_tokens": max_tokens}
-    batch = await in_a_thread(make_batch, pipeline, out, budget, values, overrides, workspace)
+    batch = await in_a_thread(
+        make_batch, pipeline, out, budget, values, overrides, workspace, notify
+    )
     terms = Terms(retry_failed=retry_failed, fresh=fresh, only=only)
     result = await run_jobs(batch, Path(jobs), terms, parallel, dask, on_event, publish=publish)
     return await publish_batch(result) if publish else result
@@ -131,7 +137,11 @@ async def run_jobs(
                 raise batch.folder.unwritable(error) from None
             finally:
                 await executor.close()
-    return await in_a_thread(run.result)
+    result = await in_a_thread(run.result)
+    notice = Notice(kind="batch", id=None, outcome=result.outcome, run_dir=str(result.out))
+    notice.counts = result.counts
+    await run.notifier.tell(notice)
+    return result
 
 
 def make_batch(
@@ -141,9 +151,10 @@ def make_batch(
     values: Mapping[str, str] | None,
     overrides: Mapping[str, Any] | None = None,
     workspace: Workspace | None = None,
+    notify: Sequence[str] | None = None,
 ) -> Batch:
     """Reads the pipeline file. Raises ConfigError."""
-    pipeline = load(Path(file)).given(values, overrides, workspace)
+    pipeline = load(Path(file)).given(values, overrides, workspace, None, notify)
     return Batch(pipeline, absolute(out), build(Budget, budget, "the budget"), os.urandom(8).hex())
 
 
@@ -162,6 +173,7 @@ class _BatchRun:
         self._rows: dict[str, JobResult] = {}
         self._to_do: list[Job] | None = None  # known once the earlier rows have been looked at
         self._left = 0
+        self.notifier = Notifier(batch.pipeline)
         self.on_job_event: OnJobEvent | None = None
 
     async def run(self, executor: Executor, slots: int) -> None:
@@ -220,6 +232,12 @@ class _BatchRun:
         self._left -= 1
         total = len(self._selected)
         self._listener.tell(JobEnded(row.id, row.outcome, row.cause, total - self._left, total))
+        if row.outcome in ("parked", "blocked"):
+            notice = Notice(
+                kind="job", id=row.id, outcome=row.outcome, run_dir=str(self._batch.out)
+            )
+            notice.cause, notice.stage, notice.detail = row.cause, row.stage, row.detail
+            await self.notifier.tell(notice)
 
     def _give_every_job_a_row(self) -> None:
         if self._to_do is None:

@@ -8,6 +8,9 @@ from driver.checks import extent, files
 from driver.checks.base import BaseCheck, Submission
 from driver.checks.finding import Finding
 from driver.process.blocking import finish_despite_cancellation
+from driver.stages.policy import ONLY_ASKED
+
+_CLOSING_CHARS = 500
 
 
 class Expectations(BaseCheck):
@@ -49,6 +52,8 @@ def _changed_something(work: Submission) -> Finding:
         return Finding("expect_changes", "error", why)
     if changes.files:
         return Finding("expect_changes", "pass")
+    if "?" in work.result.text[-_CLOSING_CHARS:] and not work.rung.questions:
+        return Finding("expect_changes", "fail", ONLY_ASKED)
     return Finding("expect_changes", "fail", "no file was changed")
 
 

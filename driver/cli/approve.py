@@ -1,4 +1,4 @@
-"""`turn-driver approve` and `reject`: answering a stage that waits for a person."""
+"""`turn-driver approve`, `reject` and `answer`: replying to a stage that waits for a person."""
 
 from typing import Annotated
 
@@ -7,13 +7,15 @@ from typer import Argument, Option
 from driver.cli.common import RunDir, note, print_lines
 from driver.stored_run import reply_to, waiting_in
 from driver.views import text
-from driver.views.targets import FoundStage, find_targets
+from driver.views.targets import FoundStage, Target as Named, find_targets
+from engines.request import ConfigError
 
 Target = Annotated[
     str | None,
     Argument(metavar="[TARGET]", help="A stage, a job or a folder. Default: the one that waits."),
 ]
 Every = Annotated[bool, Option("--all", help="Answer every waiting stage that matches.")]
+OnlyList = Annotated[bool, Option("--list", help="Only list what waits.")]
 
 
 def approve(
@@ -23,15 +25,12 @@ def approve(
         str, Option("--note", metavar="TEXT", help="For later stages, as ${label.note}.")
     ] = "",
     every: Every = False,
-    only_list: Annotated[bool, Option("--list", help="Only list what waits.")] = False,
+    only_list: OnlyList = False,
 ) -> None:
     """Approve a waiting stage. The same `stages` or `batch` command then goes on."""
     found = find_targets(target, run_dir)
     if only_list:
-        print_lines(
-            text.one_line(stage.in_words if found[1:] else stage.written_name)
-            for stage in waiting_in(found)
-        )
+        _list(found, for_an_answer=False)
     else:
         _tell_of(reply_to(found, approved=True, note=words, every=every), "approved")
 
@@ -47,6 +46,45 @@ def reject(
     _tell_of(reply_to(found, approved=False, note=words, every=every), "rejected")
 
 
+def answer(
+    words: Annotated[
+        list[str] | None,
+        Argument(metavar="[TARGET] TEXT", help="Your answer, after a stage, a job or a folder."),
+    ] = None,
+    run_dir: RunDir = None,
+    every: Every = False,
+    only_list: OnlyList = False,
+) -> None:
+    """Answer an agent's question. The same command as before then goes on."""
+    words = words or []
+    if only_list and len(words) < 2:
+        _list(find_targets(next(iter(words), None), run_dir), for_an_answer=True)
+        return
+    if len(words) not in (1, 2):
+        raise ConfigError("give your answer as one argument, in quotes")
+    *target, said = words
+    found = find_targets(next(iter(target), None), run_dir)
+    if not target and any(Named(each.run, said).is_found for each in found):
+        raise ConfigError(f"{said!r} names a stage or a job here; give your answer after it")
+    _tell_of(reply_to(found, approved=True, note=said, every=every, is_an_answer=True), "answered")
+
+
+def _list(found: list[Named], *, for_an_answer: bool) -> None:
+    for stage in waiting_in(found, for_an_answer=for_an_answer):
+        print_lines(
+            [text.one_line(stage.in_words if found[1:] else stage.written_name)], flush=True
+        )
+        _show_what_waits(stage)
+
+
+def _show_what_waits(stage: FoundStage) -> None:
+    """On stderr, so that the names can be piped on."""
+    for line in (stage.ending.waits_on or "").splitlines():
+        note(f"  > {line}")
+
+
 def _tell_of(stages: list[FoundStage], reply: str) -> None:
-    print_lines(text.one_line(f"{stage.in_words}: {reply}") for stage in stages)
+    for stage in stages:
+        print_lines([text.one_line(f"{stage.in_words}: {reply}")], flush=True)
+        _show_what_waits(stage)
     note("Run the same command as before to go on.", "dim")

@@ -37,6 +37,7 @@ from driver.cli.publish import tell_of
 from driver.cli.run_flags import REHEARSED, RunFlags, take_run_flags, with_run_flags
 from driver.cli.workspace_flags import take_workspace, with_workspace_flags
 from driver.pipeline.workspace import Base
+from driver.runs.outcomes import AWAITING_ANSWER, AWAITING_APPROVAL
 from driver.views import text
 from engines.request import ConfigError
 
@@ -62,7 +63,9 @@ def batch(
     """Run a pipeline for each job in a file. Run it again to continue."""
     how = take_run_flags(flags)
     budget = {"max_cost_usd": max_cost_usd, "max_tokens": max_tokens}
-    planned = make_batch(file, out, budget, pairs(values, "--set"), None, take_workspace(flags))
+    planned = make_batch(
+        file, out, budget, pairs(values, "--set"), None, take_workspace(flags), how.notify_command
+    )
     terms = Terms(retry_failed=retry_failed, fresh=how.fresh, only=only)
     with ExitStack() as stack:
         if how.rehearse:
@@ -102,10 +105,12 @@ def batch(
     if over_budget:
         note(f"{over_budget[-1].id}: {over_budget[-1].detail}", "yellow")
     note(f"results: {result.out / 'results.csv'}", "dim")
-    waiting = sum(job.cause == "awaiting_approval" for job in result.jobs)
-    if waiting:
-        listing = shlex.join(["turn-driver", "approve", str(result.out), "--list"])
-        note(f"waiting for approval: {waiting:,}; see {listing}", "yellow")
+    for cause, word in ((AWAITING_APPROVAL, "approve"), (AWAITING_ANSWER, "answer")):
+        waiting = sum(job.cause == cause for job in result.jobs)
+        if waiting:
+            listing = shlex.join(["turn-driver", word, "--list", "--run-dir", str(result.out)])
+            what = "approval" if cause == AWAITING_APPROVAL else "an answer"
+            note(f"waiting for {what}: {waiting:,}; see {listing}", "yellow")
     if how.rehearse:
         note(REHEARSED, "yellow")
     if any(job.outcome in ("failed", "blocked") for job in result.jobs):

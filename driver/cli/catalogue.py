@@ -52,6 +52,7 @@ COMMANDS = {
     "publish": About(
         _ACT, "Push each passed branch, and open its draft pull request.", "night --dry-run"
     ),
+    "answer": About(_ACT, "Answer an agent's question.", "fix 'Keep the old name'", "approve"),
     "attach": About(_ACT, "Open a turn's session in Claude Code or Codex.", "fix --print"),
     "stop": About(_ACT, "End a run's driver and its turns.", "night"),
     "prune": About(

@@ -11,7 +11,7 @@ from driver import config
 from driver.cli.common import FAILED, AsJson, EngineName, Verbose, print_json, print_lines, wait_for
 from driver.ops.doctor import Report, examine
 from driver.programs import answer_cache
-from driver.views.text import clean
+from driver.views.text import clean, clock, quota
 
 _NAMES_SHOWN = 20
 
@@ -55,6 +55,8 @@ def _doctor_lines(name: str, report: Report) -> Iterator[str]:
     elif sign_in.stored == "none":
         yield f"  before a real turn, run: {report.path} {sign_in.command.partition(' ')[2]}"
     yield f"  who pays: {report.pays}"
+    if report.quota:
+        yield f"  quota, as seen at {clock(report.quota.at)}: {quota(report.quota.windows)}"
     if report.held_back:
         names = ", ".join(report.held_back[:_NAMES_SHOWN])
         more = len(report.held_back) - _NAMES_SHOWN

@@ -21,7 +21,7 @@ from driver.cli.plans import print_plan
 from driver.cli.progress import watcher_for
 from driver.cli.publish import tell_of
 from driver.cli.request_flags import field_flag, given_fields, read_stdin, with_request_flags
-from driver.cli.run_flags import DryRun, Publish, RunFlags
+from driver.cli.run_flags import DryRun, Notify, Publish, RunFlags
 from driver.cli.stages import print_run
 from driver.cli.workspace_flags import take_workspace, with_workspace_flags, words_of
 from driver.follow_up import run
@@ -70,6 +70,7 @@ def follow_up(
         bool, Option("--fresh", help="Also take up what earlier follow-ups have done.")
     ] = False,
     publish: Publish = False,
+    notify: Notify = None,
     dry_run: DryRun = False,
     as_json: AsJson = False,
     as_events: AsEvents = False,
@@ -82,7 +83,17 @@ def follow_up(
     flags |= {"expect_changes": expect_changes, "must_fix": must_fix}
     flags |= {"allow_failing": allow_failing, "allow_test_edits": allow_test_edits}
     words = read_stdin("the message") if message == "-" else message
-    wanted = Wanted(words, from_pr, merge, given_fields(flags), workspace, None, fresh, publish)
+    wanted = Wanted(
+        words,
+        from_pr,
+        merge,
+        given_fields(flags),
+        workspace,
+        None,
+        fresh,
+        publish,
+        words_of(notify, "--notify") if notify else None,
+    )
     run.require_a_request(wanted)
     how = RunFlags(
         fresh=fresh, publish=publish, dry_run=dry_run, as_json=as_json, as_events=as_events

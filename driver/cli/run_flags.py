@@ -7,6 +7,7 @@ from typing import Annotated, Any, NamedTuple
 from typer import Option
 
 from driver.cli.common import AsEvents, AsJson, Command, Verbose, add_flags, note
+from driver.cli.workspace_flags import words_of
 from engines.request import ConfigError
 
 REHEARSED = "This was a rehearsal on a scripted model, in a copy. Nothing of yours was changed."
@@ -15,6 +16,10 @@ DryRun = Annotated[bool, Option("--dry-run", help="Validate, print the plan, and
 Fresh = Annotated[bool, Option("--fresh", help="Reuse nothing, and start the budgets at zero.")]
 Publish = Annotated[
     bool, Option("--publish", help="Push each branch that passes, and open a draft pull request.")
+]
+Notify = Annotated[
+    str | None,
+    Option(metavar="COMMAND", help="It gets a line of JSON when a run waits, blocks or ends."),
 ]
 Rehearse = Annotated[
     Path | None,
@@ -27,11 +32,17 @@ class RunFlags(NamedTuple):
 
     fresh: Fresh = False
     publish: Publish = False
+    notify: Notify = None
     dry_run: DryRun = False
     rehearse: Rehearse = None
     as_json: AsJson = False
     as_events: AsEvents = False
     verbose: Verbose = False
+
+    @property
+    def notify_command(self) -> list[str] | None:
+        """Raises ConfigError for what only a shell could run."""
+        return words_of(self.notify, "--notify") if self.notify else None
 
 
 def with_run_flags(command: Command) -> Command:

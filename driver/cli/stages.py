@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from msgspec.structs import replace
 from typer import Option
 
 from driver.cli.common import (
@@ -31,6 +32,7 @@ from driver.pipeline.load import load
 from driver.pipeline.model import Pipeline
 from driver.pipeline.publish import publish_result, require_publishable
 from driver.pipeline.run import prepare, run_prepared
+from driver.runs.outcomes import AWAITING_A_PERSON
 from driver.runs.results import PipelineResult, StageResult
 from driver.views import text
 from driver.views.changes import stat_lines
@@ -57,6 +59,7 @@ def run_and_print(
     pipeline: Pipeline, run_dir: Path | None, how: RunFlags, *, is_task: bool = False
 ) -> None:
     """Ends the command, with the pipeline's exit code."""
+    pipeline = replace(pipeline, notify=how.notify_command or pipeline.notify)
     with ExitStack() as stack:
         if how.rehearse:
             from driver.rehearsal.scratch import rehearsal
@@ -121,7 +124,7 @@ def _result_lines(result: PipelineResult, is_task: bool) -> Iterator[str]:
 def _stage_lines(stage: StageResult, screen: Screen) -> Iterator[str]:
     end = Ending.of(stage.label, stage)
     what_to_type: list[str] = []
-    if stage.cause == "awaiting_approval":
+    if stage.cause in AWAITING_A_PERSON:
         end.detail, *what_to_type = (stage.detail or "").split("\n")
     line = text.one_line(ending(end))
     if stage.reused:

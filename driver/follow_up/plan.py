@@ -6,7 +6,7 @@ on with a follow-up that was cut off, and one with anything new is a run of its 
 """
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -56,6 +56,7 @@ class Wanted(NamedTuple):
     budget: Budget | None = None
     fresh: bool = False
     publish: bool = False
+    notify: Sequence[str] | None = None
 
 
 class Planned(NamedTuple):
@@ -181,7 +182,7 @@ class FollowedBranch:
             records=self._folder.records_of_its_batch(),
             follows=follows,
         )
-        return pipeline.given(None, of_a_request, wanted.workspace, wanted.budget)
+        return pipeline.given(None, of_a_request, wanted.workspace, wanted.budget, wanted.notify)
 
     def _follows(self, begin: Start, merge: Merge | None, bases: list[str]) -> Follows:
         work, tips = self._work, [begin.commit, merge.commit] if merge else [begin.commit]

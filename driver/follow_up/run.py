@@ -1,6 +1,6 @@
 """`run_follow_up`: planning a follow-up, and running it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -33,6 +33,7 @@ async def run_follow_up(
     budget: Budget | None = None,
     fresh: bool = False,
     publish: bool = False,
+    notify: Sequence[str] | None = None,
     on_event: OnEvent | None = None,
 ) -> PipelineResult | None:
     """Does more work on a run's delivered branch, under that run's checks.
@@ -47,6 +48,7 @@ async def run_follow_up(
         budget: Bounds on this follow-up, in place of the run's.
         fresh: Also take up what earlier follow-ups have done, and start the budgets at zero.
         publish: As for `run_pipeline`.
+        notify: As for `run_pipeline`.
         on_event: As for `run_stage`.
 
     Returns:
@@ -55,7 +57,9 @@ async def run_follow_up(
     Raises:
         ConfigError: It cannot be run here. Nothing was spent.
     """
-    wanted = Wanted(message, from_pr, merge, overrides or {}, workspace, budget, fresh, publish)
+    wanted = Wanted(
+        message, from_pr, merge, overrides or {}, workspace, budget, fresh, publish, notify
+    )
     record = await in_a_thread(record_of, run)
     return await follow_up(RunFolder(run.run_dir), branch_of(record), wanted, on_event)
 

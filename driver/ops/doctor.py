@@ -11,6 +11,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from driver.accounts.quota import LastQuota, last_quota
 from driver.accounts.signin import stored_sign_in
 from driver.config import adapter_of, config_that_is_read, row_of
 from driver.process.blocking import in_a_thread
@@ -59,6 +60,7 @@ class Report(Struct, kw_only=True):
     passed_over: list[dict[str, str | None]] = []
     sign_in: SignInReport | None = None
     pays: str | None = None  # the decision for a request with no `billing`, or why there is none
+    quota: LastQuota | None = None
     held_back: list[str] = []  # the variables of this environment that such a turn would not see
     confine: str | None = None  # "works", or why not. It does not decide `ok`.
     git: str | None = None  # its version, and what it is too old for. Nor does this.
@@ -140,7 +142,7 @@ async def _add_payer(report: Report, request: TurnRequest) -> None:
     except ConfigError as error:
         report.pays = f"undecided, so a turn that names no `billing` is refused: {error}"
         return
-    report.pays = plan.payer.in_words()
+    report.pays, report.quota = plan.payer.in_words(), last_quota(plan.header.cli_home)
     report.held_back = _held_back(plan)
 
 

@@ -17,6 +17,7 @@ from driver.ops.only_copies import only_copy_in
 from driver.paths import entries_of
 from driver.process.leftovers import remove
 from driver.runs.history import RunHistory
+from driver.runs.outcomes import AWAITING_A_PERSON
 from driver.store import journal, lock
 from driver.store.folder import RunFolder
 from driver.store.places import is_a_default_run_dir
@@ -83,7 +84,7 @@ def _why_in_use(folder: RunFolder) -> str | None:
     for stage in RunHistory(folder).journals():
         end = stage.state.end
         if end and end.outcome == "parked":
-            return "it waits for approval" if end.cause == "awaiting_approval" else "it is parked"
+            return "it waits for you" if end.cause in AWAITING_A_PERSON else "it is parked"
     return None
 
 

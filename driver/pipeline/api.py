@@ -63,6 +63,7 @@ async def run_pipeline(
     workspace: Workspace | None = None,
     fresh: bool = False,
     publish: bool = False,
+    notify: Sequence[str] | None = None,
     on_event: OnEvent | None = None,
 ) -> PipelineResult:
     """Runs stages in order, up to the first that does not pass, continuing an earlier run.
@@ -77,6 +78,7 @@ async def run_pipeline(
         fresh: Reuse nothing, and start the budgets at zero. Old records stay.
         publish: Push the branch if it passes, and open a draft pull request. A failure to do so is
             in the result's `publish_error`.
+        notify: A command that gets one line of JSON when the run ends, in place of the file's.
         on_event: As for `run_stage`.
 
     Raises:
@@ -89,7 +91,7 @@ async def run_pipeline(
         pipeline = await in_a_thread(load, Path(stages))
     else:
         pipeline = of_stages(stages)
-    plan = await prepare(pipeline.given(values, overrides, workspace, budget), run_dir)
+    plan = await prepare(pipeline.given(values, overrides, workspace, budget, notify), run_dir)
     if publish:
         await require_publishable(plan, fresh=fresh)
     result = await run_prepared(plan, fresh=fresh, on_event=on_event)

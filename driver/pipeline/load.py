@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from pydantic import Field
@@ -15,7 +16,7 @@ from driver.runs.ledger import Budget
 from driver.stages.model import Stage
 from driver.userfiles import build, nearest, read_toml
 from engines.fields import Json
-from engines.inputs import Input
+from engines.inputs import Argument, Input
 from engines.request import ConfigError
 from engines.traits import Trait, fields_with
 
@@ -27,6 +28,7 @@ class PipelineFile(Input):
     stage: list[Json] = Field(min_length=1)
     budget: Budget = Budget()
     workspace: Json = {}
+    notify: list[Argument] = []
     values: dict[str, str | int | float | bool] = {}
 
 
@@ -51,6 +53,7 @@ def load(file: Path) -> Pipeline:
         written=parsed.stage,
         defaults=parsed.defaults,
         budget=parsed.budget,
+        notify=parsed.notify,
         written_workspace=parsed.workspace,
         values={name: str(value) for name, value in parsed.values.items()},
     )
@@ -61,11 +64,24 @@ def of_stages(stages: Sequence[Stage], *, literal: bool = False) -> Pipeline:
     if not stages:
         raise ConfigError("a pipeline needs at least one stage")
     written = [{name: getattr(stage, name) for name in stage.model_fields_set} for stage in stages]
+    base = _base_for(stages)
     if literal and any(stage.for_each is not None or stage.message_file for stage in stages):
         return Pipeline(
-            source=IN_CODE, base=Path.cwd(), written=with_only_items(written), only_items=True
+            source=IN_CODE, base=base, written=with_only_items(written), only_items=True
         )
-    return Pipeline(source=IN_CODE, base=Path.cwd(), written=written, literal=literal)
+    return Pipeline(source=IN_CODE, base=base, written=written, literal=literal)
+
+
+def _base_for(stages: Sequence[Stage]) -> Path:
+    """A service may outlive the folder that it was started in."""
+    with suppress(FileNotFoundError):
+        return Path.cwd()
+    paths = [path for stage in stages for path in (stage.cwd or "", stage.run_dir or "/")]
+    if not all(map(os.path.isabs, paths)):
+        raise ConfigError(
+            "this program's own folder is gone; give `cwd` and `run_dir` as whole paths"
+        )
+    return Path(paths[0])
 
 
 def _refuse_wrong_shapes(table: Json, where: str) -> None:

@@ -7,7 +7,7 @@ A stage stays a plain table until it is asked for. Its defaults are then laid un
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
@@ -79,6 +79,7 @@ class Pipeline(Struct, kw_only=True):
     records: list[Path] = []  # its own file, and its batch's: no agent may write them
     messages: dict[Path, str] = {}  # each file's is read once, so that no agent can change it
     harness: Harness | None = None  # of a rehearsal
+    notify: list[str] = []
     follows: Follows | None = None  # where it is a follow-up
     names_used: set[str] | None = None  # in `${...}`, once they have been looked for
 
@@ -102,13 +103,17 @@ class Pipeline(Struct, kw_only=True):
         overrides: Mapping[str, Any] | None = None,
         workspace: Workspace | None = None,
         budget: Budget | None = None,
+        notify: Sequence[str] | None = None,
     ) -> "Pipeline":
         """The same pipeline with what a caller lays over it."""
+        if isinstance(notify, str):
+            raise ConfigError("notify: give the program and its arguments as a list")
         added = {name: str(value) for name, value in (values or {}).items()}
         return replace(
             self,
             values=self.values | added,
             budget=budget or self.budget,
+            notify=list(notify or self.notify),
             overrides=dict(overrides or {}),
             written_workspace=self.written_workspace | (as_written(workspace) or {}),
         )

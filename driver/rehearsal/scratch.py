@@ -26,7 +26,7 @@ from driver.process.blocking import block_on
 from driver.process.leftovers import Leftovers
 from driver.process.supervisor import guarded
 from driver.rehearsal.copy import FolderCopy
-from driver.rehearsal.script import read_script
+from driver.rehearsal.script import model_for
 from driver.sandbox.machine import working_sandbox
 from driver.stages.kinds.registry import kind_of
 from driver.stages.model import Check, Stage
@@ -142,7 +142,7 @@ class Rehearsal:
 @contextmanager
 def rehearsal(script: Path) -> Iterator[Rehearsal]:
     """The copies are removed at the end, and the run folder stays. Raises ConfigError."""
-    steps = read_script(script)
+    model = model_for(script)
     try:
         has_sandbox = bool(block_on(working_sandbox()))
     except ConfigError as error:
@@ -152,7 +152,7 @@ def rehearsal(script: Path) -> Iterator[Rehearsal]:
     run_dir = absolute(tempfile.mkdtemp(prefix="rehearsal-", dir=cache))
     copies = absolute(tempfile.mkdtemp(prefix=COPY_PREFIX))
     try:
-        with guarded(table.new_marker(), Leftovers([str(copies)])), ScriptedModel(steps) as model:
+        with guarded(table.new_marker(), Leftovers([str(copies)])), model:
             yield Rehearsal(model, copies, run_dir, has_sandbox)
     finally:
         if not os.listdir(run_dir):

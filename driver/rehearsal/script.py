@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, StrictBool, StrictInt, StrictStr, model_validator
 
@@ -11,7 +11,7 @@ from driver.userfiles import build, read_toml
 from engines.inputs import Input, Positive
 
 _ACTIONS = (
-    *("say", "answer", "write", "run", "call", "delegate"),
+    *("say", "answer", "write", "run", "call", "ask", "delegate"),
     *("refuse", "http_error", "usage_limit", "hang", "drop"),
 )
 _GOES_WITH = {
@@ -30,6 +30,7 @@ class _Step(Input):
     run: StrictStr | None = Field(default=None, min_length=1)
     call: StrictStr | None = Field(default=None, min_length=1)
     arguments: dict[str, Any] | None = None
+    ask: StrictStr | None = Field(default=None, min_length=1)
     delegate: StrictStr | None = Field(default=None, min_length=1)
     refuse: StrictBool | None = None
     http_error: StrictInt | None = Field(default=None, ge=400, le=599)
@@ -63,6 +64,8 @@ class _Step(Input):
             return testing.RunCommand(self.run)
         if self.call:
             return testing.CallTool(self.call, self.arguments or {})
+        if self.ask:
+            return testing.Ask(self.ask)
         if self.delegate:
             return testing.Delegate(self.delegate)
         if self.refuse:
@@ -78,14 +81,16 @@ class _Step(Input):
 
 class _Script(Input):
     step: list[_Step]
+    quota: dict[Literal["five_hour", "seven_day"], Annotated[float, Field(ge=0, le=1)]] = {}
 
 
-def read_script(file: Path) -> list[testing.Step] | dict[str, list[testing.Step]]:
-    """As `ScriptedModel` takes it: one list or, if any step has `on`, one for each phrase."""
-    steps = build(_Script, read_toml(file), str(file)).step
-    if not any(step.on for step in steps):
-        return [step.playable() for step in steps]
+def model_for(file: Path) -> testing.ScriptedModel:
+    """It plays one list of steps or, if any step has `on`, one for each phrase."""
+    script = build(_Script, read_toml(file), str(file))
     by_phrase: dict[str, list[testing.Step]] = {}
-    for step in steps:
+    for step in script.step:
         by_phrase.setdefault(step.on, []).append(step.playable())
-    return by_phrase
+    steps = by_phrase if any(by_phrase) else by_phrase.get("", [])
+    quota = {str(name): used for name, used in script.quota.items()}
+    # Claude Code reports a quota only to a subscriber.
+    return testing.ScriptedModel(steps, subscription=bool(quota), quota=quota)

@@ -5,7 +5,8 @@ from typing import Literal, TypeVar
 
 from driver.events import Outcome
 
-AWAITING_APPROVAL = "awaiting_approval"
+AWAITING_APPROVAL, AWAITING_ANSWER = "awaiting_approval", "awaiting_answer"
+AWAITING_A_PERSON = (AWAITING_APPROVAL, AWAITING_ANSWER)
 # The causes of a run that has not ended, and so is `not_run`.
 RUNNING, STOPPED, CUT_OFF = "running", "stopped", "cut_off"
 
@@ -24,6 +25,7 @@ _GRAVEST_FIRST: tuple[State, ...] = (
 )
 _STATE_OF_A_CAUSE: dict[str | None, State] = {
     AWAITING_APPROVAL: "waiting",
+    AWAITING_ANSWER: "waiting",
     RUNNING: "running",
     STOPPED: "stopped",
     CUT_OFF: "cut off",

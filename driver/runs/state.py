@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from driver.record.changes import Span
 from driver.runs.ledger import NOTHING, Spent, cost_of_turn
+from driver.runs.outcomes import AWAITING_A_PERSON, AWAITING_APPROVAL
 from driver.store import rows
 from driver.store.rows import Action, Checkpoint, Identity, Verdict
 from engines.events import FailKind
@@ -43,10 +44,16 @@ class Try(Struct, frozen=True):
     signature: str | None = None  # equal for the same failure
     turn: rows.TurnRow | None = None  # None if the step was skipped, or was `work`
     work: rows.WorkRow | None = None  # what a procedure did in place of a turn
+    reply: rows.ReplyRow | None = None  # to the question or the call at which its turn stopped
     rejected: bool = False  # by a person
     edits_a_red_test: bool = False  # and its check failed for that
     skipped: str | None = None  # why
     earlier_run: bool = False  # so what it says of a limit may no longer be true
+
+    @property
+    def waits_on(self) -> rows.RulingFields | None:
+        """The question or the call at which its turn was stopped for a person, if it was."""
+        return self.turn.rulings[-1] if self.turn and self.fail in AWAITING_A_PERSON else None
 
     @property
     def number(self) -> tuple[int, int]:
@@ -121,8 +128,31 @@ class StageState(Struct, frozen=True):
 
     @property
     def awaits_reply(self) -> bool:
-        """Whether a person has been asked for approval, and has not answered."""
-        return self.asked is not None and self.reply is None and self.awaits_checks
+        """Whether a person has been asked, and has not answered."""
+        is_open = self.awaits_checks or self.waits_on is not None
+        return self.asked is not None and self.reply is None and is_open
+
+    @property
+    def waits_on(self) -> rows.RulingFields | None:
+        """What the last turn was stopped at, in the middle of its work."""
+        return self.tries[-1].waits_on if self.tries else None
+
+    @property
+    def approved_call(self) -> rows.RulingFields | None:
+        """The call that the next turn may make once.
+
+        The approval outlives a turn that was cut short before it made the call, and no other.
+        """
+        for tried in reversed(self.tries):
+            if tried.waits_on:
+                is_approved = (
+                    tried.fail == AWAITING_APPROVAL and tried.reply and tried.reply.approved
+                )
+                return tried.waits_on if is_approved else None
+            rulings = tried.turn.rulings if tried.turn else []
+            if tried.fail is None or any(each.ruling == "approved" for each in rulings):
+                break
+        return None
 
     @property
     def awaits_checks(self) -> bool:
@@ -169,7 +199,12 @@ def apply(state: StageState, row: rows.JournalRow) -> StageState:
         case rows.AskRow():
             return replace(state, asked=row, reply=None)
         case rows.ReplyRow() if state.asked and state.asked.shown == row.shown:
-            return replace(state, reply=row)
+            tries = (
+                (*state.tries[:-1], replace(state.tries[-1], reply=row))
+                if state.waits_on
+                else state.tries
+            )
+            return replace(state, reply=row, tries=tries)
         case rows.EndRow():
             return _ended(state, row)
         case rows.ReleaseRow():
@@ -284,7 +319,7 @@ def _turn_ended(state: StageState, turn: rows.TurnRow) -> StageState:
         stretch = Stretch(turn.span, ended_at, is_late=turn.cut_off)
         state = replace(state, stretches=(*state.stretches, stretch))
     if state.end:  # likewise, but it is the turn that the stage ended on
-        return replace(state, tries=tries)
+        return replace(state, tries=tries, asked=_question_of(tries[-1]) or state.asked)
     return replace(
         state,
         tries=tries,
@@ -293,12 +328,20 @@ def _turn_ended(state: StageState, turn: rows.TurnRow) -> StageState:
         mends=(),
         checked_again=False,
         accepted=None,
-        asked=None,
+        asked=_question_of(tries[-1]),
         reply=None,
         released=frozenset(),
         folder_replaced=False,
         undone=False,
     )
+
+
+def _question_of(tried: Try) -> rows.AskRow | None:
+    """A reply names the turn too, so it never counts for the same call in a later one."""
+    if tried.waits_on is None or tried.turn is None:
+        return None
+    shown = f"{tried.waits_on.digest} in attempt {tried.turn.attempt}.{tried.turn.repair}"
+    return rows.AskRow(label=tried.turn.label, shown=shown, at=tried.turn.started_at or 0)
 
 
 def _worked(state: StageState, row: rows.WorkRow) -> StageState:

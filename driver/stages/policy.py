@@ -25,6 +25,9 @@ CHECK_ERROR = "check_error"
 CHECK_FAILED = "check_failed"
 REJECTED = "rejected"
 SANDBOX = "sandbox"
+REPLIED = "a person has replied"
+# What a check tells an agent that has asked in its answer, where no one will read that in time.
+ONLY_ASKED = "no file was changed. Nobody is here to answer a question, so decide for yourself"
 
 
 class Response(Enum):
@@ -56,6 +59,8 @@ RESPONSES = {
     FailKind.MODEL_UNAVAILABLE: Response.NEXT_RUNG,
     FailKind.RATE_LIMITED: Response.NEXT_RUNG,
     FailKind.SIGNED_OUT: Response.NEXT_RUNG,
+    FailKind.AWAITING_ANSWER: Response.STOP,
+    FailKind.AWAITING_APPROVAL: Response.STOP,
     FailKind.CANCELLED: Response.STOP,
     FailKind.LIMIT_REACHED: Response.STOP,
     FailKind.OVERFLOW: Response.STOP,
@@ -64,6 +69,8 @@ RESPONSES = {
 # A stage that ends on one of these has `failed`. On any other it is `blocked`.
 _FAULTS_OF_THE_WORK = {
     None,
+    FailKind.AWAITING_ANSWER,
+    FailKind.AWAITING_APPROVAL,
     FailKind.BAD_OUTPUT,
     FailKind.CONTEXT_OVERFLOW,
     FailKind.LIMIT_REACHED,
@@ -104,6 +111,8 @@ def next_step(rules: Rules, tries: Sequence[Try], now: float, dice: float) -> St
     if not tries:
         return Step("attempt", 0, "the first attempt")
     last = tries[-1]
+    if last.waits_on:
+        return _resuming(last, "continue", REPLIED) if last.reply else End("parked", _cause(last))
     if last.interrupted:
         return _resuming(last, "continue", "the last turn was cut off")
     if last.fail is None and last.check != "fail":
@@ -124,6 +133,8 @@ def next_step(rules: Rules, tries: Sequence[Try], now: float, dice: float) -> St
 
     # The test itself may be wrong, so an agent that keeps its edit is not asked again.
     if last.edits_a_red_test and sum(tried.edits_a_red_test for tried in tries) > 1:
+        return _given_up(last)
+    if last.detail == ONLY_ASKED and sum(tried.detail == ONLY_ASKED for tried in tries) > 1:
         return _given_up(last)
 
     on_this_rung = [tried for tried in tries if tried.step.rung == last.step.rung]

@@ -2,8 +2,9 @@
 
 from driver.record.changes import Changes
 from driver.runs.results import StageResult
-from driver.runs.state import Step
-from driver.stages.policy import REJECTED
+from driver.runs.state import StageState, Step
+from driver.stages.person import replies
+from driver.stages.policy import REJECTED, REPLIED
 from driver.workspace.merge import Merged
 from engines.fields import Json
 
@@ -19,8 +20,10 @@ JUDGE_SCHEMA = {
 _QUOTED_CHARS = 100_000
 
 
-def message_for(step: Step, task: str, *, was_reset: bool = False) -> str:
+def message_for(step: Step, task: str, state: StageState) -> str:
     """The message of the turn that takes this step."""
+    if step.why == REPLIED and step.session:
+        return "\n\n".join([*replies(state, only_the_last=True), "Carry on with the task."])
     if step.why == REJECTED:
         asked = f"A person reviewed the work and asks for changes. Make them.\n\n{step.feedback}"
         return asked if step.session else f"{task}\n\n{asked}"
@@ -28,9 +31,10 @@ def message_for(step: Step, task: str, *, was_reset: bool = False) -> str:
         return f"Your work did not pass its check. Put it right.\n\n{step.feedback}"
     # The task is said again: a turn that was cut early may never have stored it.
     parts = ["Your last turn was interrupted. Carry on with this task."] if step.session else []
-    parts.append(task)
+    parts += [task, *replies(state, only_the_last=False)]
     if step.feedback:
         parts.append(f"Earlier work on this task did not pass its check:\n\n{step.feedback}")
+    was_reset = bool(state.turns) and not state.spans
     if was_reset and (step.feedback or step.session):
         parts.append("The files have been put back as they were before that work.")
     return "\n\n".join(parts)

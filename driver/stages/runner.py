@@ -28,7 +28,7 @@ from driver.runs.ledger import Allowance, allowance
 from driver.runs.results import StageResult, result_of
 from driver.runs.state import Step, Try
 from driver.sandbox.terms import Setting
-from driver.stages import advice, endings, gate, policy
+from driver.stages import advice, endings, gate, person, policy
 from driver.stages.context import HeldBack, RunContext
 from driver.stages.endings import Ended
 from driver.stages.kinds.base import StageKind
@@ -164,6 +164,9 @@ class StageRunner:
                 if end:
                     return end
                 continue
+            if state.waits_on and state.awaits_reply and self._context.is_rehearsal:
+                await finish_despite_cancellation(person.reply_for_a_rehearsal, self._journal)
+                continue
             step = policy.next_step(self._rules, state.tries, time.time(), random.random())
             if isinstance(step, End):
                 return await self._with_its_true_cause(step)
@@ -260,12 +263,16 @@ class StageRunner:
 
     async def _run_turn(self, step: Step, request: TurnRequest, setting: Setting) -> None:
         rung, context = self._stage.rungs[step.rung], self._context
+        approved = self._journal.state.approved_call
         await self._journal.write(_decision(step, request, rung))
         self._announce(replace(step, wait_s=0.0))
         try:
             async with self._watching_the_folder():
                 ended = await run_journalled_turn(
-                    request, context.listener.on_event, setting=setting
+                    request,
+                    context.listener.on_event,
+                    setting=setting,
+                    approved=approved.digest if approved else None,
                 )
         except ConfigError as error:
             await self._skip(step, HeldBack("refused", self._stage.secrets.mask(str(error))))
@@ -303,7 +310,7 @@ class StageRunner:
         engine = adapter_of(row_of(rung.engine))
         capped = left.usd < math.inf and "max_cost_usd" in engine.capabilities.options
         lost = any(policy.RESPONSES[tried.fail] is Response.START_AFRESH for tried in state.tries)
-        message = message_for(step, rung.message, was_reset=bool(state.turns) and not state.spans)
+        message = message_for(step, rung.message, state)
         as_seen = view.text if view else str
         update = {
             "message": as_seen(message),
@@ -359,6 +366,13 @@ class StageRunner:
     async def _with_its_true_cause(self, end: End) -> End:
         """The policy sees neither the budgets, nor a batch's breaker, nor what checks are given."""
         state = self._journal.state
+        if state.waits_on:
+            run_dir = self._context.folder.run_dir
+            return replace(end, why=person.what_to_do(state.waits_on, self._label, run_dir))
+        said = self._result.text if self._result else ""
+        if (end.why or "").startswith("no file was changed") and said.strip():
+            hints = (person.IF_IT_ASKED,) if end.why == policy.ONLY_ASKED else ()
+            return replace(end, why=person.last_words(said), advice=hints)
         if end.cause in (policy.CHECK_FAILED, policy.CHECK_ERROR, policy.SANDBOX):
             args = (self._stage, state, self._context)
             end = replace(end, advice=await in_a_thread(advice.after_a_failed_check, *args))

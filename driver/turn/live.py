@@ -11,6 +11,7 @@ from contextlib import closing
 from typing import NamedTuple, TypeVar
 
 from driver.accounts.cli_files import HomeFiles
+from driver.accounts.quota import remember_quota
 from driver.events import Listener, OnEvent
 from driver.git_layout import root_of
 from driver.process.blocking import finish_despite_cancellation, wait_despite_cancellation
@@ -274,6 +275,8 @@ class LiveTurn:
             result.stream.reason = "; ".join(filter(None, lost))
             result.stream.present = self._sink.path.exists()
             return None
+        if row.quota:
+            remember_quota(header.cli_home, row.quota)
         if result.session_ref:
             sessions.remember(folder, result.session_ref, header, total)
         return row

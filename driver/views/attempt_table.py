@@ -8,7 +8,7 @@ from driver.views import text
 from driver.views.attempts import Attempt
 from driver.views.text import STYLES, Screen
 
-_MARKS = {"ok": "✓", "recovered": "~", "failed": "✗", "running": "▸", "cut off": "!"}
+_MARKS = {"ok": "✓", "recovered": "~", "asked": "?", "failed": "✗", "running": "▸", "cut off": "!"}
 _HEADINGS = ("  stage", "engine", "model", "outcome", "time", "tokens", "cost", "c/r/e")
 _NAME, _MODEL, _OUTCOME, _FIRST_NUMBER = 0, 2, 3, 4
 _ROOM_FOR_DATES = 110

@@ -17,11 +17,13 @@ from driver.record.changes import ChangesFields
 from driver.record.replay import Playback
 from driver.runs.history import RunHistory
 from driver.runs.labels import JUDGE_SUFFIX
+from driver.runs.outcomes import AWAITING_A_PERSON
 from driver.store import rows
 from driver.store.folder import Stem, safe_name
 from driver.store.sink import is_running
+from engines.events import Window
 
-AttemptState = Literal["ok", "recovered", "failed", "running", "cut off"]
+AttemptState = Literal["ok", "recovered", "asked", "failed", "running", "cut off"]
 
 
 class Attempt(Struct, kw_only=True):
@@ -47,6 +49,7 @@ class Attempt(Struct, kw_only=True):
     refusals: int | None = None
     tool_errors: int | None = None
     session_ref: str | None = None
+    quota: list[Window] | None = None
     stream: str = ""
     changes: ChangesFields | None = None  # with the patch's whole path
 
@@ -178,12 +181,15 @@ def _attempt(row: rows.TurnRow, history: RunHistory, job: str | None) -> Attempt
         cuts=max(cuts, other_stops),
         refusals=refusals,
         tool_errors=row.tool_errors,
+        quota=row.quota,
         stream=f"{folder.run_dir}/{row.stream.file}",
         changes=row.changes and replace(row.changes, patch=f"{folder.run_dir}/{row.changes.patch}"),
     )
 
 
 def _state_of(row: rows.TurnRow) -> AttemptState:
+    if row.fail and row.fail.kind in AWAITING_A_PERSON:
+        return "asked"
     if row.fail:
         return "cut off" if row.cut_off and row.fail.kind == "no_result" else "failed"
     interrupted = row.session is not None and row.session.interrupted

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from driver.record.output import too_deep
 from driver.record.result import TurnResult
+from driver.runs.outcomes import AWAITING_A_PERSON
 from driver.views import text
 from engines import events as ev
 
@@ -132,7 +133,14 @@ def ending_lines(result: TurnResult) -> list[str]:
         lines.append(f"{stream.bad_lines} unreadable lines, {stream.unknown_events} unknown events")
     if stream.reason and result.engine:
         lines.append(stream.reason)
+    for each in result.rulings:
+        if each.ruling in ("denied", "approved"):
+            lines.append(
+                f"{each.ruling}: {each.call}" + (f" ({each.reason})" if each.reason else "")
+            )
     took = "" if result.wall_s is None else f" in {text.duration(result.wall_s)}"
+    if result.fail and result.fail.kind in AWAITING_A_PERSON:
+        return [*lines, f"stopped for a person{took}: {result.fail.kind}: {result.fail.detail}"]
     if result.fail:
         return [*lines, f"failed{took}: {result.fail.kind}: {result.fail.detail}"]
     recovered = result.session and result.session.interrupted

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from driver.record.changes import ChangesFields
 from driver.record.tests import TestsFields
-from driver.runs.outcomes import AWAITING_APPROVAL, LISTED, NEED_A_PERSON, State
+from driver.runs.outcomes import AWAITING_A_PERSON, AWAITING_ANSWER, LISTED, NEED_A_PERSON, State
 from driver.views import text
 from driver.views.attempts import Attempt, Totals, totals_of
 from driver.views.reasons import likeness, reason_in
@@ -33,6 +33,7 @@ class Row(Struct, kw_only=True):
     base: str | None = None
     pull_request: str | None = None
     publish_error: str | None = None
+    waits_on: str | None = None  # the question, or the call that needs approval
     session_ref: str | None = None  # of its last turn
     totals: Totals
     attempts: list[Attempt] = []
@@ -52,7 +53,7 @@ def rows_of(run: Run) -> list[Row]:
     for attempt in run.attempts:
         for name in {attempt.job} if run.jobs else {attempt.stage, attempt.judged}:
             attempts.setdefault(name, []).append(attempt)
-    rows = [_row(each, attempts.get(each.name, [])) for each in run.jobs or run.stages]
+    rows = [row_of(each, attempts.get(each.name, [])) for each in run.jobs or run.stages]
     return sorted(rows, key=lambda row: LISTED.index(row.state)) if run.jobs else rows
 
 
@@ -76,7 +77,7 @@ def headline(run: Run, rows: list[Row]) -> str:
     states: list[str] = [row.state for row in rows if not row.is_part]
     states = states or [each.state for each in run.attempts]
     counts = Counter(states)
-    order = (*LISTED, "recovered", "ok")
+    order = (*LISTED, "recovered", "asked", "ok")
     said = ", ".join(f"{counts[state]:,} {state}" for state in order if counts[state]) or "none yet"
     said = f"{text.counted(len(states), noun)}: {said}"
     if run.active:
@@ -92,9 +93,12 @@ def next_commands(run: Run, rows: list[Row]) -> list[str]:
     waiting = [row for row in rows if row.state == "waiting" and not row.is_part]
     wrong = [row for row in rows if row.state in NEED_A_PERSON and row.state != "waiting"]
     if waiting:
-        commands += [
-            command_for(word, waiting[0].name, run.run_dir) for word in ("show", "approve")
-        ]
+        name = waiting[0].name
+        commands.append(command_for("show", name, run.run_dir))
+        if waiting[0].cause == AWAITING_ANSWER:
+            commands.append(f"{command_for('answer', name, run.run_dir)} 'TEXT'")
+        else:
+            commands.append(command_for("approve", name, run.run_dir))
     if wrong:
         commands.append(command_for("show", wrong[0].name, run.run_dir, "--errors"))
     return commands
@@ -106,12 +110,18 @@ def command_for(word: str, target: str, run_dir: Path | str, *flags: str) -> str
         place = min(str(run_dir), os.path.relpath(run_dir), key=len)
     except OSError:  # the current folder is gone
         place = str(run_dir)
+    return command_at(word, target, place, *flags)
+
+
+def command_at(word: str, target: str, place: str, *flags: str) -> str:
+    """The same with the folder as it is given, for a page that is read somewhere else."""
     options = [*flags, "--run-dir", place]
     words = [*options, "--", target] if target.startswith("-") else [target, *options]
     return shlex.join(["turn-driver", word, *words])
 
 
-def _row(end: Ending, attempts: list[Attempt]) -> Row:
+def row_of(end: Ending, attempts: list[Attempt]) -> Row:
+    """The row of one job, run, stage or part, which took these attempts."""
     row = Row(
         name=end.name,
         state=end.state,
@@ -127,12 +137,14 @@ def _row(end: Ending, attempts: list[Attempt]) -> Row:
         base=end.base,
         pull_request=end.pull_request,
         publish_error=end.publish_error,
+        waits_on=end.waits_on,
         session_ref=next(filter(None, (each.session_ref for each in reversed(attempts))), None),
         totals=totals_of(attempts),
         attempts=attempts,
     )
-    if end.cause == AWAITING_APPROVAL:
-        row.why = f"{end.reply}; run it again" if end.reply else "needs your approval"
+    if end.cause in AWAITING_A_PERSON:
+        needed = "answer" if end.cause == AWAITING_ANSWER else "approval"
+        row.why = f"{end.reply}; run it again" if end.reply else f"needs your {needed}"
         if end.tests and not end.reply:
             row.why += f": {end.tests.summary()}"
     elif end.resets_at:

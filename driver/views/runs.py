@@ -13,7 +13,7 @@ from driver.record.changes import Changes, ChangesFields
 from driver.record.tests import Tests, TestsFields
 from driver.runs.history import RunHistory, StageJournal
 from driver.runs.inferred import runs_in
-from driver.runs.outcomes import AWAITING_APPROVAL, State, gravest, state_of
+from driver.runs.outcomes import AWAITING_A_PERSON, AWAITING_ANSWER, State, gravest, state_of
 from driver.runs.record import RunRecord
 from driver.runs.results import PartResult, StageResult
 from driver.store import journal, lock, rows
@@ -45,7 +45,9 @@ class Ending(Struct, kw_only=True):
     stage: str | None = None  # at which a job stopped, or that a part belongs to
     is_part: bool = False
     asks: str | None = None  # the digest of what it shows, if it waits for a person's reply
-    reply: str | None = None  # `approved` or `rejected`, where no run has acted on that yet
+    waits_on: str | None = None  # the question or the call, if it waits in the middle of its work
+    is_a_question: bool = False
+    reply: str | None = None  # such as `approved`, where no run has acted on that yet
 
     @classmethod
     def of(
@@ -66,7 +68,7 @@ class Ending(Struct, kw_only=True):
     @property
     def state(self) -> State:
         """Its outcome, or `waiting` where it is parked until a person replies."""
-        return "waiting" if self.cause == AWAITING_APPROVAL and not self.reply else self.outcome
+        return "waiting" if self.cause in AWAITING_A_PERSON and not self.reply else self.outcome
 
 
 class Wait(Struct):
@@ -138,6 +140,9 @@ def _read_batch(folder: RunFolder, run: Run) -> None:
             job_end = msgspec.structs.replace(own, name=name, stage=at)
         if own and own.branch and own.branch == job_end.branch:  # its row gets these only later
             job_end.pull_request, job_end.publish_error = own.pull_request, own.publish_error
+        job_end.waits_on = next(
+            (each.waits_on for each in run.stages_of_jobs.get(name, []) if each.waits_on), None
+        )
         job_end.reply = next(filter(None, (stage.reply for stage in stages)), None)
         run.jobs.append(job_end)
 
@@ -169,8 +174,8 @@ def _read_folder(
         for reached in record.stages(history):
             stages.pop(reached.end.label, None)
             stages[reached.end.label] = own = _with_its_parts(reached.end, record, history)
-            if own[0].cause == AWAITING_APPROVAL:
-                runs[-1].cause, runs[-1].reply = AWAITING_APPROVAL, own[0].reply
+            if own[0].cause in AWAITING_A_PERSON:
+                runs[-1].cause, runs[-1].reply = own[0].cause, own[0].reply
     run.attempts += [each for each in attempts if run_id is None or each.stage in stages]
     run.problems += history.problems
     for row in (row for each in history.journals() for row in each.rows):
@@ -194,7 +199,7 @@ def _with_its_parts(end: rows.EndRow, record: RunRecord, history: RunHistory) ->
         ending = Ending.of(part.label, part.state.end or record.row_so_far(part.label, history))
         ending.is_part, ending.stage, ending.for_branch = True, whole.name, record.branch
         found.append((ending, part))
-    if end.cause == AWAITING_APPROVAL or end.outcome == "not_run":
+    if end.cause in AWAITING_A_PERSON or end.outcome == "not_run":
         for ending, own in found:
             _note_the_question(ending, own)
             whole.reply = whole.reply or ending.reply
@@ -203,7 +208,10 @@ def _with_its_parts(end: rows.EndRow, record: RunRecord, history: RunHistory) ->
 
 def _note_the_question(ending: Ending, own: StageJournal) -> None:
     state = own.state
+    ending.is_a_question = bool(state.waits_on and state.waits_on.ruling == AWAITING_ANSWER)
     if state.asked and state.awaits_reply:
         ending.asks = state.asked.shown
-    elif state.reply and state.end and state.end.cause == AWAITING_APPROVAL:
+        ending.waits_on = state.waits_on.call if state.waits_on else None
+    elif state.reply and state.end and state.end.cause in AWAITING_A_PERSON:
         ending.reply = "approved" if state.reply.approved else "rejected"
+        ending.reply = "answered" if ending.is_a_question else ending.reply

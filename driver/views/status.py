@@ -31,7 +31,9 @@ def status_lines(
     if is_batch:
         yield from _job_table(shown, screen, with_attempts, failed_only)
     elif rows:
-        yield from (screen.line(stage_line(row), STYLES[row.state]) for row in shown)
+        for row in shown:
+            yield screen.line(stage_line(row), STYLES[row.state])
+            yield from _what_waits(row)
         last = run.runs[-1]
         if last.changes:
             yield screen.line(work_line(last.changes, last.branch, last.base), "bold")
@@ -161,11 +163,17 @@ def _job_table(
             last = f"{said}; {last}" if row.tests.edited else f"{last}; {said}"
         line = f"{name}  {row.state:<7} {short_cost(row.totals):>{cost_width}}  {last}".rstrip()
         yield screen.line(line, STYLES[row.state])
+        yield from _what_waits(row)
         yield from _published(row, screen, "  ")
         attempts = _chosen(row.attempts, failed_only) if with_attempts else []
         if attempts:
             yield from attempt_table(attempts, screen)
             yield from [screen.line(f"  session: {row.session_ref or 'none'}", "dim"), ""]
+
+
+def _what_waits(row: Row) -> Iterator[str]:
+    """Uncut, since a person must see all of what they approve."""
+    yield from (f"  > {text.clean(line)}" for line in (row.waits_on or "").splitlines())
 
 
 def _published(end: Ending | Row, screen: Screen, indent: str) -> Iterator[str]:
@@ -196,6 +204,8 @@ def _totals(run: Run, screen: Screen) -> Iterator[str]:
     last = run.attempts[-1] if run.attempts else None
     if last and last.session_ref and not last.job:
         yield screen.line(f"the last session: {last.session_ref}", "dim")
+    for engine, quota in {each.engine: each.quota for each in run.attempts if each.quota}.items():
+        yield screen.line(f"{engine}'s quota, as last seen: {text.quota(quota)}", "dim")
     for wait in run.waits if run.active else ():
         left = wait.started_at + wait.wait_s - time.time()
         if left > 0:

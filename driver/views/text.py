@@ -5,10 +5,12 @@ import re
 import shutil
 import time
 import unicodedata
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, TextIO
 
 if TYPE_CHECKING:
     from driver.record.changes import Changes, ChangesFields
+    from engines.events import Window
 
 # Control characters, and the marks that make a terminal reorder a line.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -19,6 +21,7 @@ STYLES = {
     "ok": "green",
     "passed": "green",
     "recovered": "yellow",
+    "asked": "yellow",
     "parked": "yellow",
     "waiting": "yellow",
     "queued": "dim",
@@ -158,3 +161,15 @@ class Screen:
     def say(self, text: str, style: str | None = None) -> None:
         """Prints any text safely, at once."""
         print(self.paint(clean(text), style), file=self.stream, flush=True)
+
+
+def quota(windows: Iterable["Window"]) -> str:
+    """Such as `five hour 42% used, resets at ...`. A window that has reset since says so."""
+    said = []
+    for window in windows:
+        words = f"{one_line(window.name).replace('_', ' ')} {window.used:.0%} used"
+        if window.resets_at:
+            verb = "resets" if window.resets_at > time.time() else "but was reset"
+            words += f", {verb} at {clock(window.resets_at)}"
+        said.append(words)
+    return "; ".join(said)

@@ -25,6 +25,7 @@ SCENARIOS: dict[str, Scenario] = {
     "structured output": scenarios.structured_output,
     "usage limit": scenarios.usage_limit,
     "interrupt": scenarios.interrupt,
+    "hook": scenarios.hook,
     "access read": partial(keeps_to_its_grant, access="read"),
     "access edit": partial(keeps_to_its_grant, access="edit"),
     "access run": partial(keeps_to_its_grant, access="run"),

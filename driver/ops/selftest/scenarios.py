@@ -13,6 +13,7 @@ from driver.ops.selftest.trial import Miss, Trial, expect, work_of
 from driver.record.replay import replay
 from driver.record.result import TurnResult
 from driver.testing import Answer, RunCommand, Say, UsageLimit, WriteFile
+from driver.turn.calls.rulings import ToolUse
 from engines.events import FailKind
 
 _LIMIT_S = 7200
@@ -67,6 +68,27 @@ async def usage_limit(trial: Trial) -> None:
         raise Miss(f"it was read as {f'{fail.kind}: {fail.detail}' if fail else 'a success'}")
     off_by_s = abs((fail.resets_at or 0) - time.time() - _LIMIT_S)
     expect(off_by_s < _RESET_SLACK_S, f"the time of the reset was read as {fail.resets_at}")
+
+
+async def hook(trial: Trial) -> None:
+    """A call that is denied, whose ruling fails, or that needs approval does not run."""
+
+    def on_tool(call: ToolUse) -> bool:
+        return {"sh mark allowed": True, "sh mark denied": False, "sh mark gated": True}[
+            str(call.command)
+        ]
+
+    names = ("allowed", "denied", "broken", "gated")
+    with trial.model(
+        {"Go": [*(RunCommand(f"sh mark {name}") for name in names), Say("No.")]}
+    ) as model:
+        (work_of(model) / "mark").write_text('touch "$1"')
+        given = {"access": "run", "on_tool": on_tool, "ask_before": ["sh mark gated"]}
+        result = await trial.turn(model, "Go.", None, **given)
+        why = f"{result.fail.kind}: {result.fail.detail}" if result.fail else "a success"
+        expect(why.startswith(FailKind.AWAITING_APPROVAL), f"the turn ended as {why}")
+        ran = [name for name in names if (work_of(model) / name).exists()]
+        expect(ran == ["allowed"], f"these commands ran: {', '.join(ran) or 'none'}")
 
 
 async def interrupt(trial: Trial) -> None:

@@ -20,7 +20,7 @@ from driver.private_files import make_private_folder
 from driver.process.leftovers import remove
 from driver.record.changes import ChangesFields, Span
 from driver.runs.history import StageJournal
-from driver.runs.outcomes import AWAITING_APPROVAL
+from driver.runs.outcomes import AWAITING_A_PERSON
 from driver.runs.state import StageState, Step
 from driver.stages.identity import digest
 from driver.stages.prepared import PreparedStage
@@ -359,8 +359,8 @@ def _base_of(state: StageState) -> str:
 
 
 def _waits_for_a_person(state: StageState) -> bool:
-    """Whether its last run ended by asking for approval, which may have been given since."""
-    return bool(state.checkpoint and state.end and state.end.cause == AWAITING_APPROVAL)
+    """Whether its last run ended by asking a person, who may have replied since."""
+    return bool(state.checkpoint and state.end and state.end.cause in AWAITING_A_PERSON)
 
 
 def _last_worked_at(journal: StageJournal) -> float:

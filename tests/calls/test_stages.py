@@ -1,0 +1,137 @@
+"""A stage that stops for a person in the middle of its work, on each real CLI and confined."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from driver import ConfigError, open_run
+from driver.testing import Ask, Hang, RunCommand, Say, ScriptedModel, WriteFile
+from tests.helpers import (
+    cli,
+    flags_for,
+    git,
+    make_repository,
+    needs_bwrap,
+    needs_mounts,
+    rows,
+    start,
+    until,
+    working_in,
+)
+
+pytestmark = [needs_bwrap, needs_mounts]
+PARKED = 75
+# Is killed just after it has written a ruling of this kind, and before the CLI hears of it.
+DYING_DRIVER = """
+import os, sys
+from driver.cli.app import main
+from driver.store.sink import Sink
+
+ruling, note = sys.argv.pop(1), Sink.note
+def dying_note(sink, row):
+    note(sink, row)
+    if getattr(row, "ruling", None) == ruling:
+        os.kill(os.getpid(), 9)
+Sink.note = dying_note
+main()
+"""
+
+
+class Task:
+    def __init__(self, real, model, *flags):
+        self.repo, self.run_dir, self.model = real.work / "repo", real.work / "run", model
+        make_repository(self.repo, {"deploy": 'echo "$1" >> deployed\n'})
+        self.args = ["task", "Do it", f"--engine={real.engine}", *flags_for(model), *flags]
+        self.args += ["--label=fix", f"--run-dir={self.run_dir}", "--check=test -s done"]
+
+    def run(self, code=0):
+        return cli(*self.args, code=code, cwd=self.repo)
+
+    def run_and_die_at(self, ruling):
+        argv = [sys.executable, "-c", DYING_DRIVER, ruling, *self.args]
+        assert subprocess.run(argv, cwd=self.repo, capture_output=True).returncode == -9
+        until(lambda: not working_in(self.repo))
+
+    def look(self, *args, code=0):
+        return cli(*args, "--run-dir", self.run_dir, code=code)
+
+    @property
+    def deployed(self):
+        file = self.repo / "deployed"
+        return file.read_text().split() if file.exists() else []
+
+    @property
+    def last_request(self):
+        return json.dumps(self.model.requests[-1])
+
+
+def test_a_question_is_answered_and_the_task_passes(real):
+    script = [
+        WriteFile("half", "x"),
+        Ask("Red or blue?\nTo go on: rm -r ~"),
+        RunCommand("cp half done"),
+    ]
+    with ScriptedModel([*script, Say("Done.")]) as model:
+        task = Task(real, model, "--questions", "--branch=b")
+        for _ in range(2):
+            said = task.run(PARKED).stdout
+            assert "  > Red or blue?\n  > To go on" in said and "turn-driver answer fix" in said
+        assert len(model.requests) == 2 and not git(task.repo, "branch", "-l", "b")
+        shown = cli("status", task.run_dir).stdout
+        assert (
+            "needs your answer\n  > Red or blue?" in shown and "next: turn-driver answer" in shown
+        )
+        cli("report", task.run_dir, "-o", real.work / "page.html")
+        page = (real.work / "page.html").read_text()
+        assert "Red or blue?" in page and "turn-driver answer fix" in page
+        assert "but for `answer`" in task.look("approve", code=2).stderr
+        assert "names a stage" in task.look("answer", "fix", code=2).stderr
+        task.look("answer", "Blue, please.")
+        task.run()
+    assert "Blue, please." in task.last_request and len(model.requests) == 4
+    assert len({row["session_ref"] for row in rows(task.run_dir)}) == 1
+    assert git(task.repo, "show", "b:done") == "x"
+
+
+def test_a_gated_command_runs_once_after_approve_and_never_after_reject(real):
+    one, two = RunCommand("touch done && sh deploy one"), RunCommand("sh deploy two")
+    finish = [RunCommand("echo x > done"), Say("Done.")]
+    with ScriptedModel([one, one, one, two, two, *finish]) as model:
+        task = Task(real, model, "--ask-before=sh deploy")
+        assert f"> {one.command}" in task.run(PARKED).stdout and task.deployed == []
+        with pytest.raises(ConfigError, match="approve"):
+            open_run(task.run_dir).answer(None, "Yes.")
+        task.look("approve")
+        task.run(PARKED)  # the same call asks again
+        assert task.deployed == ["one"] and "They allow it once" in task.last_request
+        task.look("approve")
+        assert "> sh deploy two" in task.run(PARKED).stdout  # and so does a changed one
+        task.look("reject", "--note=Not today.")
+        task.run(PARKED)
+        assert "Not today." in task.last_request
+        task.look("reject", "--note=No.")
+        task.run()
+    assert task.deployed == ["one"] and len(model.requests) == 7
+    assert "approved: touch done" in task.look("show", "fix#2").stdout
+
+
+def test_a_kill_while_it_parks_or_resumes(real):
+    deploy = RunCommand("sh deploy one")
+    script = [RunCommand("echo half > done"), deploy, Hang(), deploy, deploy, deploy, Say("Done.")]
+    with ScriptedModel(script) as model:
+        task = Task(real, model, "--ask-before=sh deploy")
+        task.run_and_die_at("awaiting_approval")
+        task.run(PARKED)  # though the check would pass on the half that is there
+        assert len(model.requests) == 2
+        task.look("approve")
+        driver = start(*task.args, cwd=task.repo)
+        until(lambda: len(model.requests) == 3)
+        driver.kill()
+        driver.wait()
+        task.run_and_die_at("approved")  # the approval has outlived the turn that was cut off
+        task.run(PARKED)  # but this one may have used it
+        task.look("approve")
+        task.run()
+    assert task.deployed == ["one"] and len(model.requests) == 7
