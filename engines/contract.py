@@ -168,7 +168,6 @@ OPTIONS = frozenset(
         *("model", "effort", "resume", "system_prompt", "output_schema", "add_dirs", "protect"),
         *("mcp_servers", "allowed_tools", "settings", "base_url", "max_cost_usd", "extra_args"),
         *("images", "tools"),  # the driver turns the second into one of the `mcp_servers`
-        *("on_tool", "ask_before", "questions"),  # each needs a hook on every tool call
     }
 )
 
@@ -183,6 +182,7 @@ class Capabilities(Struct, frozen=True, kw_only=True):
     shows_reads: bool = False  # its stream names the files that the agent reads
     sandboxes_commands: bool = False  # always, and in a sandbox of its own
     confines: bool = False  # it honours `confine` and `hide`
+    hooks: bool = False  # it can hold back each tool call until the driver has ruled on it
 
 
 class HookProbe(Struct, frozen=True):

@@ -218,9 +218,9 @@ class TurnRequest(Input):
         return self
 
     @property
-    def needs_a_hook(self) -> bool:
-        """Whether the driver must see each tool call before it runs."""
-        return bool(self.on_tool or self.ask_before or self.questions)
+    def needs_a_hook(self) -> list[str]:
+        """Those of its fields for which the driver must see each tool call before it runs."""
+        return [name for name in ("on_tool", "ask_before", "questions") if getattr(self, name)]
 
     @field_validator("hosts")
     @classmethod

@@ -58,8 +58,8 @@ class StageResult(WithOutput):
     account or a check); `parked` (run it again later); `skipped`; or `not_run`."""
     cause: str | None = None
     """A failure kind, or `check_failed`, `check_error`, `sandbox`, `command_failed`,
-    `awaiting_approval`, `awaiting_answer`, `rejected`, `merge_conflict`, `another_won`, `earlier_stage`,
-    `bad_reference`, `breaker_open` or `run_folder`."""
+    `awaiting_approval`, `awaiting_answer`, `rejected`, `merge_conflict`, `another_won`,
+    `earlier_stage`, `bad_reference`, `breaker_open` or `run_folder`."""
     detail: str | None = None
     """The cause in words."""
     advice: list[str] = []

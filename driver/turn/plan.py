@@ -330,7 +330,7 @@ def _refuse_what_it_lacks(request: TurnRequest, engine: Engine) -> None:
         raise ConfigError(f"access: {request.engine} cannot keep to {request.access!r}")
     if request.confine and not able.confines:
         raise ConfigError(f"confine: {request.engine} cannot honour this option; give --no-confine")
-    for name in sorted(OPTIONS - able.options):
+    for name in sorted(OPTIONS - able.options) + ([] if able.hooks else request.needs_a_hook):
         if getattr(request, name):
             instead = "; use timeout_s, or a stage's budget" if name == "max_cost_usd" else ""
             raise ConfigError(f"{name}: {request.engine} cannot honour this option{instead}")

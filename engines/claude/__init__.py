@@ -35,6 +35,7 @@ class Claude(Engine):
         reports_cost=True,
         shows_reads=True,
         confines=True,
+        hooks=True,
     )
     bulky_line = shortcuts.ToolResultLine
 

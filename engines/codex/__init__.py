@@ -30,6 +30,7 @@ class Codex(Engine):
         options=OPTIONS - {"max_cost_usd"},  # it reports usage only when a turn ends
         sandboxes_commands=True,
         confines=True,
+        hooks=True,
     )
     bulky_line = reader.ToolResultLine
     machine_probe = sandbox.MACHINE_PROBE

@@ -109,6 +109,7 @@ async def test_a_notify_program_that_the_agent_could_write_is_not_run(work, capl
 
 
 @needs_bwrap
+@pytest.mark.sample(1)
 def test_a_question_and_a_quota_can_be_rehearsed(real):
     make_repository(real.work / "repo", {"a": "a"})
     steps = [

@@ -5,11 +5,14 @@ import json
 import subprocess
 import sys
 import time
+from contextlib import suppress
 
+import psutil
 import pytest
 
 from driver import ConfigError, TurnRequest, run_turn
 from driver.testing import Answer, Ask, Delegate, RunCommand, Say, ScriptedModel, WriteFile
+from driver.turn.calls import relay
 from tests.helpers import REAL, needs_bwrap, real_path, until, working_in
 
 pytestmark = needs_bwrap
@@ -85,8 +88,6 @@ run_turn_sync(TurnRequest.model_validate_json(sys.argv[1]).model_copy(update={"o
 
 
 def test_the_call_does_not_run_when_the_driver_and_its_guardian_are_killed(real):
-    import psutil
-
     with ScriptedModel([mark("orphan"), Say("Done.")]) as model:
         request = real.request(model, **RUN).model_dump_json()
         host = subprocess.Popen([sys.executable, "-c", HOST, request], cwd=real.work)
@@ -96,11 +97,13 @@ def test_the_call_does_not_run_when_the_driver_and_its_guardian_are_killed(real)
         guardian.kill()
         host.kill()
         host.wait()
-        time.sleep(2)
-        print([(p.status(), p.cmdline()[:3]) for p in working_in(real.work)], len(model.requests))
+        # Claude Code sees its stdin end, refuses the call and goes on. Codex goes on waiting.
+        time.sleep(1)
+        until(lambda: len(model.requests) == 1 + real.is_claude)
         assert not marks(real.work)
         for each in working_in(real.work):
-            each.kill()
+            with suppress(psutil.NoSuchProcess):
+                each.kill()
         until(lambda: not working_in(real.work))
 
 
@@ -134,3 +137,24 @@ def test_the_quota_is_in_the_record(real):
         result = real.turn(model)
     assert {window.name: window.used for window in result.quota} == quota
     assert 0 < result.quota[0].resets_at - time.time() <= 5 * 3600
+
+
+@pytest.mark.soak
+def test_codex_refuses_a_call_whose_hook_gets_no_ruling(codex, monkeypatch):
+    """As after the driver's death, though only when the CLI's own timer of 90 s has run out."""
+    monkeypatch.setattr(relay, "answer", lambda *_: None)
+    with ScriptedModel([mark("unanswered"), Say("Done.")]) as model:
+        result = codex.turn(model, on_tool=lambda _: True, timeout_s=300, **RUN)
+    assert result.text == "Done." and not marks(codex.work)
+
+
+def test_a_mode_with_no_hooks_is_refused(real):
+    extra = ["--bare"] if real.is_claude else ["--disable", "hooks"]
+    with ScriptedModel([]) as model, pytest.raises(ConfigError, match="ask_before"):
+        real.turn(model, ask_before=["sh"], extra_args=extra, confine=False)
+
+
+def test_an_edit_is_ruled_on_with_no_sandbox_too(real):
+    with ScriptedModel([WriteFile("ran-edit", "x"), Say("Done.")]) as model:
+        result = real.turn(model, on_tool=lambda _: False, confine=False)
+    assert [each.ruling for each in result.rulings] == ["denied"] and not marks(real.work)

@@ -117,6 +117,7 @@ def test_a_gated_command_runs_once_after_approve_and_never_after_reject(real):
     assert "approved: touch done" in task.look("show", "fix#2").stdout
 
 
+@pytest.mark.sample(1)
 def test_a_kill_while_it_parks_or_resumes(real):
     deploy = RunCommand("sh deploy one")
     script = [RunCommand("echo half > done"), deploy, Hang(), deploy, deploy, deploy, Say("Done.")]

@@ -14,7 +14,6 @@ from engines.contract import Engine
 from engines.request import ConfigError, TurnRequest
 
 _PROBE_S = 30.0
-_NAMES = ("on_tool", "ask_before", "questions")
 _known_to_hold: set[tuple[str, str | None]] = set()
 
 
@@ -33,7 +32,7 @@ async def require_a_hook_that_holds(request: TurnRequest, engine: Engine, cli: C
     if ended.cancellation:
         raise ended.cancellation
     if not watcher.holds:
-        names = ", ".join(name for name in _NAMES if getattr(request, name))
+        names = ", ".join(request.needs_a_hook)
         raise ConfigError(
             f"{names}: {request.engine} {cli.version} does not confirm that it would stop a call "
             f"whose hook fails. `turn-driver install {request.engine}` gives a newer one, unless "
