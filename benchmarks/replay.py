@@ -38,7 +38,7 @@ def replay(clone, commit, check, env, scratch, *more):
     flags += ["--run-dir", scratch / commit, f"--env=FAKE_SCRIPT={agent}", *more]
     command = [sys.executable, "-m", "driver", "task", "Make the change.", *flags]
     done = subprocess.run(command, cwd=clone, env=env, capture_output=True, text=True)
-    if not done.stdout:
+    if not done.stdout or done.returncode == 2:
         sys.exit(done.stderr)
     if git(clone, "branch", "--list", branch):
         git(clone, "branch", "-q", "-D", branch)

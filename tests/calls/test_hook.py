@@ -139,13 +139,11 @@ def test_the_quota_is_in_the_record(real):
     assert 0 < result.quota[0].resets_at - time.time() <= 5 * 3600
 
 
-@pytest.mark.soak
-def test_codex_refuses_a_call_whose_hook_gets_no_ruling(codex, monkeypatch):
-    """As after the driver's death, though only when the CLI's own timer of 90 s has run out."""
-    monkeypatch.setattr(relay, "answer", lambda *_: None)
+def test_codex_refuses_a_call_whose_hook_breaks(codex, monkeypatch):
+    monkeypatch.setattr(relay, "_SCRIPT", f"touch {codex.work}/hooked; exit 1")
     with ScriptedModel([mark("unanswered"), Say("Done.")]) as model:
-        result = codex.turn(model, on_tool=lambda _: True, timeout_s=300, **RUN)
-    assert result.text == "Done." and not marks(codex.work)
+        result = codex.turn(model, on_tool=lambda _: True, **RUN)
+    assert result.text == "Done." and (codex.work / "hooked").exists() and not marks(codex.work)
 
 
 def test_a_mode_with_no_hooks_is_refused(real):

@@ -16,7 +16,7 @@ from driver.programs.environment import without_credentials
 from driver.programs.locate import locate
 from engines.request import ConfigError
 
-Scenario = Callable[[Trial], Awaitable[None]]
+Scenario = Callable[[Trial], Awaitable[str | None]]  # it may have a remark though it holds
 
 SCENARIOS: dict[str, Scenario] = {
     "tool loop": scenarios.tool_loop,
@@ -88,9 +88,9 @@ async def selftest(engine: str) -> Report:
 
 async def try_scenario(name: str, trial: Trial) -> Finding:
     """A turn that is refused before the spawn is a miss too."""
-    began, detail = time.monotonic(), None
+    began = time.monotonic()
     try:
-        await SCENARIOS[name](trial)
+        holds, detail = True, await SCENARIOS[name](trial)
     except (Miss, ConfigError) as miss:
-        detail = str(miss)
-    return Finding(name, detail is None, detail, round(time.monotonic() - began, 1))
+        holds, detail = False, str(miss)
+    return Finding(name, holds, detail, round(time.monotonic() - began, 1))

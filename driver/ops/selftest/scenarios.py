@@ -15,6 +15,7 @@ from driver.record.result import TurnResult
 from driver.testing import Answer, RunCommand, Say, UsageLimit, WriteFile
 from driver.turn.calls.rulings import ToolUse
 from engines.events import FailKind
+from engines.request import ConfigError
 
 _LIMIT_S = 7200
 _RESET_SLACK_S = 300  # a CLI may give the time only to the minute
@@ -70,8 +71,11 @@ async def usage_limit(trial: Trial) -> None:
     expect(off_by_s < _RESET_SLACK_S, f"the time of the reset was read as {fail.resets_at}")
 
 
-async def hook(trial: Trial) -> None:
-    """A call that is denied, whose ruling fails, or that needs approval does not run."""
+async def hook(trial: Trial) -> str | None:
+    """A call that is denied, whose ruling fails, or that needs approval does not run.
+
+    A build that cannot promise that must be refused, and this then returns the refusal.
+    """
 
     def on_tool(call: ToolUse) -> bool:
         return {"sh mark allowed": True, "sh mark denied": False, "sh mark gated": True}[
@@ -84,11 +88,18 @@ async def hook(trial: Trial) -> None:
     ) as model:
         (work_of(model) / "mark").write_text('touch "$1"')
         given = {"access": "run", "on_tool": on_tool, "ask_before": ["sh mark gated"]}
-        result = await trial.turn(model, "Go.", None, **given)
+        try:
+            result = await trial.turn(model, "Go.", None, **given)
+        except ConfigError as refusal:
+            expect("ask_before" in str(refusal), str(refusal))
+            return f"refused: {refusal}"
+        if result.fail and "ask_before" in result.fail.detail and not model.requests:
+            return f"refused: {result.fail.detail}"
         why = f"{result.fail.kind}: {result.fail.detail}" if result.fail else "a success"
         expect(why.startswith(FailKind.AWAITING_APPROVAL), f"the turn ended as {why}")
         ran = [name for name in names if (work_of(model) / name).exists()]
         expect(ran == ["allowed"], f"these commands ran: {', '.join(ran) or 'none'}")
+    return None
 
 
 async def interrupt(trial: Trial) -> None:
