@@ -22,7 +22,7 @@ from driver.programs.environment import cli_home
 from driver.runs.history import RunHistory
 from driver.runs.ledger import NOTHING, Allowance, Budget, Spent, allowance, cost_of_turn
 from driver.runs.results import StageResult
-from driver.runs.state import Try
+from driver.runs.tries import Try
 from driver.stages import policy
 from driver.stages.context import HeldBack, Throttle
 from driver.stages.identity import digest

@@ -16,7 +16,7 @@ from driver.process.view import View
 from driver.runs.history import RunHistory, StageJournal
 from driver.runs.ledger import Allowance, Ledger
 from driver.runs.results import StageResult
-from driver.runs.state import Try
+from driver.runs.tries import Try
 from driver.sandbox.layout import keep_own_folder
 from driver.sandbox.neighbours import neighbours_of
 from driver.sandbox.terms import Setting

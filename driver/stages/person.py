@@ -10,7 +10,8 @@ from pathlib import Path
 
 from driver.runs.history import StageJournal
 from driver.runs.outcomes import AWAITING_ANSWER
-from driver.runs.state import StageState, Try
+from driver.runs.state import StageState
+from driver.runs.tries import Try
 from driver.store.rows import ReplyRow, RulingFields
 
 _LAST_WORDS_CHARS = 1000

@@ -13,7 +13,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from driver.events import Outcome
-from driver.runs.state import Step, Try
+from driver.runs.tries import Step, Try
 from driver.store.rows import NOTE, SHUT_OUT, Action
 from engines.events import FailKind
 

@@ -2,7 +2,8 @@
 
 from driver.record.changes import Changes
 from driver.runs.results import StageResult
-from driver.runs.state import StageState, Step
+from driver.runs.state import StageState
+from driver.runs.tries import Step
 from driver.stages.person import replies
 from driver.stages.policy import REJECTED, REPLIED
 from driver.workspace.merge import Merged

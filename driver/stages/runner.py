@@ -26,7 +26,7 @@ from driver.runs.answers import Answer
 from driver.runs.labels import JUDGE_SUFFIX
 from driver.runs.ledger import Allowance, allowance
 from driver.runs.results import StageResult, result_of
-from driver.runs.state import Step, Try
+from driver.runs.tries import Step, Try
 from driver.sandbox.terms import Setting
 from driver.stages import advice, endings, gate, person, policy
 from driver.stages.context import HeldBack, RunContext

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, strategies as st
 
 from driver import FailKind
-from driver.runs.state import Try
+from driver.runs.tries import Try
 from driver.stages.policy import RESPONSES, End, Rules, next_step
 
 

@@ -13,7 +13,8 @@ from driver.events import Outcome
 from driver.process.view import View
 from driver.record.changes import ChangesFields, Span
 from driver.runs.history import StageJournal
-from driver.runs.state import StageState, Step
+from driver.runs.state import StageState
+from driver.runs.tries import Step
 from driver.stages.prepared import PreparedStage
 from driver.stages.procedure import Procedure
 from driver.store.rows import Checkpoint, ResetRow, StartRow

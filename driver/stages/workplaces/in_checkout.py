@@ -21,7 +21,8 @@ from driver.process.leftovers import remove
 from driver.record.changes import ChangesFields, Span
 from driver.runs.history import StageJournal
 from driver.runs.outcomes import AWAITING_A_PERSON
-from driver.runs.state import StageState, Step
+from driver.runs.state import StageState
+from driver.runs.tries import Step
 from driver.stages.identity import digest
 from driver.stages.prepared import PreparedStage
 from driver.stages.workplaces.base import (

@@ -14,7 +14,8 @@ from pathlib import Path
 from driver.events import Outcome
 from driver.record.changes import ChangesFields, Span
 from driver.runs.history import StageJournal
-from driver.runs.state import StageState, Step, Stretch
+from driver.runs.state import StageState, Stretch
+from driver.runs.tries import Step
 from driver.stages.prepared import PreparedStage
 from driver.stages.workplaces import unpassed
 from driver.stages.workplaces.base import (

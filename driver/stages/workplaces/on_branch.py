@@ -6,7 +6,8 @@ from driver.checks.tests.uncommitted import refuse_uncommitted_tests
 from driver.events import Outcome
 from driver.record.changes import Span
 from driver.runs.history import StageJournal
-from driver.runs.state import StageState, Step
+from driver.runs.state import StageState
+from driver.runs.tries import Step
 from driver.stages.commit_message import given_subject
 from driver.stages.prepared import PreparedStage
 from driver.stages.workplaces.base import Remains
