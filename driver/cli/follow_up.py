@@ -29,7 +29,6 @@ from driver.follow_up.plan import FollowedBranch, Wanted
 from driver.stages.model import Stage
 from driver.stages.workplaces.base import some_of
 from driver.store.folder import RunFolder
-from driver.views.overview import command_for
 from driver.views.targets import find_targets
 from engines.request import ConfigError
 
@@ -124,9 +123,7 @@ def _follow_up_one(folder: RunFolder, branch: str, wanted: Wanted, how: RunFlags
             result = wait_for(run.follow_up(folder, branch, wanted, watcher, tell_of))
         if result:
             return print_run(result, how, is_task=True)
-    note(f"nothing to do: {branch} has all that was asked")
-    if how.publish:
-        note(f"to push it as it is: {command_for('publish', branch, folder.run_dir)}", "dim")
+    note(f"there is nothing to do for {branch}")
     if how.as_json:
         print_json(None)
     return 0

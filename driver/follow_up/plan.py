@@ -89,6 +89,8 @@ class FollowedBranch:
     async def plan(self) -> Planned | None:
         """None if there is nothing left to do. It fetches, and otherwise writes nothing."""
         remote = await in_a_thread(self._remote)
+        if remote and await self._is_over(remote):
+            return None
         tip = await start.remote_tip(remote, self._name, was_published=bool(self._pushed))
         there = Merge(f"{remote.name}/{self._name}", tip) if remote and tip else None
         begin = await in_a_thread(start.start_from, self._git, self._here, there, self._pushed)
@@ -125,6 +127,21 @@ class FollowedBranch:
             if self._wanted.from_pr or self._pushed:
                 raise
             return None
+
+    async def _is_over(self, remote: Remote) -> bool:
+        """Whether its pull request was merged or closed, so that no more work could reach it."""
+        wanted, is_on_github = self._wanted, remote.project and remote.project.forge == "github"
+        if not (self._published.pull_request and is_on_github):
+            return False
+        pulls = await (await github_of(remote)).pull_requests(self._name)
+        if not pulls or any(pull.state == "open" for pull in pulls):
+            return False
+        how = "merged" if pulls[0].merged_at else "closed"
+        said = f"the pull request of {self._name} was {how}"
+        if wanted.message:
+            raise ConfigError(f"{said}; give the new work to `task`, with another --branch")
+        log.warning("%s", said)
+        return True
 
     async def _asks_left(self, remote: Remote | None) -> list[Ask]:
         wanted = self._wanted
@@ -166,7 +183,7 @@ class FollowedBranch:
         of_the_stage = {k: v for k, v in wanted.overrides.items() if k not in of_a_request}
         agent = terms.agent | of_the_stage
         if merge:
-            stages.append(self._merging(agent, begin, merge) | {"label": f"{run_id}-merge"})
+            stages.append(self._merging(agent, follows, merge) | {"label": f"{run_id}-merge"})
             follows.merges[stages[-1]["label"]] = merge.commit
         if left:
             task = {"message": asks.message_for(left, terms.task), "resume": self._session(agent)}
@@ -195,15 +212,16 @@ class FollowedBranch:
             replaces=self._here,
         )
 
-    def _merging(self, agent: Json, begin: Start, merge: Merge) -> Json:
-        """The stage takes a turn only for a conflict, or for a check that fails."""
-        if not self._git.text("merge-base", begin.commit, merge.commit, may_say_no=True):
+    def _merging(self, agent: Json, follows: Follows, merge: Merge) -> Json:
+        """It notes the conflicts in `follows`. Only they, or a check that fails, cost a turn."""
+        if not self._git.text("merge-base", follows.start, merge.commit, may_say_no=True):
             raise ConfigError(
                 f"{merge.name} and {self._name} share no history here. In a shallow clone, run "
                 "`git fetch --unshallow`"
             )
         with open_trees(self._source, RunFolder(self._folder.run_dir, read_only=True)) as trees:
-            _, merged = merge_commits(trees, begin.commit, merge.commit, merge.commit[:12])
+            _, merged = merge_commits(trees, follows.start, merge.commit, merge.commit[:12])
+        follows.conflicts = list(merged.conflicts)
         parts = [f"Merge {merge.name} into {self._name}."]
         if merged.conflicts:
             parts.append(f"Git has begun that. Resolve its conflicts. {what_conflicts(merged)}")

@@ -8,11 +8,13 @@ from driver.batch.results import read_results, spent_in, write_results
 from driver.errors import RunFolderBusy
 from driver.events import OnEvent
 from driver.follow_up.plan import FollowedBranch, Wanted, branch_of
+from driver.forge.passed import passed_branch
 from driver.forge.publish import OnPublished
 from driver.pipeline.publish import publish_result
 from driver.pipeline.run import prepare, run_prepared
 from driver.process.blocking import finish_despite_cancellation, in_a_thread
 from driver.record.tests import of_several_stages
+from driver.runs.history import RunHistory
 from driver.runs.ledger import Budget
 from driver.runs.results import PipelineResult
 from driver.store.folder import RunFolder
@@ -52,7 +54,7 @@ async def run_follow_up(
         on_event: As for `run_stage`.
 
     Returns:
-        None if earlier follow-ups have done all that is asked.
+        None if nothing is left to do. With `publish` it is then the last run that passed.
 
     Raises:
         ConfigError: It cannot be run here. Nothing was spent.
@@ -82,13 +84,21 @@ async def follow_up(
         result = await run_prepared(plan, fresh=wanted.fresh, on_event=on_event)
         if planned.is_all:
             break
-    if result and wanted.publish:
+    if wanted.publish:  # which a crash may have kept from the last time
+        result = result or await in_a_thread(_last_that_passed, folder, branch)
         await publish_result(result, on_published)
     if result and folder.records_of_its_batch():
         batch = RunFolder(folder.run_dir.parent.parent)
         with suppress(RunFolderBusy):  # the batch is running, and its results are its own to write
             async with hold(batch, Claim()):
                 await finish_despite_cancellation(_update_its_job, batch, folder, result)
+    return result
+
+
+def _last_that_passed(folder: RunFolder, branch: str) -> PipelineResult:
+    result = passed_branch(folder, branch).runs[-1].record.result(RunHistory(folder), {})
+    for stage in result.stages:
+        stage.reused = stage.outcome == "passed"
     return result
 
 

@@ -105,14 +105,15 @@ def _made_ignored_files(label: str, history: RunHistory) -> bool:
 
 def _restored(stored: Json, given: Mapping[str, Any]) -> Json:
     """The fields with their variables' values, less those that the caller replaces."""
-    fields = _without(stored, given.keys() - {"env"})
+    empty = [key for key in _HELD_BY_NAME if not stored.get(key)]
+    fields = _without(stored, {*given.keys() - {"env"}, *empty})
     for key, value in fields.items():
         if key == "check" and any("call" in check for check in value):
             raise ConfigError(
                 "a check of this run is a Python function, which cannot be stored. Give the checks "
                 "again, with --check or as `check` in the overrides"
             )
-        if (value and key in _HELD_BY_NAME) or MASK in json.dumps(value):
+        if key in _HELD_BY_NAME or MASK in json.dumps(value):
             raise ConfigError(
                 f"the run's `{key}` was stored without its secrets or functions. Give it again, as "
                 "a flag or in the overrides"
@@ -131,7 +132,7 @@ def _with_variables(table: Json, given: Mapping[str, Any]) -> Json:
             f"the run had {', '.join(unset)} in its `env`, and values are never stored. Set each "
             f"again, as in --env {unset[0]}=VALUE"
         )
-    return table | {"env": {name: known[name] for name in names}} if names else table
+    return table | {"env": {name: known[name] for name in names}} if "env" in table else table
 
 
 def _without(table: Json, keys: Collection[str]) -> Json:

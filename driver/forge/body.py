@@ -71,7 +71,7 @@ def describe(work: PassedBranch, repository: Repository) -> Description:
     tests = masked(of_several_stages(stage.tests for stage in work.stages))
     accounts = [mask(_answer_of(run)).replace(f"{repository.root}/", "") for run in work.runs]
     first, *later = (text.fit(account.strip(), _ACCOUNT_CHARS) for account in accounts)
-    blocks = [*_edits_to_tests(tests), "\n### What changed\n"]
+    blocks = [*_edits_to_tests(tests), *map(mask, _conflicts(work)), "\n### What changed\n"]
     changes, base = work.runs[-1].end.changes, text.base(work.base, work.newest_base)
     if changes:
         changes = masked(changes)
@@ -92,7 +92,16 @@ def describe(work: PassedBranch, repository: Repository) -> Description:
 
 def _answer_of(run: PassedRun) -> str:
     answers = [stored_answer(run.record.folder, stage) for stage in run.stages if stage.engine]
-    return next((each.text for each in reversed(answers) if each and each.text.strip()), "")
+    texts = [each.text.strip() for each in answers if each and each.text.strip()]
+    return "\n\n".join(texts if run.record.began.follows else texts[-1:])
+
+
+def _conflicts(work: PassedBranch) -> Iterator[str]:
+    follows = filter(None, (run.record.began.follows for run in work.runs))
+    paths = list(dict.fromkeys(path for each in follows for path in each.conflicts))
+    if paths:
+        yield "\n### The agent resolved merge conflicts\n"
+        yield block(text.fit("\n".join(map(text.one_line, paths)), _ACCOUNT_CHARS))
 
 
 def _edits_to_tests(tests: TestsFields | None) -> Iterator[str]:

@@ -167,6 +167,7 @@ class _Run:
             checkout=workplace.checkout if isinstance(workplace, InCheckout) else None,
             workspace=pipeline.workspace(),
             records=[*pipeline.records, *pipeline.messages],
+            is_a_follow_up=pipeline.follows is not None,
             is_rehearsal=pipeline.harness is not None,
             throttle=throttle,
             listener=listener,

@@ -73,6 +73,7 @@ class RunContext(Struct, kw_only=True):
     checkout: Checkout | None  # at that site
     workspace: Workspace
     records: list[Path]  # of the pipeline and its batch, which no agent may write
+    is_a_follow_up: bool = False  # whose messages need no session, though it resumes one
     is_rehearsal: bool  # so commands get no network, and nobody is asked for approval
     throttle: Throttle
     listener: Listener

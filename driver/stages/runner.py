@@ -310,6 +310,7 @@ class StageRunner:
         engine = adapter_of(row_of(rung.engine))
         capped = left.usd < math.inf and "max_cost_usd" in engine.capabilities.options
         lost = any(policy.RESPONSES[tried.fail] is Response.START_AFRESH for tried in state.tries)
+        lost = lost or (self._context.is_a_follow_up and bool(state.turns))
         message = message_for(step, rung.message, state)
         as_seen = view.text if view else str
         update = {

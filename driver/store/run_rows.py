@@ -34,6 +34,7 @@ class Follows(Struct, kw_only=True):
     start: str  # the branch's commit, with what people have added here and on the remote
     replaces: str | None = None  # the commit that the local branch was at
     merges: dict[str, str] = {}  # the commit that a stage merges, by the stage's label
+    conflicts: list[str] = []  # the paths in which that does not go cleanly
     asks: list[str] = []  # a digest of the message, and of each failed job and review thread
 
 

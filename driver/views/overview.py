@@ -33,6 +33,7 @@ class Row(Struct, kw_only=True):
     base: str | None = None
     pull_request: str | None = None
     publish_error: str | None = None
+    follow_up: str | None = None
     waits_on: str | None = None  # the question, or the call that needs approval
     session_ref: str | None = None  # of its last turn
     totals: Totals
@@ -137,6 +138,7 @@ def row_of(end: Ending, attempts: list[Attempt]) -> Row:
         base=end.base,
         pull_request=end.pull_request,
         publish_error=end.publish_error,
+        follow_up=end.follow_up,
         waits_on=end.waits_on,
         session_ref=next(filter(None, (each.session_ref for each in reversed(attempts))), None),
         totals=totals_of(attempts),

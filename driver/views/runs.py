@@ -42,6 +42,7 @@ class Ending(Struct, kw_only=True):
     base: str | None = None  # its name and commit
     pull_request: str | None = None
     publish_error: str | None = None
+    follow_up: str | None = None  # how a job's last one stands, unless it has passed
     stage: str | None = None  # at which a job stopped, or that a part belongs to
     is_part: bool = False
     asks: str | None = None  # the digest of what it shows, if it waits for a person's reply
@@ -140,6 +141,8 @@ def _read_batch(folder: RunFolder, run: Run) -> None:
             job_end = msgspec.structs.replace(own, name=name, stage=at)
         if own and own.branch and own.branch == job_end.branch:  # its row gets these only later
             job_end.pull_request, job_end.publish_error = own.pull_request, own.publish_error
+        if own and latest[name][1:] and own.outcome not in ("passed", "running") and job_end.branch:
+            job_end.follow_up = own.state
         job_end.waits_on = next(
             (each.waits_on for each in run.stages_of_jobs.get(name, []) if each.waits_on), None
         )

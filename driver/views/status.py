@@ -24,7 +24,8 @@ def status_lines(
 ) -> Iterator[str]:
     """The whole of `status`, cut to the width of the screen. A batch's attempts are optional."""
     rows, is_batch = rows_of(run), bool(run.jobs)
-    wrong = [row for row in rows if row.state not in ("passed", "skipped") or row.publish_error]
+    fine = [("passed", None, None), ("skipped", None, None)]
+    wrong = [row for row in rows if (row.state, row.publish_error, row.follow_up) not in fine]
     shown = wrong if failed_only else rows
     if rows:
         yield screen.line(headline(run, rows), STYLES.get(run.state))
@@ -163,6 +164,8 @@ def _job_table(
             last = f"{said}; {last}" if row.tests.edited else f"{last}; {said}"
         line = f"{name}  {row.state:<7} {short_cost(row.totals):>{cost_width}}  {last}".rstrip()
         yield screen.line(line, STYLES[row.state])
+        if row.follow_up:
+            yield screen.line(f"  its last follow-up: {row.follow_up}", "yellow")
         yield from _what_waits(row)
         yield from _published(row, screen, "  ")
         attempts = _chosen(row.attempts, failed_only) if with_attempts else []

@@ -65,7 +65,8 @@ class Target(NamedTuple):
         for job, endings in [(None, self.run.stages), *self.run.stages_of_jobs.items()]:
             for ending in endings:
                 stage = FoundStage(folder.job(job) if job else folder, job, ending)
-                names = (None, job, ending.name, ending.stage, stage.name, stage.written_name)
+                names = [None, job, ending.name, ending.stage, stage.name, stage.written_name]
+                names += [ending.for_branch] if job else []
                 found += [stage] if self.name in names else []
         return found
 

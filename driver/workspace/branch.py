@@ -139,7 +139,10 @@ class Branch:
         self._require_free_among(branches, own)
         tip = branches.get(self.name)
         if tip and tip not in own:
-            cure = "choose another name, or work above them with `follow-up`"
+            cure = (
+                "choose another name. Or undo your edit to the run, run it again, and ask for the "
+                "change with `follow-up`"
+            )
             raise self._refusal("has had commits since this run delivered it", cure)
         checked_out = os.fsencode(f"branch {self._ref}")
         if checked_out in self._git.run("worktree", "list", "--porcelain").splitlines():

@@ -9,6 +9,10 @@ import pytest
 
 from driver import ConfigError, Stage, open_run, run_follow_up
 from driver.follow_up import asks
+from driver.forge.body import describe
+from driver.forge.passed import passed_branch
+from driver.store.folder import RunFolder
+from driver.workspace.repository import find_repository
 from tests.helpers import cli, git, lines_of, make_repository, sh
 from tests.workspace.conftest import Agent
 
@@ -145,6 +149,9 @@ async def test_a_conflict_gets_a_turn_and_no_marker_is_committed(branch):
     result = await branch.follow("echo both > one.txt", merge="main")
     assert result.outcome == "passed" and branch.file("one.txt") == "both"
     assert git(branch.repo, "log", "-1", "--format=%P", "b") == f"{ours} {newer}"
+    work = passed_branch(RunFolder(branch.run_dir), "b")
+    body = describe(work, find_repository(branch.repo)).body()
+    assert "resolved merge conflicts\n\n```text\none.txt" in body
 
 
 async def test_the_tests_are_guarded_in_a_follow_up_and_in_a_merge(branch):
@@ -232,6 +239,28 @@ async def test_a_kill_just_after_delivery_pays_for_nothing_more(branch):
 
 def _text(file):
     return file.read_text() if file.is_file() else ""
+
+
+def test_a_plain_task_is_followed_up_until_its_pull_request_is_merged(branch, forge, home):
+    fake = home / "fakes/claude"  # which then needs no --env
+    script = "FAKE_SCRIPT='n, _ = call(); write(str(n), \"x\"); answer()' FAKE_ENGINE"
+    fake.write_text(fake.read_text().replace("FAKE_ENGINE", script))
+    forge.host(branch.repo)
+    cli("task", "Fix it.", "--branch=b", "--publish", cwd=branch.repo)
+    forge.fail("PATCH .*", 422)
+    cli("follow-up", "--message=More.", "--publish", cwd=branch.repo, code=3)
+    cli("follow-up", "--message=More.", "--publish", cwd=branch.repo)
+    assert "2 turns" in forge.pulls[0]["body"]
+    forge.pulls[0] |= {"state": "closed", "merged_at": "today"}
+    assert "was merged" in cli("follow-up", "--message=Still more.", cwd=branch.repo, code=2).stderr
+    cli("follow-up", "--from-pr", "--merge=origin/main", "--publish", cwd=branch.repo)
+    assert len(branch.file("calls").splitlines()) == 2
+
+
+async def test_a_fresh_attempt_leaves_the_old_session(branch):
+    await branch.deliver()
+    assert (await branch.follow("touch bad", "touch good", message="More.")).outcome == "passed"
+    assert [bool(call["resumed"]) for call in lines_of(branch.log)] == [False, True, False]
 
 
 async def test_the_command(branch):

@@ -130,6 +130,14 @@ def assert_five_drafts(done, engines, forge, work):
     assert min(later - earlier for earlier, later in pairwise(writes)) >= 1
 
 
+def test_status_shows_a_jobs_follow_up_that_failed(forge, work):
+    script = "write('b.txt', 'new'); answer()"
+    cli(*fleet(forge, work, ["claude"], script=script), cwd=work)
+    asked = ("fix/repo0", "--run-dir=night", "--message=More.", "--env=FAKE_SCRIPT=answer()")
+    cli("follow-up", *asked, cwd=work, code=1)
+    assert "its last follow-up: failed" in cli("status", "night", "--failed", cwd=work).stdout
+
+
 def test_one_repositorys_failure_stops_no_other(forge, work):
     command = fleet(forge, work, ["claude"] * 2, script="write('b.txt', 'new'); answer()")
     forge.bare("repo0").rename(work / "away")
