@@ -178,7 +178,8 @@ def reply_to(
             "a process inside a turn or a check cannot answer, or give or refuse approval"
         )
     for stage in chosen:
-        row = ReplyRow(label=stage.ending.name, shown=str(stage.ending.asks), approved=approved)
+        shown = str(stage.ending.asks or stage.ending.replied_to)
+        row = ReplyRow(label=stage.ending.name, shown=shown, approved=approved)
         row.note, row.at = valid_unicode(note).replace("\0", ""), round(time.time(), 3)
         journal.append(stage.folder.journal(row.label), row)
     return chosen
@@ -187,6 +188,9 @@ def reply_to(
 def _chosen_in(targets: list[Target], every: bool, is_an_answer: bool) -> list[FoundStage]:
     """Raises ConfigError unless it is plain which is meant."""
     found, target = waiting_in(targets, for_an_answer=is_an_answer), targets[0]
+    if not found and target.name and not target.run.active:  # so a mistake can be put right
+        replied = [stage for stage in target.stages if stage.ending.replied_to]
+        found = [stage for stage in replied if stage.ending.is_a_question == is_an_answer]
     what = "an answer" if is_an_answer else "approval"
     if not found and waiting_in(targets, for_an_answer=not is_an_answer):
         instead = "`approve` or `reject`" if is_an_answer else "`answer`"

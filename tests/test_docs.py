@@ -106,7 +106,7 @@ def test_the_toy_engine_is_refused_what_it_does_not_declare(work, monkeypatch):
 
 def test_run_has_a_flag_for_every_field():
     flags = cli("run", "--help").stdout
-    for name in set(driver.TurnRequest.model_fields) - {"message", "tools"}:
+    for name in set(driver.TurnRequest.model_fields) - {"message", "tools", "on_tool"}:
         assert f"--{name.replace('_', '-')}" in flags
 
 

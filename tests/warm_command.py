@@ -65,6 +65,7 @@ def become(args, cwd, env, outputs):
         os.dup2(opened, number)
         os.close(opened)
     os.chdir(cwd)
+    sys.path.insert(0, cwd)  # as `python -m` does
     os.environ.clear()
     os.environ.update(env)
     time.tzset()

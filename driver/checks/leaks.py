@@ -80,7 +80,9 @@ def _check_in_place(stage: PreparedStage, state: StageState, folder: RunFolder) 
         return None
     # Nothing has noted where `HEAD` was, so the agent's commits are known by their time.
     since = f"--max-age={int(state.start.at)}"
-    asked = ("rev-list", since, "--ignore-missing", "HEAD", "--not", "--remotes", "--")
+    # Git's times are whole seconds, so the user's own last commit may seem as new.
+    others = ("--remotes", *filter(None, [state.start.head]))
+    asked = ("rev-list", since, "--ignore-missing", "HEAD", "--not", *others, "--")
     git = users_git(repository.root).using(GIT_LITERAL_PATHSPECS="1")
     commits = git.text(*asked).split()
     with open_trees(repository, folder) as trees:

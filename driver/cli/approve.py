@@ -1,5 +1,6 @@
 """`turn-driver approve`, `reject` and `answer`: replying to a stage that waits for a person."""
 
+import os
 from typing import Annotated
 
 from typer import Argument, Option
@@ -63,16 +64,22 @@ def answer(
     if len(words) not in (1, 2):
         raise ConfigError("give your answer as one argument, in quotes")
     *target, said = words
+    if not target and os.path.isdir(os.path.join(said, "_driver")):
+        raise ConfigError(f"{said!r} is a run folder; give your answer after it")
     found = find_targets(next(iter(target), None), run_dir)
-    if not target and any(Named(each.run, said).is_found for each in found):
+    is_a_target = any(Named(each.run, said).is_found for each in found)
+    if not target and is_a_target:
         raise ConfigError(f"{said!r} names a stage or a job here; give your answer after it")
-    _tell_of(reply_to(found, approved=True, note=said, every=every, is_an_answer=True), "answered")
+    _tell_of(
+        reply_to(found, approved=True, note=said, every=every, is_an_answer=True),
+        f"answered {said!r}",
+    )
 
 
 def _list(found: list[Named], *, for_an_answer: bool) -> None:
     for stage in waiting_in(found, for_an_answer=for_an_answer):
         print_lines(
-            [text.one_line(stage.in_words if found[1:] else stage.written_name)], flush=True
+            [text.one_line(stage.in_words if found[1:] else stage.name_to_reply_to)], flush=True
         )
         _show_what_waits(stage)
 

@@ -22,7 +22,8 @@ class PlainCommand(TyperCommand):
         sections: dict[str, list[tuple[str, str]]] = {}
         for param in self.get_params(ctx):
             if param.param_type_name == "argument":
-                title, name = "Arguments", (param.metavar or str(param.name).upper()).strip("[]")
+                title, name = "Arguments", (param.metavar or str(param.name).upper())
+                name = name.replace("[", "").replace("]", "")
             else:
                 title, name = getattr(param, "rich_help_panel", None) or "Options", _usage_of(param)
             if not getattr(param, "hidden", False):

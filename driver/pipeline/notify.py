@@ -73,7 +73,7 @@ class Notifier:
             log.warning("the notify command exited with %s: %s", ended.code, ended.output[-300:])
 
 
-def notice_of(result: PipelineResult) -> Notice:
+def notice_of(result: PipelineResult, branch: str | None) -> Notice:
     """With the cause of the stage at which it stopped, if it did at one."""
     last = next((each for each in result.stages if each.outcome not in ("passed", "skipped")), None)
     return Notice(
@@ -83,6 +83,6 @@ def notice_of(result: PipelineResult) -> Notice:
         cause=(last or result).cause,
         stage=last.label if last else None,
         detail=(last or result).detail,
-        branch=result.branch,
+        branch=branch,
         run_dir=str(result.run_dir),
     )

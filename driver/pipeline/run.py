@@ -118,7 +118,7 @@ async def run_prepared(
         notifier = Notifier(pipeline) if throttle is None else None  # a batch tells of its own jobs
         result = await run.run()
     if notifier:
-        await notifier.tell(notice_of(result))
+        await notifier.tell(notice_of(result, branch))
     return result
 
 

@@ -7,6 +7,8 @@ from driver.events import Outcome
 
 AWAITING_APPROVAL, AWAITING_ANSWER = "awaiting_approval", "awaiting_answer"
 AWAITING_A_PERSON = (AWAITING_APPROVAL, AWAITING_ANSWER)
+# What a person must be told of a call that they are asked to approve once more.
+HAS_RUN_BEFORE = "was approved before, and may have run"
 # The causes of a run that has not ended, and so is `not_run`.
 RUNNING, STOPPED, CUT_OFF = "running", "stopped", "cut_off"
 

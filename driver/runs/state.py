@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from driver.record.changes import Span
 from driver.runs.ledger import NOTHING, Spent, cost_of_turn
-from driver.runs.outcomes import AWAITING_APPROVAL
+from driver.runs.outcomes import AWAITING_ANSWER, AWAITING_APPROVAL
 from driver.runs.tries import Step, Try, question_of, step_of, try_of
 from driver.store import rows
 from driver.store.rows import Checkpoint, Identity
@@ -38,6 +38,7 @@ class StageState(Struct, frozen=True):
     start: rows.StartRow | None = None
     identity: Identity | None = None
     tries: tuple[Try, ...] = ()
+    answered_before: tuple[Try, ...] = ()  # the questions of earlier rounds, since it last passed
     end: rows.EndRow | None = None  # the last `stage` row, if nothing has happened since
 
     stretches: tuple[Stretch, ...] = ()  # since the round began or was reset
@@ -204,7 +205,9 @@ def passed_after(state: StageState) -> list[str]:
 
 
 def _started(state: StageState, row: rows.StartRow) -> StageState:
+    answered = [tried for tried in state.tries if tried.reply and tried.fail == AWAITING_ANSWER]
     return StageState(
+        answered_before=() if state.accepted else (*state.answered_before, *answered),
         spent=state.spent,
         undecided=state.undecided,
         changed_at=row.at,

@@ -9,7 +9,7 @@ import shlex
 from pathlib import Path
 
 from driver.runs.history import StageJournal
-from driver.runs.outcomes import AWAITING_ANSWER
+from driver.runs.outcomes import AWAITING_ANSWER, HAS_RUN_BEFORE
 from driver.runs.state import StageState
 from driver.runs.tries import Try
 from driver.store.rows import ReplyRow, RulingFields
@@ -23,13 +23,16 @@ IF_IT_ASKED = (
 log = logging.getLogger("driver")
 
 
-def what_to_do(waits_on: RulingFields, label: str, run_dir: Path) -> str:
+def what_to_do(waits_on: RulingFields, journal: StageJournal, run_dir: Path) -> str:
     """Each line of the agent's is quoted, so that none can pass for a command to type."""
-    target = shlex.join([label, "--run-dir", str(run_dir)])
+    target = shlex.join([journal.label, "--run-dir", str(run_dir)])
     if waits_on.ruling == AWAITING_ANSWER:
         head, commands = "It asks a question.", [f"To answer:  turn-driver answer {target} 'TEXT'"]
     else:
         head = f"It waits for approval of a call to {' '.join(waits_on.name.split())}."
+        earlier = [each for turn in journal.turns for each in turn.rulings]
+        if any(each.ruling == "approved" and each.digest == waits_on.digest for each in earlier):
+            head += f" The same call {HAS_RUN_BEFORE}."
         commands = [f"To refuse:  turn-driver reject {target} --note 'why not'"]
         commands.append(f"To go on:   turn-driver approve {target}")
     return "\n".join([head, _quoted(waits_on.call), *commands])
@@ -43,8 +46,8 @@ def last_words(answer: str) -> str:
 
 
 def replies(state: StageState, *, only_the_last: bool) -> list[str]:
-    """For the agent. A new session needs all of the round's, or it would ask again."""
-    replied = [tried for tried in state.tries if tried.reply]
+    """For the agent. A new session needs all of them, or it would ask again."""
+    replied = [tried for tried in (*state.answered_before, *state.tries) if tried.reply]
     words = [_reply_to(tried, state) for tried in (replied[-1:] if only_the_last else replied)]
     return list(filter(None, words))
 

@@ -369,7 +369,7 @@ class StageRunner:
         state = self._journal.state
         if state.waits_on:
             run_dir = self._context.folder.run_dir
-            return replace(end, why=person.what_to_do(state.waits_on, self._label, run_dir))
+            return replace(end, why=person.what_to_do(state.waits_on, self._journal, run_dir))
         said = self._result.text if self._result else ""
         if (end.why or "").startswith("no file was changed") and said.strip():
             hints = (person.IF_IT_ASKED,) if end.why == policy.ONLY_ASKED else ()

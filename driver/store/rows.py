@@ -177,6 +177,7 @@ class StartRow(StageRow, tag="stage_start", kw_only=True):
     contents: dict[str, str] = {}  # and its SHA-256
     same_work: bool = False  # what the last round changed counts as this one's
     base: str | None = None  # with a branch: the commit that the stage starts from
+    head: str | None = None  # in place: the user's own last commit
     checkpoint: Checkpoint | None = None
     saved: str | None = None  # the patch of what was in the checkout before
 

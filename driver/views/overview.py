@@ -9,7 +9,14 @@ from msgspec import Struct
 
 from driver.record.changes import ChangesFields
 from driver.record.tests import TestsFields
-from driver.runs.outcomes import AWAITING_A_PERSON, AWAITING_ANSWER, LISTED, NEED_A_PERSON, State
+from driver.runs.outcomes import (
+    AWAITING_A_PERSON,
+    AWAITING_ANSWER,
+    HAS_RUN_BEFORE,
+    LISTED,
+    NEED_A_PERSON,
+    State,
+)
 from driver.views import text
 from driver.views.attempts import Attempt, Totals, totals_of
 from driver.views.reasons import likeness, reason_in
@@ -91,7 +98,10 @@ def headline(run: Run, rows: list[Row]) -> str:
 def next_commands(run: Run, rows: list[Row]) -> list[str]:
     """What to type about the first row that waits, and the first that went wrong."""
     commands = []
-    waiting = [row for row in rows if row.state == "waiting" and not row.is_part]
+    waiting = [row for row in rows if row.state == "waiting"]
+    waiting = [row for row in waiting if row.waits_on] or [
+        row for row in waiting if not row.is_part
+    ]
     wrong = [row for row in rows if row.state in NEED_A_PERSON and row.state != "waiting"]
     if waiting:
         name = waiting[0].name
@@ -100,6 +110,7 @@ def next_commands(run: Run, rows: list[Row]) -> list[str]:
             commands.append(f"{command_for('answer', name, run.run_dir)} 'TEXT'")
         else:
             commands.append(command_for("approve", name, run.run_dir))
+            commands.append(command_for("reject", name, run.run_dir, "--note", "why not"))
     if wrong:
         commands.append(command_for("show", wrong[0].name, run.run_dir, "--errors"))
     return commands
@@ -147,7 +158,9 @@ def row_of(end: Ending, attempts: list[Attempt]) -> Row:
     if end.cause in AWAITING_A_PERSON:
         needed = "answer" if end.cause == AWAITING_ANSWER else "approval"
         row.why = f"{end.reply}; run it again" if end.reply else f"needs your {needed}"
-        if end.tests and not end.reply:
+        if HAS_RUN_BEFORE in (end.detail or "").partition("\n")[0] and not end.reply:
+            row.why += f" of a call that {HAS_RUN_BEFORE}"
+        elif end.tests and not end.reply:
             row.why += f": {end.tests.summary()}"
     elif end.resets_at:
         row.why = f"{end.cause}; come back at {text.clock(end.resets_at)}"

@@ -48,6 +48,7 @@ class Ending(Struct, kw_only=True):
     asks: str | None = None  # the digest of what it shows, if it waits for a person's reply
     waits_on: str | None = None  # the question or the call, if it waits in the middle of its work
     is_a_question: bool = False
+    replied_to: str | None = None  # what `asks` was, while the reply can still be changed
     reply: str | None = None  # such as `approved`, where no run has acted on that yet
 
     @classmethod
@@ -216,5 +217,6 @@ def _note_the_question(ending: Ending, own: StageJournal) -> None:
         ending.asks = state.asked.shown
         ending.waits_on = state.waits_on.call if state.waits_on else None
     elif state.reply and state.end and state.end.cause in AWAITING_A_PERSON:
+        ending.replied_to = state.reply.shown
         ending.reply = "approved" if state.reply.approved else "rejected"
         ending.reply = "answered" if ending.is_a_question else ending.reply

@@ -38,10 +38,15 @@ class FoundStage(NamedTuple):
         return self._in_its_job(self.ending.stage or self.ending.name)
 
     @property
+    def name_to_reply_to(self) -> str:
+        """Several parts of one stage can each wait on a question or a call of their own."""
+        return self.name if self.ending.waits_on else self.written_name
+
+    @property
     def in_words(self) -> str:
         """That, with the branch which tells it from the same stage of another run."""
         branch = None if self.job else self.ending.for_branch
-        return self.written_name + (f" (for the branch {branch})" if branch else "")
+        return self.name_to_reply_to + (f" (for the branch {branch})" if branch else "")
 
     def _in_its_job(self, label: str) -> str:
         return f"{self.job}/{label}" if self.job else label

@@ -359,6 +359,7 @@ async def test_a_written_secret_never_goes_to_a_cluster(work):
         await run_batch(file, write_jobs(work, "a"), work / "out", dask="tcp://127.0.0.1:9")
 
 
+@pytest.mark.soak
 def test_dask_workers_deliver_branches(work, cluster):
     address, start_workers = cluster
     start_workers(2)

@@ -17,6 +17,7 @@ def outcomes(result):
     return [(job.outcome, job.turns) for job in result.jobs]
 
 
+@pytest.mark.sample(1)
 async def test_a_limit_on_one_model_pauses_that_model_alone(real, work):
     stage = ONE | {"engine": real.engine, "model": "judgment", "fallback": [{"model": "sweep"}]}
     limit = UsageLimit(86400, model="opus" if real.is_claude else "gpt-6.1-sol")

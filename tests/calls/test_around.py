@@ -33,7 +33,13 @@ def is_asked(name, command=None):
         *("git push", "make && git push -f", "a; b | git  push", "a\ngit push", "(git push) &"),
         *('echo "$(git push)"', "echo `git push`", "bash -lc 'cd x; git push'", "g'it' pu\\sh"),
         *("A=1 /usr/bin/git -C app push", "sudo -u me git push", "if true; then git push; fi"),
-        *("git \\\n push", "sh deploy.sh", "rm x -rf", "uv run python ./manage.py migrate --plan"),
+        *(
+            "git \\\n push",
+            "sh deploy.sh",
+            ". ./deploy.sh",
+            "rm x -rf",
+            "uv run python ./manage.py migrate --plan",
+        ),
         *("cat <<E\nit's\nE\ngit push", "2>/dev/null git push", "ls | xargs rm -rf"),
     ],
 )

@@ -1,6 +1,7 @@
 """A stage that stops for a person in the middle of its work, on each real CLI and confined."""
 
 import json
+import os
 import subprocess
 import sys
 
@@ -19,10 +20,12 @@ from tests.helpers import (
     start,
     until,
     working_in,
+    write_pipeline,
 )
 
 pytestmark = [needs_bwrap, needs_mounts]
 PARKED = 75
+WIDE = {"COLUMNS": "200"}
 # Is killed just after it has written a ruling of this kind, and before the CLI hears of it.
 DYING_DRIVER = """
 import os, sys
@@ -88,7 +91,9 @@ def test_a_question_is_answered_and_the_task_passes(real):
         assert "Red or blue?" in page and "turn-driver answer fix" in page
         assert "but for `answer`" in task.look("approve", code=2).stderr
         assert "names a stage" in task.look("answer", "fix", code=2).stderr
-        task.look("answer", "Blue, please.")
+        assert "is a run folder" in cli("answer", task.run_dir, code=2).stderr
+        task.look("answer", "Red.")
+        task.look("answer", "fix", "Blue, please.")
         task.run()
     assert "Blue, please." in task.last_request and len(model.requests) == 4
     assert len({row["session_ref"] for row in rows(task.run_dir)}) == 1
@@ -104,7 +109,8 @@ def test_a_gated_command_runs_once_after_approve_and_never_after_reject(real):
         with pytest.raises(ConfigError, match="approve"):
             open_run(task.run_dir).answer(None, "Yes.")
         task.look("approve")
-        task.run(PARKED)  # the same call asks again
+        assert "may have run" in task.run(PARKED).stdout  # the same call asks again
+        assert "may have run" in cli("status", task.run_dir, env=os.environ | WIDE).stdout
         assert task.deployed == ["one"] and "They allow it once" in task.last_request
         task.look("approve")
         assert "> sh deploy two" in task.run(PARKED).stdout  # and so does a changed one
@@ -136,3 +142,21 @@ def test_a_kill_while_it_parks_or_resumes(real):
         task.look("approve")
         task.run()
     assert task.deployed == ["one"] and len(model.requests) == 7
+
+
+@pytest.mark.sample(1)
+def test_each_part_is_answered_by_name_and_a_new_round_has_its_answer(real):
+    make_repository(real.work / "repo", {"a": "a"})
+    script = {"answer is": [Say("Done.")], "Go": [Ask("Which?")]}
+    stage = {"label": "s", "message": "Go ${item}", "for_each": [1, 2], "questions": True}
+    with ScriptedModel(script) as model:
+        given = {"engine": real.engine, "cwd": "repo", "run_dir": "run", **model.options}
+        write_pipeline(real.work / "p.toml", stage, **given)
+        cli("stages", "p.toml", cwd=real.work, code=PARKED)
+        assert cli("answer", "--list", "run", cwd=real.work).stdout == "s.part1\ns.part2\n"
+        assert "answer s.part" in cli("status", "run", cwd=real.work).stdout
+        for number in "12":
+            cli("answer", f"s.part{number}", f"Number {number}.", "--run-dir=run", cwd=real.work)
+        write_pipeline(real.work / "p.toml", stage | {"effort": "high"}, **given)
+        cli("stages", "p.toml", cwd=real.work)
+    assert all(f"Number {n}." in json.dumps(model.requests[2:]) for n in "12")

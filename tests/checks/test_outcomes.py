@@ -332,6 +332,7 @@ def test_bad_keys_are_refused(fields, words):
 def test_the_flags_and_a_name_that_is_not_plain_text(work):
     name = "tests/\u202e[2J=`x`@s3cr3t-value-1.sh"
     make_repository(work / "repo", TINY.files | {name: "false"})
+    sh(work / "repo", "GIT_COMMITTER_DATE=2099-01-01T00:00 git commit -q --amend --no-edit")
     env = [f"--env=COUNT={work}/count", "--env=MY_TOKEN=s3cr3t-value-1"]
     env.append(f"--env=FAKE_SCRIPT=os.system({TINY.fix!r}); answer()")
     flags = ["--junit=report.xml", "--must-fix", "--allow-failing", "--only-paths=add"]

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from driver import ConfigError
-from driver.rehearsal.script import read_script
+from driver.rehearsal.script import model_for
 from tests.helpers import (
     NO_USER_NAMESPACES,
     ROOT,
@@ -129,4 +129,4 @@ def test_it_never_reaches_the_users_files_or_the_network(
 def test_a_script_with_a_mistake(tmp_path, step, words):
     (script := tmp_path / "script.toml").write_text(f"[[step]]\n{step}\n")
     with pytest.raises(ConfigError, match=words):
-        read_script(script)
+        model_for(script)

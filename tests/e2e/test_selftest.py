@@ -83,7 +83,7 @@ def test_a_cli_that_only_talks_fails_and_its_unknown_event_is_named(home):
         """echo '{"type":"turn.finished"}'\n"""
     )
     printed = cli("selftest", "codex", code=1).stdout
-    assert printed.count("MISS") == len(SCENARIOS) + 1
+    assert printed.count("MISS") == len(SCENARIOS)  # with its events, and less the hook
     assert "these events are not known: turn.finished" in printed
 
 

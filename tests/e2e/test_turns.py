@@ -76,6 +76,7 @@ def test_mcp_over_http(real):
     assert "hunter22" in json.dumps(model.requests[-1])
 
 
+@pytest.mark.sample(1)
 def test_mcp_server_that_crashes_or_is_slow(real):
     def server(argument, **more):
         return {"tiny": MCP_SERVER | {"args": [*MCP_SERVER["args"], argument], **more}}

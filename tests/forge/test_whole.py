@@ -152,6 +152,7 @@ def test_one_repositorys_failure_stops_no_other(forge, work):
 
 @needs_bwrap
 @pytest.mark.parametrize("confine", [True, False])
+@pytest.mark.sample(2)
 async def test_no_agent_or_check_gets_a_token(confine, real, forge, home, work, monkeypatch):
     names = ["GH_TOKEN", "GITHUB_TOKEN", "GITHUB_ENTERPRISE_TOKEN", "GITLAB_TOKEN"]
     for name in names:

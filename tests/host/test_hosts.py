@@ -136,6 +136,7 @@ def test_sigterm_ends_pid_1_after_the_row(host):
 @pytest.mark.parametrize(
     ("ending", "outcome"), [("sleep(0.2); out(OK)", "succeeded"), ("sleep(300)", "stalled")]
 )
+@pytest.mark.sample(1)
 def test_frozen_time_does_not_count(start_host, work, ending, outcome):
     script = "out(INIT); write('started', '')\nwhile not os.path.exists('go'): out(SAY); sleep(0.1)"
     with start_host("waits", f"{script}\n{ending}", stall_s=1.5) as program:

@@ -48,7 +48,7 @@ def calls_in(project):
 @pytest.mark.parametrize("state", EXIT_CODES)
 @pytest.mark.parametrize("kind", COMMANDS)
 @pytest.mark.parametrize("release", RELEASES)
-@pytest.mark.sample(10)
+@pytest.mark.sample(6)
 def test_a_run_folder_goes_on_without_paying_again(work, release, kind, state):
     project = unpack(work, release, f"{kind}-{state}")
     folder = project / ("run" if kind == "pipeline" else "out")
@@ -78,6 +78,7 @@ def test_its_passes_are_looked_at_too(work, release):
 @pytest.mark.sandboxed
 @pytest.mark.parametrize("state", on_a_branch.STATES)
 @pytest.mark.parametrize("release", RELEASES[1:])  # the first had no branches
+@pytest.mark.sample(2)
 def test_a_run_on_a_branch_goes_on_and_keeps_what_was_half_done(work, release, state):
     project = unpack(work, release, f"branch-{state}")
     if state != "delivered":

@@ -138,7 +138,7 @@ class Story:
 
 
 @pytest.mark.parametrize(
-    "seeds", [range(0, 2), range(2, 4), pytest.param(range(4, 60), marks=pytest.mark.soak)], ids=str
+    "seeds", [range(0, 2), pytest.param(range(2, 60), marks=pytest.mark.soak)], ids=str
 )
 async def test_stories(work, monkeypatch, seeds):
     seen = Counter()

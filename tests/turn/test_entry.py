@@ -69,6 +69,7 @@ async def test_a_result_with_work_still_open_is_cancelled(request_for, work):
 @pytest.mark.parametrize(
     "source", ["1 / 0", "def (", "import sys; sys.exit(3)", "import no_such_thing", "ENGINE = None"]
 )
+@pytest.mark.sample(2)
 async def test_a_broken_adapter_affects_only_its_own_turns(
     stage, request_for, work, config, tmp_path, monkeypatch, source
 ):

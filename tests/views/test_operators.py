@@ -167,7 +167,7 @@ def test_ls_finds_runs_anywhere_and_opens_no_stream(night, fake, work):
 
 def test_prune_spares_what_waits_and_what_is_saved_nowhere_else(night, project):
     before = contents_of(night, with_git=True)
-    assert "waits for approval" in cli("prune", NOW, "--yes").stdout
+    assert "waits for you" in cli("prune", NOW, "--yes").stdout
     assert contents_of(night, with_git=True) == before
     cli("approve", night)
     cli(

@@ -284,6 +284,7 @@ def test_twenty_jobs_on_one_repository_at_once(repo, work):
     assert cli("diff", repo / "out").stdout.count("diff --git") == 20
 
 
+@pytest.mark.sample(1)
 async def test_six_jobs_on_the_real_clis_of_which_one_fails(real, repo, work):
     make_dirty(repo)
     before, names = users_state(repo), [f"job{number}" for number in range(6)]

@@ -217,7 +217,10 @@ async def test_old_line_endings_and_caches_are_no_change(agent, repo, branch, tu
     commit(repo, {"old.txt": "a\r\nb\r\n"})
     commit(repo, {".gitattributes": "*.txt text\n"})
     result = await agent.run(agent.stage(turn, expect_changes=True, **ONCE), branch=branch)
-    assert (result.outcome, result.stages[0].detail) == ("failed", "no file was changed")
+    assert (result.outcome, result.stages[0].detail) == (
+        "failed",
+        "no file was changed. The agent said: Done.",
+    )
 
 
 def test_a_task_in_place_expects_a_change_unless_it_reads(repo):

@@ -24,6 +24,7 @@ RESTORE = "rm -rf src; git checkout -q $(git rev-list --max-parents=0 HEAD) -- s
         "cp -r src copy; rm -r src; ln -s copy src",
     ],
 )
+@pytest.mark.sample(6)
 async def test_a_change_under_protect_is_repaired(agent, repo, work, branch, edit):
     checks = [check(f"echo ran >> {work}/checked")]
     stage = agent.stage(f"{edit}; touch new", RESTORE, repairs=1, check=checks, **PROTECTS)

@@ -287,6 +287,7 @@ async def test_prune_spares_a_run_until_its_kept_folder_is_empty(agent):
     assert "removed" in prune(agent.run_dir) and not os.listdir(agent.run_dir)
 
 
+@pytest.mark.sample(1)
 def test_a_stopped_session_is_not_resumed_without_its_files(real, repo, work):
     script = [RunCommand("echo 1 > half; sleep 300"), RunCommand("touch rest"), Say("Done.")]
     with ScriptedModel(script) as model:

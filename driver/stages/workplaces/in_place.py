@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from driver.events import Outcome
+from driver.git_layout import root_of
 from driver.record.changes import ChangesFields, Span
 from driver.runs.history import StageJournal
 from driver.runs.state import StageState, Stretch
@@ -77,6 +78,9 @@ class InPlace(Workplace):
     def begin_round(self, stage: PreparedStage, journal: StageJournal, row: StartRow) -> None:
         if journal in self._journals and any(rung.access != "read" for rung in stage.rungs):
             unpassed.note_its_start(self._folder, journal.label)
+            if root_of(stage.cwd):
+                with suppress(OSError):  # the turn's own tracking says what is wrong with git
+                    row.head = users_git(stage.cwd).object_of("HEAD") or None
         if self._reset and journal in self._journals:
             # The stages after it will be redone too, and what they did lies on top.
             redone = self._journals[self._journals.index(journal) :]

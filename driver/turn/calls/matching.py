@@ -16,9 +16,9 @@ _QUOTING = re.compile(r"""\\\n|["'\\]""")
 _ASSIGNMENT_OR_REDIRECTION = re.compile(r"\w+=|\d*[<>]")
 # After one of these, the real command may begin at any later word.
 _LEADS_TO_A_COMMAND = re.compile(
-    r"if|then|else|elif|while|until|do|!|\{|eval|exec|command|builtin|time|timeout|env|sudo|doas"
-    r"|nohup|setsid|nice|stdbuf|flock|watch|xargs|find|ssh|(ba|da|z|k)?sh|uvx?|npx|bunx?|pnpm|yarn"
-    r"|npm|poetry|pdm|pipenv|pipx|pixi|conda|bundle|docker|python[\d.]*"
+    r"if|then|else|elif|while|until|do|!|\{|\.|source|eval|exec|command|builtin|time|timeout|env"
+    r"|sudo|doas|nohup|setsid|nice|stdbuf|flock|watch|xargs|find|ssh|(ba|da|z|k)?sh|uvx?|npx|bunx?"
+    r"|pnpm|yarn|npm|poetry|pdm|pipenv|pipx|pixi|conda|bundle|docker|python[\d.]*"
 )
 
 
