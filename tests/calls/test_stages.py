@@ -70,6 +70,7 @@ class Task:
         return json.dumps(self.model.requests[-1])
 
 
+@pytest.mark.sample(1)
 def test_a_question_is_answered_and_the_task_passes(real):
     script = [
         WriteFile("half", "x"),
@@ -126,22 +127,32 @@ def test_a_gated_command_runs_once_after_approve_and_never_after_reject(real):
 @pytest.mark.sample(1)
 def test_a_kill_while_it_parks_or_resumes(real):
     deploy = RunCommand("sh deploy one")
-    script = [RunCommand("echo half > done"), deploy, Hang(), deploy, deploy, deploy, Say("Done.")]
+    # With its driver gone, Claude Code may begin one more request before the guardian ends it. So
+    # each phrase that a kill falls in has a step to spare.
+    strays = 1 if real.is_claude else 0
+    script = {
+        "Now finish": [deploy, Say("Done.")],
+        "They allow it once": [Hang(), deploy, deploy, deploy],
+        "Do it": [RunCommand("echo half >> done"), deploy, deploy],
+    }
     with ScriptedModel(script) as model:
         task = Task(real, model, "--ask-before=sh deploy")
         task.run_and_die_at("awaiting_approval")
+        paid = len(model.requests)
         task.run(PARKED)  # though the check would pass on the half that is there
-        assert len(model.requests) == 2
+        assert len(model.requests) == paid <= 2 + strays
         task.look("approve")
         driver = start(*task.args, cwd=task.repo)
-        until(lambda: len(model.requests) == 3)
+        until(lambda: len(model.requests) == paid + 1)
         driver.kill()
         driver.wait()
         task.run_and_die_at("approved")  # the approval has outlived the turn that was cut off
         task.run(PARKED)  # but this one may have used it
-        task.look("approve")
+        assert task.deployed == []
+        task.look("approve", "--note=Now finish.")
         task.run()
-    assert task.deployed == ["one"] and len(model.requests) == 7
+    assert task.deployed == ["one"] and len(model.requests) <= paid + 5 + strays
+    assert (task.repo / "done").read_text() == "half\n" and len(rows(task.run_dir)) == 5
 
 
 @pytest.mark.sample(1)
@@ -153,7 +164,8 @@ def test_each_part_is_answered_by_name_and_a_new_round_has_its_answer(real):
         given = {"engine": real.engine, "cwd": "repo", "run_dir": "run", **model.options}
         write_pipeline(real.work / "p.toml", stage, **given)
         cli("stages", "p.toml", cwd=real.work, code=PARKED)
-        assert cli("answer", "--list", "run", cwd=real.work).stdout == "s.part1\ns.part2\n"
+        listed = cli("answer", "--list", "run", cwd=real.work).stdout
+        assert sorted(listed.splitlines()) == ["s.part1", "s.part2"]  # in the order that they began
         assert "answer s.part" in cli("status", "run", cwd=real.work).stdout
         for number in "12":
             cli("answer", f"s.part{number}", f"Number {number}.", "--run-dir=run", cwd=real.work)

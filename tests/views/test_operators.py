@@ -79,7 +79,8 @@ def test_status_show_and_the_summary_say_who_needs_a_person_and_why(night, proje
     ) == (False, True, True)
     session = json.loads(cli("status", night, "--json").stdout)["rows"][0]["session_ref"]
     assert f"session: {session}" in cli("status", night, "--attempts").stdout
-    cli(*shlex.split(lines[-2])[2:], cwd=project.repo)
+    assert lines[-2].startswith("next: turn-driver reject ask")
+    cli(*shlex.split(lines[-3])[2:], cwd=project.repo)
     assert "approved; run it again" in cli("status", night).stdout
 
     summary = cli("report", night, "--format=md").stdout
