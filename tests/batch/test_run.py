@@ -273,6 +273,7 @@ def test_faults_and_two_sigkills(work, jobs):
     until(lambda: not working_in(work), 10)
 
 
+@pytest.mark.soak
 async def test_twenty_jobs_on_the_real_clis(both_real, work):
     stage = {"label": "a", "engine": "${engine}", "message": "Go.", "expect_files": ["out.txt"]}
     jobs = "".join(f"{n},{('claude', 'codex')[n % 2]}\n" for n in range(20))
@@ -311,6 +312,7 @@ def cluster(tmp_path):
         process.wait()
 
 
+@pytest.mark.soak
 def test_dask_worker_killed_in_mid_turn(work, cluster, monkeypatch, home):
     address, start_workers = cluster
     workers = start_workers(2, ANTHROPIC_API_KEY="worker-key")

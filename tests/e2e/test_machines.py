@@ -54,6 +54,7 @@ def test_a_sandbox_that_cannot_start(codex):
 @pytest.mark.parametrize(
     "script", [BUSY, [RunCommand("true"), Say("Done.")]], ids=["long", "short"]
 )
+@pytest.mark.sample(1)
 def test_a_git_folder_that_is_a_link(codex, tmp_path, script):
     make_repository(codex.work, {})
     (codex.work / ".git").rename(tmp_path / "git")
@@ -133,6 +134,7 @@ def test_a_session_that_the_server_rejects_is_left_for_a_fresh_one(real):
     assert (result.outcome, result.turns) == ("passed", 3)
 
 
+@pytest.mark.soak
 def test_a_stage_rides_out_an_outage(claude):
     with ScriptedModel([HttpError(529, "Overloaded", times=13), Say("Back.")]) as model:
         result = stage_on(claude, model, backoff_s=0.1)

@@ -153,7 +153,7 @@ def tools(monkeypatch):
         pytest.param(CMAKE, ("codex", "claude"), id="cmake", marks=needs("cmake", "cc")),
     ],
 )
-@pytest.mark.sample(2)
+@pytest.mark.sample(1)
 def test_a_wrong_fix_is_refused_and_a_right_one_delivered(tools, home, shape, engines):
     repo, text = home / "project", shape.files[shape.source]
     make_repository(repo, shape.files)

@@ -106,6 +106,7 @@ def test_a_command_that_the_user_forbids_stays_forbidden(codex, tmp_path):
 
 
 @needs_bwrap
+@pytest.mark.sample(1)
 def test_project_settings_offer_skills_and_subagents(real, caplog):
     skill = "---\nname: zebra-skill\ndescription: Counts stripes.\n---\nCount them."
     role = 'name = "zebra_agent"\ndescription = "Counts."\ndeveloper_instructions = "Count."'

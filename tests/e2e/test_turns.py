@@ -101,6 +101,7 @@ def test_cut_that_the_cli_recovers_from(real):
     assert counts(result) == model.served
 
 
+@pytest.mark.sample(1)
 def test_refusal_swaps_no_model(real):
     with ScriptedModel([Refuse("cyber", times=None)]) as model:
         result = real.turn(model)
@@ -174,6 +175,7 @@ def test_subagent_tokens_are_counted(real):
     assert counts(result) == model.served
 
 
+@pytest.mark.sample(1)
 def test_401(real):
     with ScriptedModel([HttpError(401, "Invalid key")]) as model:
         result = real.turn(model)
@@ -195,6 +197,7 @@ def test_dropped_connection_is_survived(real):
     assert (result.fail, result.text) == (None, "Back.")
 
 
+@pytest.mark.sample(1)
 def test_pings_are_no_progress(real):
     with ScriptedModel([Hang(times=None)]) as model:
         result = real.turn(model, stall_s=6)

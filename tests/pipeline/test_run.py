@@ -38,6 +38,7 @@ fallback = [{ engine = "codex", model = "judgment" }]
 """
 
 
+@pytest.mark.sample(1)
 async def test_wrong_code_repair_and_a_limit_on_the_real_clis(real):
     script = [
         WriteFile("n.txt", "1\n"),

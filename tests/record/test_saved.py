@@ -118,6 +118,7 @@ def test_codexs_older_shapes(tmp_path):
     ) == facts(replay(STREAMS[1]))
 
 
+@pytest.mark.sample(1)
 def test_the_clis_own_session_file(real, tmp_path):
     script = [
         RunCommand("echo hi"),

@@ -129,6 +129,7 @@ async def test_a_stage_that_is_named_like_a_part_is_its_own(project):
 
 
 @pytest.mark.parametrize("second", ["Do another thing", "Do a thing"])
+@pytest.mark.sample(1)
 def test_two_tasks_on_two_branches_run_at_once_and_one_can_be_stopped(project, second):
     with task(project, "Do a thing", "--branch", "one") as one:
         begun(project, 1)

@@ -192,7 +192,7 @@ ENGINES = ("claude", "codex")
         for n, name in enumerate(TOOLS)
     ],
 )
-@pytest.mark.sample(3)
+@pytest.mark.sample(1)
 def test_a_build(tools, home, server, monkeypatch, name, engine):
     monkeypatch.setenv("PATH", str(ROOT / ".engines/pnpm/node_modules/.bin"), prepend=":")
     tool, repo = TOOLS[name], home / "project"

@@ -188,7 +188,7 @@ def states_of(history):
     return {each.label: each.state for each in history.journals()}
 
 
-@pytest.mark.parametrize("stories", [25, pytest.param(400, marks=pytest.mark.soak)])
+@pytest.mark.parametrize("stories", [12, pytest.param(400, marks=pytest.mark.soak)])
 def test_stories(stories):
     Story.seen.clear()
     limits = settings(

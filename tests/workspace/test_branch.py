@@ -329,7 +329,7 @@ write(PAID, json.dumps(said[:6] + str("did not pass" in said)) + "\\n")
 """
 
 
-@pytest.mark.parametrize("points", [4, pytest.param(30, marks=pytest.mark.soak)])
+@pytest.mark.parametrize("points", [2, pytest.param(30, marks=pytest.mark.soak)])
 def test_killed_between_checkout_and_delivery(repo, work, points):
     first = {"label": "a", "message": "First.", "check": [GOOD], "repairs": 0}
     script = f"PAID = {str(work / 'paid')!r}{TWO_TRIES}"

@@ -151,6 +151,7 @@ async def test_work_that_is_delivered_needs_no_bundle(agent, repo):
 
 
 @pytest.mark.parametrize("killed_in", ["a turn", "a check", "a command"])
+@pytest.mark.sample(1)
 def test_a_reset_after_a_crash_leaves_what_the_user_has_done_since(repo, work, killed_in):
     hang = f"test -e {work}/began || {{ touch {work}/began; sleep 300; }}"
     turn = f"test -e {work}/began || touch half scratch; " + (hang * (killed_in == "a turn"))
