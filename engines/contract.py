@@ -190,6 +190,7 @@ class HookProbe(Struct, frozen=True):
 
     args: list[str]
     stdin: bytes  # which stays open until the answer has come
+    holds: Callable[[Json], bool | None]  # what a line says, or None if it is not the answer
 
 
 class Reader(Protocol):
@@ -225,10 +226,6 @@ class Engine:
     def ruling(self, call: CallAsked, denial: str | None) -> bytes:
         """One line that answers a call, for the CLI's stdin or the hook's script."""
         raise NotImplementedError
-
-    def hook_holds(self, line: Json) -> bool | None:
-        """What a line from the `hook_probe` says. None if it is not the answer."""
-        return None
 
     def runs_commands(self, request: TurnRequest) -> bool:
         """Whether such a turn could run code that the agent chose or wrote."""

@@ -7,20 +7,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from engines.account import Provider
-from engines.claude import account, command, hook, reader, shortcuts, transcript
+from engines.claude import command, hook, reader, shortcuts, transcript
+from engines.claude.account import ACCOUNT, object_in, provider_in, signed_in_with
 from engines.claude.failures import FAMILIES
 from engines.claude.usage import spend_of
-from engines.contract import (
-    OPTIONS,
-    Capabilities,
-    Command,
-    Engine,
-    Launch,
-    Reader,
-    SavedReader,
-    SideFiles,
-)
-from engines.events import CallAsked, FailKind, Spend
+from engines.contract import OPTIONS, Capabilities, Engine, Reader, SavedReader, SideFiles
+from engines.events import FailKind, Spend
 from engines.fields import Json, amount, word
 from engines.request import Billing, TurnRequest
 
@@ -28,7 +20,7 @@ from engines.request import Billing, TurnRequest
 class Claude(Engine):
     """The adapter. `Engine` says what each method is for."""
 
-    account = account.ACCOUNT
+    account = ACCOUNT
     capabilities = Capabilities(
         access=frozenset({"read", "edit", "run"}),
         options=OPTIONS,
@@ -39,11 +31,10 @@ class Claude(Engine):
     )
     bulky_line = shortcuts.ToolResultLine
 
-    def command(self, launch: Launch) -> Command:
-        return command.build(launch)
-
-    def ruling(self, call: CallAsked, denial: str | None) -> bytes:
-        return hook.ruling(call, denial)
+    command = staticmethod(command.build)
+    ruling = staticmethod(hook.ruling)
+    count_deltas = staticmethod(shortcuts.count_deltas)
+    provider_in = staticmethod(provider_in)
 
     def runs_commands(self, request: TurnRequest) -> bool:
         tools = {rule.partition("(")[0] for rule in request.allowed_tools}
@@ -63,28 +54,22 @@ class Claude(Engine):
         options = {"--resume": ref, "--model": model, "--effort": effort}
         return [word for flag, value in options.items() if value for word in (flag, value)]
 
-    def count_deltas(self, lines: list[bytes], start: int) -> int:
-        return shortcuts.count_deltas(lines, start)
-
     def status_args(self, sources: Sequence[str], provider: Provider | None) -> tuple[str, ...]:
         if provider and "user" not in sources:
             return ("--setting-sources", "", *self.account.status_args)
         return self.account.status_args
 
     def stored_sign_in(self, code: int, output: str) -> Billing | None:
-        return account.signed_in_with(output)
+        return signed_in_with(output)
 
     def has_stored_key(self, output: str) -> bool:
-        return "apiKeySource" in account.object_in(output)
+        return "apiKeySource" in object_in(output)
 
     def sign_in_state(self, files: SideFiles) -> object:
         # Every turn rewrites this file, so only the Console key in it may count as a change.
         texts = (files.text(Path(folder, ".claude.json")) or "" for folder in (".", ".."))
         keys = re.findall(r'"primaryApiKey":\s*"[^"]*"', "".join(texts))
         return hashlib.sha256(ascii(keys).encode()).hexdigest()
-
-    def provider_in(self, settings: str) -> Provider | None:
-        return account.provider_in(settings)
 
     def model_behind(self, model: str, env: Mapping[str, str]) -> str:
         return env.get(f"ANTHROPIC_DEFAULT_{model.upper()}_MODEL") or model

@@ -3,28 +3,17 @@
 import re
 from pathlib import Path
 
-from engines.account import Provider
-from engines.codex import account, command, hook, reader, rollout, sandbox, saved
-from engines.contract import (
-    OPTIONS,
-    Capabilities,
-    Command,
-    Engine,
-    Facts,
-    Launch,
-    Reader,
-    SavedReader,
-    SideFiles,
-)
-from engines.events import CallAsked, FailKind
+from engines.codex import command, hook, reader, rollout, sandbox, saved
+from engines.codex.account import ACCOUNT, provider_in, signed_in_with
+from engines.contract import OPTIONS, Capabilities, Engine, Facts, Reader, SavedReader, SideFiles
+from engines.events import FailKind
 from engines.fields import Json, word
-from engines.request import Billing
 
 
 class Codex(Engine):
     """The adapter. `Engine` says what each method is for."""
 
-    account = account.ACCOUNT
+    account = ACCOUNT
     capabilities = Capabilities(
         access=frozenset({"read", "edit", "run"}),
         options=OPTIONS - {"max_cost_usd"},  # it reports usage only when a turn ends
@@ -36,14 +25,11 @@ class Codex(Engine):
     machine_probe = sandbox.MACHINE_PROBE
     hook_probe = command.hook_probe()
 
-    def command(self, launch: Launch) -> Command:
-        return command.build(launch)
-
-    def ruling(self, call: CallAsked, denial: str | None) -> bytes:
-        return hook.ruling(call, denial)
-
-    def hook_holds(self, line: Json) -> bool | None:
-        return hook.holds(line)
+    command = staticmethod(command.build)
+    ruling = staticmethod(hook.ruling)
+    stored_sign_in = staticmethod(signed_in_with)
+    provider_in = staticmethod(provider_in)
+    sandbox_problem = staticmethod(sandbox.problem_in)
 
     def reader(self) -> Reader:
         return reader.CodexReader()
@@ -58,15 +44,6 @@ class Codex(Engine):
         options = {"-C": str(cwd), "-m": model, "-c": effort and f"model_reasoning_effort={effort}"}
         given = [word for flag, value in options.items() if value for word in (flag, value)]
         return ["resume", *given, ref]
-
-    def stored_sign_in(self, code: int, output: str) -> Billing | None:
-        return account.signed_in_with(code, output)
-
-    def provider_in(self, settings: str) -> Provider | None:
-        return account.provider_in(settings)
-
-    def sandbox_problem(self, output: str) -> str | None:
-        return sandbox.problem_in(output)
 
     def can_resume(self, ref: str) -> bool:
         return bool(re.fullmatch(r"(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", ref))

@@ -104,7 +104,7 @@ def build(launch: Launch) -> Command:
 def hook_probe() -> HookProbe:
     """`codex app-server` lists the hooks that a turn with these settings would run."""
     config = _FIXED | _NO_CONNECTORS | _QUIET | hook.CONFIG
-    return HookProbe([*_as_args(config), "app-server"], hook.PROBE_INPUT)
+    return HookProbe([*_as_args(config), "app-server"], hook.PROBE_INPUT, hook.holds)
 
 
 def _use_its_own_bubblewrap(command: Command, launch: Launch) -> dict[str, str]:

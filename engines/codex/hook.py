@@ -60,7 +60,7 @@ def add_to(command: Command, launch: Launch) -> Json:
 
 
 def holds(line: Json) -> bool | None:
-    """See `Engine.hook_holds`."""
+    """See `HookProbe.holds`."""
     if line.get("id") != _ANSWER_ID:
         return None
     folders = mappings(mapping(line.get("result")).get("data"))

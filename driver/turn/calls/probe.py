@@ -10,7 +10,7 @@ from driver.process.watchdog import Alarm
 from driver.programs import environment, trusted
 from driver.programs.locate import Copy
 from driver.record.lines import parse
-from engines.contract import Engine
+from engines.contract import Engine, HookProbe
 from engines.request import ConfigError, TurnRequest
 
 _PROBE_S = 30.0
@@ -22,7 +22,7 @@ async def require_a_hook_that_holds(request: TurnRequest, engine: Engine, cli: C
     probe, key = engine.hook_probe, (cli.path, cli.version)
     if probe is None or not request.needs_a_hook or key in _known_to_hold:
         return
-    marker, watcher = new_marker(), _Watcher(engine)
+    marker, watcher = new_marker(), _Watcher(probe)
     home = Path(tempfile.mkdtemp(prefix="turn-driver-probe-"))
     env = environment.without_credentials(engine.account, {})
     env |= {"HOME": str(home), engine.account.home_variable: str(home)}
@@ -42,8 +42,8 @@ async def require_a_hook_that_holds(request: TurnRequest, engine: Engine, cli: C
 
 
 class _Watcher:
-    def __init__(self, engine: Engine) -> None:
-        self._engine, self._unfinished = engine, b""
+    def __init__(self, probe: HookProbe) -> None:
+        self._probe, self._unfinished = probe, b""
         self.holds: bool | None = None
 
     def spawned(self, leader: Identity) -> None:
@@ -53,7 +53,7 @@ class _Watcher:
         *lines, self._unfinished = (self._unfinished + chunk).split(b"\n")
         for line in filter(None, map(parse, lines)):
             if self.holds is None:
-                self.holds = self._engine.hook_holds(line)
+                self.holds = self._probe.holds(line)
 
     def stderr(self, chunk: bytes) -> None:
         pass
