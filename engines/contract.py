@@ -74,9 +74,7 @@ class Launch(Struct, frozen=True, kw_only=True):
     # Set where the driver cannot see a process's origin. A shell that starts a process session of
     # its own should append its pid to this file.
     session_log: Path | None = None
-    hook_script: Path | None = (
-        None  # for `sh`: it hands a call to the driver, and prints the ruling
-    )
+    hook_script: Path | None = None  # for `sh`: hands a call to the driver, and prints the ruling
 
     def instructions(self, *, own: bool = True, schema: bool = False) -> str:
         """The added instructions. `schema` asks in words, for one that the CLI cannot take."""
@@ -87,6 +85,13 @@ class Launch(Struct, frozen=True, kw_only=True):
             written = json.dumps(self.schema)
             parts.append(f"Answer with only a JSON value that meets this schema: {written}")
         return "\n\n".join(parts)
+
+    def loaded_folders(self, name: str) -> list[Path]:
+        """Those whose settings the turn loads. `name` is that of the CLI's folder in a project."""
+        folders = [self.home] if "user" in self.request.settings else []
+        if "project" in self.request.settings:
+            folders += [folder / name for folder in self.project_folders]
+        return folders
 
     def mcp_tools(self) -> dict[str, list[str] | None]:
         """The tools allowed on each server; None is all of them."""

@@ -10,10 +10,10 @@ from engines.account import Provider
 from engines.claude import command, hook, reader, shortcuts, transcript
 from engines.claude.account import ACCOUNT, object_in, provider_in, signed_in_with
 from engines.claude.failures import FAMILIES
-from engines.claude.usage import spend_of
+from engines.claude.usage import saved_total
 from engines.contract import OPTIONS, Capabilities, Engine, Reader, SavedReader, SideFiles
 from engines.events import FailKind, Spend
-from engines.fields import Json, amount, word
+from engines.fields import Json, word
 from engines.request import Billing, TurnRequest
 
 
@@ -95,8 +95,7 @@ class Claude(Engine):
         spent: Spend | None = Spend(usd=0.0)
         for row in files.rows(transcripts[0], "cost-state"):
             if row.get("type") == "cost-state":
-                models = spend_of(row.get("modelUsage"))
-                spent = Spend(models.tokens, amount(row.get("totalCostUSD"))) if models else None
+                spent = saved_total(row)
         return spent
 
 

@@ -68,7 +68,7 @@ def _gaps_in_loaded_settings(launch: Launch) -> Iterator[str]:
 
 def _other_loaded_files(launch: Launch) -> Iterator[tuple[Path, str]]:
     """Each with the pattern of what must not be in it."""
-    for folder in settings.loaded_folders(launch):
+    for folder in launch.loaded_folders(".claude"):
         for file in launch.files.find("agents/**/*.md", under=folder):
             yield file, _AGENT_KEY
     for folder in launch.project_folders if "project" in launch.request.settings else ():

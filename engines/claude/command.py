@@ -55,7 +55,7 @@ def build(launch: Launch) -> Command:
         enforced=gap is None,
         gap=gap,
     )
-    folders = settings.loaded_folders(launch) if request.confine else []
+    folders = launch.loaded_folders(".claude") if request.confine else []
     if any(launch.files.find("skills/*/SKILL.md", under=folder) for folder in folders):
         command.warnings.append(_NO_SKILLS)
     programs = shell.Shell(launch)

@@ -47,17 +47,9 @@ def managed_servers_file(launch: Launch) -> Path | None:
     return next((file for file in files if launch.files.text(file) is not None), None)
 
 
-def loaded_folders(launch: Launch) -> list[Path]:
-    """The folders whose settings and subagents the turn loads."""
-    folders = [launch.home] if "user" in launch.request.settings else []
-    if "project" in launch.request.settings:
-        folders += [folder / ".claude" for folder in launch.project_folders]
-    return folders
-
-
 def loaded(launch: Launch) -> list[tuple[Path, Json]]:
-    """The settings files in those folders."""
-    files = [folder / name for folder in loaded_folders(launch) for name in _NAMES]
+    """The settings files that the turn loads."""
+    files = [folder / name for folder in launch.loaded_folders(".claude") for name in _NAMES]
     return [(file, _read(launch, file)) for file in files]
 
 

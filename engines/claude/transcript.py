@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from engines import events as ev
 from engines.claude.failures import failure_kind
 from engines.claude.reader import ClaudeReader
-from engines.claude.usage import spend_of
-from engines.fields import Json, amount, mapping, mappings, text_of, word
+from engines.claude.usage import saved_total
+from engines.fields import Json, mapping, mappings, text_of, word
 from engines.resets import reset_in_a_saved_row
 
 _ONLY_IN_A_SESSION_FILE = {"file-history-snapshot", "queue-operation"}
@@ -47,10 +47,7 @@ class TranscriptReader:
         if kind in ("user", "assistant"):
             yield from self._message(line)
         elif kind == "cost-state":
-            models = spend_of(line.get("modelUsage"))
-            self._total = (
-                ev.Spend(models.tokens, amount(line.get("totalCostUSD"))) if models else None
-            )
+            self._total = saved_total(line)
         elif kind == "system" and line.get("subtype") in _AFTER_A_TURN:
             self._has_ended = self._last.get("type") == "assistant"
 

@@ -33,6 +33,12 @@ def spend_of(by_model: object) -> Spend | None:
     return total
 
 
+def saved_total(row: Json) -> Spend | None:
+    """What the session had used, by a `cost-state` row of its file."""
+    models = spend_of(row.get("modelUsage"))
+    return Spend(models.tokens, amount(row.get("totalCostUSD"))) if models else None
+
+
 def cost_is_guessed(result: Json) -> bool:
     """For a model that it has no price for, the CLI charges its default model's rates."""
     tables = (result.get("modelUsage"), result.get("model_usage_since_last_result"))

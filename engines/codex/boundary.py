@@ -45,20 +45,13 @@ def gaps(launch: Launch) -> Iterator[str]:
 
 
 def _widening_settings(launch: Launch) -> Iterator[tuple[Path, str]]:
-    for folder in settings.loaded_folders(launch):
-        file = folder / "config.toml"
-        config = settings.config_in(launch, file)
-        if folder == launch.home:
-            keys = _replacing_keys(config, _RUNS_OUTSIDE)
-        else:
-            keys = [key for key in config if not re.fullmatch(_HARMLESS_KEY, key)]
-        yield from ((file, key) for key in keys)
-        for file in launch.files.find("agents/**/*.toml", under=folder):
-            keys = [
-                key
-                for key in settings.config_in(launch, file)
-                if not re.fullmatch(_HARMLESS_KEY, key)
-            ]
+    for folder in launch.loaded_folders(".codex"):
+        for file in (folder / "config.toml", *launch.files.find("agents/**/*.toml", under=folder)):
+            config = settings.config_in(launch, file)
+            if folder == file.parent == launch.home:  # the user's own config
+                keys = _replacing_keys(config, _RUNS_OUTSIDE)
+            else:
+                keys = [key for key in config if not re.fullmatch(_HARMLESS_KEY, key)]
             yield from ((file, key) for key in keys)
         for file in launch.files.find("hooks.json", under=folder):
             yield file, "hooks"

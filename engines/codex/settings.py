@@ -53,17 +53,9 @@ def personal_config(launch: Launch) -> Json:
     return kept
 
 
-def loaded_folders(launch: Launch) -> list[Path]:
-    """The folders whose settings, rules and subagents the turn loads."""
-    folders = [launch.home] if "user" in launch.request.settings else []
-    if "project" in launch.request.settings:
-        folders += [folder / ".codex" for folder in launch.project_folders]
-    return folders
-
-
 def defines_agents(launch: Launch) -> bool:
     """Whether the settings that the turn loads define subagents, which should then be offered."""
-    for folder in loaded_folders(launch):
+    for folder in launch.loaded_folders(".codex"):
         roles = mapping(config_in(launch, folder / "config.toml").get("agents"))
         if any(map(mapping, roles.values())) or launch.files.find("agents/*.toml", under=folder):
             return True
