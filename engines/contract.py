@@ -142,13 +142,12 @@ class Command(Struct):
     stdin: bytes
     env: dict[str, str] = {}  # laid under `Launch.env`
     # By relative path, for the driver to write and remove. One that begins with `#!` can be run.
-    files: dict[str, str] = {}
+    files: dict[str, str | bytes] = {}
     enforced: bool = False  # nothing that the model can call writes outside the grant
     sandbox_probe: list[str] | None = None  # arguments that try this turn's sandbox, if it has one
     probe_program: list[str] | None = None  # the same, where it is not the CLI that is run
     gap: str | None = None  # why it is not `enforced`
     forced_env: dict[str, str] = {}  # laid over `Launch.env`
-    binary_files: dict[str, bytes] = {}  # beside `files`
     temp_folders: list[Path] = []  # for the driver to make in `Launch.temp`
     left_by_the_cli: list[Path] = []  # that it may make, for the driver to remove if empty
     mount_points: list[Path] = []  # for the driver to make, if missing, until the turn ends

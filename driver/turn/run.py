@@ -152,11 +152,10 @@ def _write_private_files(plan: Plan) -> None:
     folder = plan.sandbox.scratch.private
     try:
         for name, content in plan.command.files.items():
-            write_private(folder / name, content.encode())
-            if content.startswith("#!"):
-                (folder / name).chmod(0o700)
-        for name, data in plan.command.binary_files.items():
+            data = content.encode() if isinstance(content, str) else content
             write_private(folder / name, data)
+            if data.startswith(b"#!"):
+                (folder / name).chmod(0o700)
         for path in plan.command.temp_folders:
             path.mkdir(0o700)
     except OSError as error:

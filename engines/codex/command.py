@@ -95,7 +95,7 @@ def build(launch: Launch) -> Command:
         command.args.extend(["resume", request.resume])
     for number, image in enumerate(launch.images, 1):
         name = f"image-{number}.{image.kind}"  # the user's own name could hold a comma
-        command.binary_files[name] = image.data
+        command.files[name] = image.data
         command.args.append(f"--image={launch.private / name}")
     command.args.append("-")
     return command
