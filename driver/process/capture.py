@@ -5,8 +5,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from driver.process.leftovers import Leftovers
-from driver.process.supervisor import Program, guarded, supervise
-from driver.process.table import Identity, new_marker
+from driver.process.supervisor import Program, Watcher, guarded, supervise
+from driver.process.table import new_marker
 from driver.process.watchdog import Alarm
 from engines.events import FailKind
 
@@ -47,16 +47,13 @@ async def capture(
     return Captured(ended.code, ended.stop, start, end, collector.dropped, stdout, ended.shortage)
 
 
-class _Collector:
+class _Collector(Watcher):
     def __init__(self, timeout_s: float, half: int) -> None:
         self.start, self.end = bytearray(), bytearray()
         self.out = bytearray()
         self.dropped = 0
         self._half = half
         self._alarm = Alarm(timeout_s, FailKind.TIMED_OUT, f"still running after {timeout_s:g} s")
-
-    def spawned(self, leader: Identity) -> None:
-        pass
 
     def stdout(self, chunk: bytes, now: float, awake: float) -> None:
         self.out += chunk[: 2 * self._half - len(self.out)]

@@ -10,8 +10,7 @@ Another thread can fork between the opening and the noting. Do both inside `no_f
 import fcntl
 import os
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Protocol, TypeVar
 from weakref import WeakSet
@@ -36,35 +35,40 @@ def closed_in_forks(file: File) -> File:
     return file
 
 
-@contextmanager
-def no_forks() -> Iterator[None]:
+def no_forks() -> AbstractContextManager[object]:
     """Other threads' forks wait until this is left, so keep it short."""
-    with _lock:
-        yield
+    return _lock
 
 
-class FolderLock:
-    """A lock on a folder itself, which needs no file in it. Making one opens the folder."""
+class Descriptor:
+    """One that no forked child keeps. Open it, and make this, inside `no_forks`."""
+
+    def __init__(self, number: int) -> None:
+        self._fd = number
+        closed_in_forks(self)
+
+    def fileno(self) -> int:
+        """Its number, or -1 once it is closed."""
+        return self._fd
+
+    def close(self) -> None:
+        """It may be called again."""
+        with no_forks():
+            if self._fd >= 0:
+                os.close(self._fd)
+            self._fd = -1
+
+
+class FolderLock(Descriptor):
+    """A lock on a folder itself, which needs no file in it. Closing it gives the lock back."""
 
     def __init__(self, folder: Path) -> None:
         with no_forks():
-            self._descriptor = os.open(folder, os.O_RDONLY)
-            closed_in_forks(self)
+            super().__init__(os.open(folder, os.O_RDONLY))
 
     def take(self, *, shared: bool = False) -> None:
         """Raises BlockingIOError if it is held, and OSError on a disk that has no such locks."""
         fcntl.flock(self, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
-
-    def fileno(self) -> int:
-        """The descriptor, or -1 once it is closed."""
-        return self._descriptor
-
-    def close(self) -> None:
-        """Gives the lock back."""
-        with no_forks():
-            if self._descriptor >= 0:
-                os.close(self._descriptor)
-            self._descriptor = -1
 
 
 def _before_a_fork() -> None:

@@ -7,26 +7,22 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 
-from driver.process.forks import closed_in_forks, no_forks
+from driver.process.forks import Descriptor, no_forks
 
 _SMALL_PIPE = 64 * 1024
 _LARGE_PIPE = 1024 * 1024
 
 
-class _Pipe:
+class _Pipe(Descriptor):
     """Our end is kept out of the host's forks."""
 
     def __init__(self, *, we_read: bool) -> None:
         self._loop = asyncio.get_running_loop()
         with no_forks():
             reading, writing = os.pipe()
-            self._fd, self.theirs = (reading, writing) if we_read else (writing, reading)
-            closed_in_forks(self)
+            ours, self.theirs = (reading, writing) if we_read else (writing, reading)
+            super().__init__(ours)
         os.set_blocking(self._fd, False)
-
-    def fileno(self) -> int:
-        """Our end, or -1 once it is closed."""
-        return self._fd
 
     def hand_over(self) -> None:
         """Closes our copy of the child's end."""
@@ -39,9 +35,7 @@ class _Pipe:
         if self._fd >= 0:
             self._loop.remove_reader(self._fd)
             self._loop.remove_writer(self._fd)
-            with no_forks():
-                os.close(self._fd)
-                self._fd = -1
+            super().close()
 
 
 class Input(_Pipe):

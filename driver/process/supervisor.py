@@ -13,7 +13,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, TypeVar
 
 from msgspec import Struct
 
@@ -54,8 +54,8 @@ class Program(Struct, frozen=True):
     steps: Sequence[Step] = ()  # in place of the view's own, which they then include
 
 
-class Watcher(Protocol):
-    """Times are seconds since the spawn, on a monotonic clock."""
+class Watcher:
+    """A subclass takes what it needs. Times are seconds since the spawn, on a monotonic clock."""
 
     def spawned(self, leader: table.Identity) -> None:
         """The process has started."""
@@ -68,6 +68,7 @@ class Watcher(Protocol):
 
     def alarm(self) -> Alarm:
         """When it must be stopped, if nothing more happens."""
+        raise NotImplementedError
 
 
 class Controls(NamedTuple):

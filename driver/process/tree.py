@@ -107,13 +107,6 @@ class Tree:
         """Whether nothing else was there, by looks since the leader left. Turns share those."""
         return all(self.snapshot(since) <= {self.leader} for _ in range(2))
 
-    def interrupt(self) -> None:
-        """Asks the leader alone, so that it can end its own tools and report its usage."""
-        self.snapshot()
-        if self.leader:
-            table.send(self.leader, SIGINT)
-            table.send(self.leader, SIGCONT)
-
     def sweep(self) -> Iterator[float]:
         """Terminates, then kills. Yields the pauses, so that any caller can do the waiting."""
         for signal, patience in ((SIGTERM, TERMINATE_S), (SIGKILL, KILL_S)):
@@ -132,7 +125,10 @@ class Tree:
 
     def stop(self) -> Iterator[float]:
         """Interrupts the leader, gives it time, and sweeps. Yields the pauses."""
-        self.interrupt()
+        self.snapshot()
+        if self.leader:  # It alone is asked, so that it can end its own tools and report its usage.
+            table.send(self.leader, SIGINT)
+            table.send(self.leader, SIGCONT)
         deadline = time.monotonic() + INTERRUPT_S
         while self.leader and table.is_alive(self.leader) and time.monotonic() < deadline:
             yield _POLL_S

@@ -16,7 +16,7 @@ from driver.events import Listener, OnEvent
 from driver.git_layout import root_of
 from driver.process.blocking import finish_despite_cancellation, wait_despite_cancellation
 from driver.process.leftovers import Leftovers
-from driver.process.supervisor import CANCELLED, Exit, supervise
+from driver.process.supervisor import CANCELLED, Exit, Watcher, supervise
 from driver.process.table import Identity
 from driver.process.watchdog import Alarm
 from driver.record.base import remember_class
@@ -61,7 +61,7 @@ def _or_none(step: Callable[..., T], *args: object) -> T | None:
         return None
 
 
-class LiveTurn:
+class LiveTurn(Watcher):
     """Watches one process for the supervisor, and makes its record."""
 
     def __init__(

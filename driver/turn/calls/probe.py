@@ -4,8 +4,8 @@ import tempfile
 from pathlib import Path
 
 from driver.process.leftovers import Leftovers
-from driver.process.supervisor import Program, guarded, supervise
-from driver.process.table import Identity, new_marker
+from driver.process.supervisor import Program, Watcher, guarded, supervise
+from driver.process.table import new_marker
 from driver.process.watchdog import Alarm
 from driver.programs import environment, trusted
 from driver.programs.locate import Copy
@@ -41,22 +41,16 @@ async def require_a_hook_that_holds(request: TurnRequest, engine: Engine, cli: C
     _known_to_hold.add(key)
 
 
-class _Watcher:
+class _Watcher(Watcher):
     def __init__(self, probe: HookProbe) -> None:
         self._probe, self._unfinished = probe, b""
         self.holds: bool | None = None
-
-    def spawned(self, leader: Identity) -> None:
-        pass
 
     def stdout(self, chunk: bytes, now: float, awake: float) -> None:
         *lines, self._unfinished = (self._unfinished + chunk).split(b"\n")
         for line in filter(None, map(parse, lines)):
             if self.holds is None:
                 self.holds = self._probe.holds(line)
-
-    def stderr(self, chunk: bytes) -> None:
-        pass
 
     def alarm(self) -> Alarm:
         return Alarm(_PROBE_S if self.holds is None else 0, None, "it has answered, or never will")
