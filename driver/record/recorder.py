@@ -10,7 +10,7 @@ from driver.record.decoder import Decoder
 from driver.record.fold import MAX_ENTRIES, Fold
 from driver.record.meta import Meta, SchemaVerdict
 from driver.record.result import Cli, Failure, QuotaWindow, Ruling, Stream, TurnResult
-from driver.record.spending import spending
+from driver.record.spending import add_spending
 from driver.record.verdict import ending_of, verdict
 from driver.secrets import mask_found, masked_start
 from engines.events import Denied, Event, FailKind, NextRun, Result
@@ -113,7 +113,7 @@ class Recorder:
             result.write_boundary_reason = f"a policy replaced the grant: {said}"
         result.model_wire = fold.models[-1] if fold.models else None
         result.first_byte_ms = self._first_byte_ms
-        result.usage, result.cost_usd, result.cost_basis = spending(fold, meta)
+        add_spending(result, fold, meta)
         end_ms = _milliseconds(result.wall_s) or self._latest_ms
         self._add_rulings_and_quota(result, meta)
         fold.tools.fill_in(result, self.decoder.engine.capabilities.shows_reads, end_ms)

@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any, Literal
 
+from msgspec.structs import asdict
+
 from driver.record.base import Record, WithOutput
 from driver.record.changes import Changes
 from engines.events import FailKind, Tokens
@@ -46,14 +48,7 @@ class Usage(Record):
     @classmethod
     def of(cls, tokens: Tokens, basis: Basis) -> "Usage":
         """The record of these counts."""
-        return cls(
-            input=tokens.input,
-            output=tokens.output,
-            cache_read=tokens.cache_read,
-            cache_write=tokens.cache_write,
-            total=tokens.total,
-            basis=basis,
-        )
+        return cls(**asdict(tokens), total=tokens.total, basis=basis)
 
 
 class ResultEntry(Record):

@@ -4,38 +4,27 @@ The sources, best first: the CLI's own files; a result's figure for this process
 less the session's total before the turn; and the counts seen in the stream, a lower bound.
 """
 
-from typing import Literal, NamedTuple
-
 from msgspec.structs import astuple
 
 from driver.record.fold import Fold
 from driver.record.meta import Meta
-from driver.record.result import Basis, Usage
+from driver.record.result import Basis, TurnResult, Usage
 from engines.events import FailKind, Spend
 
 
-class Spending(NamedTuple):
-    """The three fields of a TurnResult that say what it cost."""
-
-    usage: Usage | None = None
-    cost_usd: float | None = None
-    cost_basis: Literal["cli", "table"] | None = None
-
-
-def spending(fold: Fold, meta: Meta) -> Spending:
-    """What is known of this turn's cost."""
+def add_spending(result: TurnResult, fold: Fold, meta: Meta) -> None:
+    """Sets the result's usage and cost, as far as they are known."""
     spend, basis = _best_known(fold, meta)
     if spend is None:
-        return Spending()
-    usage = Usage.of(spend.tokens, basis)
+        return
+    result.usage = Usage.of(spend.tokens, basis)
     # A lower bound is no cost at all, and a running total is not this turn's.
     if basis == "streamed" or (basis == "session" and meta.header):
-        return Spending(usage)
+        return
     if spend.usd is not None:
-        return Spending(usage, round(spend.usd, 9), "cli")
-    if meta.header and meta.header.price and not fold.swap:
-        return Spending(usage, round(meta.header.price.of(spend.tokens), 9), "table")
-    return Spending(usage)
+        result.cost_usd, result.cost_basis = round(spend.usd, 9), "cli"
+    elif meta.header and meta.header.price and not fold.swap:
+        result.cost_usd, result.cost_basis = round(meta.header.price.of(spend.tokens), 9), "table"
 
 
 def _best_known(fold: Fold, meta: Meta) -> tuple[Spend | None, Basis]:
