@@ -3,6 +3,7 @@
 import fcntl
 import os
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO, Generic, TypeVar, get_args
 
@@ -10,13 +11,13 @@ import msgspec
 from msgspec import Struct
 
 from driver.private_files import private
+from driver.process.forks import closed_in_forks
 from driver.record.changes import Span
 from driver.record.lines import is_blank, parse
 from driver.record.meta import FORMAT, Header
 from driver.record.result import TurnResult
 from driver.secrets import mask_found
 from driver.store.folder import RunFolder, Stem, safe_name
-from driver.store.forks import closed_in_forks
 from driver.store.rows import JournalRow, TurnRow
 from driver.store.run_rows import JobRow, RunRow
 from engines.events import Spend
@@ -152,11 +153,8 @@ def _read(file: Path, decode: Callable[[bytes], Row]) -> Journal[Row]:
 
 
 def _lines_of(file: Path) -> Iterator[bytes]:
-    try:
-        with file.open("rb") as lines:
-            yield from (line for line in lines if not is_blank(line))
-    except (FileNotFoundError, NotADirectoryError):
-        return
+    with suppress(FileNotFoundError, NotADirectoryError), file.open("rb") as lines:
+        yield from (line for line in lines if not is_blank(line))
 
 
 def _count_unread(journal: Journal[Row], fields: Json | None) -> None:

@@ -23,8 +23,8 @@ from driver.errors import RunFolderBusy
 from driver.private_files import make_private_folder, private
 from driver.process import table
 from driver.process.blocking import finish_despite_cancellation
+from driver.process.forks import closed_in_forks
 from driver.store.folder import RunFolder
-from driver.store.forks import closed_in_forks
 
 _LONGEST_WAIT_S = 20.0
 _BETWEEN_TRIES_S = 0.005

@@ -14,7 +14,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from driver.paths import state_folder
+from driver.paths import real, state_folder
 from driver.private_files import write_private
 from driver.store.folder import RunFolder
 from driver.store.lock import claims
@@ -80,13 +80,13 @@ def settle_default_run_dir(cwd: Path) -> Path:
 
 
 def _runs() -> Path:
-    return Path(os.path.realpath(state_folder() / "runs"))
+    return real(state_folder() / "runs")
 
 
 def _by_path(cwd: Path) -> Path:
-    real = Path(os.path.realpath(cwd))
-    digest = hashlib.sha256(os.fsencode(real)).hexdigest()[:12]
-    readable = re.sub(r"[^A-Za-z0-9_]+", "-", real.name)[:40]
+    project = real(cwd)
+    digest = hashlib.sha256(os.fsencode(project)).hexdigest()[:12]
+    readable = re.sub(r"[^A-Za-z0-9_]+", "-", project.name)[:40]
     return _runs() / f"{readable}-{digest}"
 
 
