@@ -2,7 +2,6 @@
 
 import math
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from driver.testing.steps import HttpError, KnownStep, UsageLimit
@@ -17,25 +16,19 @@ class Cue:
     resets_at: int = 0  # of a usage limit, once a request has met it
 
 
-class ScriptPosition:
-    """The steps that one conversation has not yet used up."""
-
-    def __init__(self, script: Sequence[KnownStep]) -> None:
-        self._cues = [Cue(step) for step in script]
-
-    def next_cue(self, model: str) -> Cue:
-        """Takes the step that answers a request for `model`."""
-        for index, cue in enumerate(self._cues):
-            if isinstance(cue.step, UsageLimit):
-                if _refuses(cue, cue.step, model):
-                    return cue
-                continue
-            cue.played += 1
-            times = getattr(cue.step, "times", 1)
-            if times is not None and cue.played >= times:
-                del self._cues[index]
-            return cue
-        return Cue(HttpError(400, "The script has no step left for this request."))
+def next_cue(cues: list[Cue], model: str) -> Cue:
+    """The step that answers a request for `model`. One that is used up is taken off the list."""
+    for index, cue in enumerate(cues):
+        if isinstance(cue.step, UsageLimit):
+            if _refuses(cue, cue.step, model):
+                return cue
+            continue
+        cue.played += 1
+        times = getattr(cue.step, "times", 1)
+        if times is not None and cue.played >= times:
+            del cues[index]
+        return cue
+    return Cue(HttpError(400, "The script has no step left for this request."))
 
 
 def _refuses(cue: Cue, limit: UsageLimit, model: str) -> bool:

@@ -13,7 +13,7 @@ from typing import Any, Self
 import platformdirs
 
 from driver.testing import accounts, anthropic, openai
-from driver.testing.script import ScriptPosition
+from driver.testing.script import Cue, next_cue
 from driver.testing.steps import Hang, KnownStep, Step
 from driver.testing.wire import WINDOW_S, Reply
 from engines.account import STAND_IN_VARIABLE
@@ -68,7 +68,7 @@ class ScriptedModel:
         scripts = script if isinstance(script, Mapping) else {"": script}
         self._scripts = {phrase: _playable(steps) for phrase, steps in scripts.items()}
         self._subscription = subscription
-        self._positions: dict[tuple[str, str], ScriptPosition] = {}
+        self._cues: dict[tuple[str, str], list[Cue]] = {}  # what each conversation has left
         self._lock = threading.Lock()
         self._closing = threading.Event()
         self._tokens = Tokens()
@@ -135,9 +135,9 @@ class ScriptedModel:
         with self._lock:
             self.requests.append(request)
             self.headers.append(headers)
-            if key not in self._positions:
-                self._positions[key] = ScriptPosition(self._scripts.get(phrase, ()))
-            cue = self._positions[key].next_cue(str(request.get("model")))
+            if key not in self._cues:
+                self._cues[key] = [Cue(step) for step in self._scripts.get(phrase, ())]
+            cue = next_cue(self._cues[key], str(request.get("model")))
             reply: Reply = dialect.reply(cue.step, request, cue.resets_at)
             self._tokens += reply.tokens
         if self._subscription and reply.status == 200:
