@@ -50,11 +50,11 @@ from engines.account import STAND_IN_VARIABLE
 from engines.contract import OPTIONS, Command, Engine, Launch
 from engines.events import Spend
 from engines.grant import lies_in
+from engines.hosts import LOOPBACK
 from engines.request import ConfigError, TurnRequest
 
 MAX_ARGUMENT_BYTES = 128 * 1024 - 1
 FIRST_BYTE_S = 120.0
-_LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
 class Plan(Struct, kw_only=True):
@@ -144,6 +144,7 @@ class _Planner:
         self._copy, self._payer, self._cwd = copy, payer, cwd
         self._folder = folder_of(request)
         self._marker = table.new_marker()
+        self._prompt_sha256 = sha256_of_text(request.system_prompt or "")
         self._stand_in = _stand_in(request)
         self._env = self._environment()
         self._home = environment.cli_home(engine.account, self._env)
@@ -205,7 +206,7 @@ class _Planner:
         if url:
             env.pop(self._engine.account.url_variable or "", None)  # the adapter sets it
             host = urlsplit(url).hostname
-            if host in _LOOPBACK:
+            if host in LOOPBACK:
                 env |= environment.bypass_proxy(env, str(host))
         env[table.MARKER_VARIABLE] = self._marker  # so that an adapter passes it on to MCP servers
         return env
@@ -213,8 +214,7 @@ class _Planner:
     def _session(self) -> _Session:
         request = self._request
         if not request.resume:
-            prompt_sha256 = sha256_of_text(request.system_prompt or "")
-            return _Session(request.model, request.effort, Spend(usd=0.0), prompt_sha256)
+            return _Session(request.model, request.effort, Spend(usd=0.0), self._prompt_sha256)
         spent = self._engine.spent_before(request.resume, HomeFiles(self._home))
         earlier = remembered(self._folder, request.resume)
         if earlier is None:
@@ -239,7 +239,6 @@ class _Planner:
             path for path in places.records if not any(lies_in(f, [path]) for f in places.folders)
         ]
         for_the_cli = [*self._payer.variables, *self._engine.account.own_variables]
-        prompt_sha256 = sha256_of_text(request.system_prompt or "")
         return Launch(
             request=request,
             cwd=cwd,
@@ -258,7 +257,7 @@ class _Planner:
             effort=row.efforts.get(session.effort or ""),
             schema=request.output_schema if isinstance(request.output_schema, dict) else None,
             images=read_images(request.images, cwd),
-            session_has_system_prompt=session.system_prompt_sha256 == prompt_sha256,
+            session_has_system_prompt=session.system_prompt_sha256 == self._prompt_sha256,
             env=self._env,
             cli_only=[name for name in for_the_cli if name not in request.env],
             gateway=self._payer.gateway,
@@ -338,7 +337,7 @@ def _refuse_what_it_lacks(request: TurnRequest, engine: Engine) -> None:
 
 def _stand_in(request: TurnRequest) -> str | None:
     url = request.env.get(STAND_IN_VARIABLE)
-    if url and urlsplit(url).hostname not in _LOOPBACK:
+    if url and urlsplit(url).hostname not in LOOPBACK:
         raise ConfigError(f"{STAND_IN_VARIABLE} must be on loopback; a gateway is a `base_url`")
     return url or None
 
