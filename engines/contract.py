@@ -74,9 +74,7 @@ class Launch(Struct, frozen=True, kw_only=True):
     # Set where the driver cannot see a process's origin. A shell that starts a process session of
     # its own should append its pid to this file.
     session_log: Path | None = None
-    hook_script: Path | None = (
-        None  # for `sh`: it hands a call to the driver, and prints the ruling
-    )
+    hook_script: Path | None = None  # for `sh`: hands a call to the driver, and prints the ruling
 
     def instructions(self, *, own: bool = True, schema: bool = False) -> str:
         """The added instructions. `schema` asks in words, for one that the CLI cannot take."""
@@ -87,6 +85,13 @@ class Launch(Struct, frozen=True, kw_only=True):
             written = json.dumps(self.schema)
             parts.append(f"Answer with only a JSON value that meets this schema: {written}")
         return "\n\n".join(parts)
+
+    def loaded_folders(self, name: str) -> list[Path]:
+        """Those whose settings the turn loads. `name` is that of the CLI's folder in a project."""
+        folders = [self.home] if "user" in self.request.settings else []
+        if "project" in self.request.settings:
+            folders += [folder / name for folder in self.project_folders]
+        return folders
 
     def mcp_tools(self) -> dict[str, list[str] | None]:
         """The tools allowed on each server; None is all of them."""
@@ -137,13 +142,12 @@ class Command(Struct):
     stdin: bytes
     env: dict[str, str] = {}  # laid under `Launch.env`
     # By relative path, for the driver to write and remove. One that begins with `#!` can be run.
-    files: dict[str, str] = {}
+    files: dict[str, str | bytes] = {}
     enforced: bool = False  # nothing that the model can call writes outside the grant
     sandbox_probe: list[str] | None = None  # arguments that try this turn's sandbox, if it has one
     probe_program: list[str] | None = None  # the same, where it is not the CLI that is run
     gap: str | None = None  # why it is not `enforced`
     forced_env: dict[str, str] = {}  # laid over `Launch.env`
-    binary_files: dict[str, bytes] = {}  # beside `files`
     temp_folders: list[Path] = []  # for the driver to make in `Launch.temp`
     left_by_the_cli: list[Path] = []  # that it may make, for the driver to remove if empty
     mount_points: list[Path] = []  # for the driver to make, if missing, until the turn ends
@@ -190,6 +194,7 @@ class HookProbe(Struct, frozen=True):
 
     args: list[str]
     stdin: bytes  # which stays open until the answer has come
+    holds: Callable[[Json], bool | None]  # what a line says, or None if it is not the answer
 
 
 class Reader(Protocol):
@@ -225,10 +230,6 @@ class Engine:
     def ruling(self, call: CallAsked, denial: str | None) -> bytes:
         """One line that answers a call, for the CLI's stdin or the hook's script."""
         raise NotImplementedError
-
-    def hook_holds(self, line: Json) -> bool | None:
-        """What a line from the `hook_probe` says. None if it is not the answer."""
-        return None
 
     def runs_commands(self, request: TurnRequest) -> bool:
         """Whether such a turn could run code that the agent chose or wrote."""

@@ -4,13 +4,13 @@ import tempfile
 from pathlib import Path
 
 from driver.process.leftovers import Leftovers
-from driver.process.supervisor import Program, guarded, supervise
-from driver.process.table import Identity, new_marker
+from driver.process.supervisor import Program, Watcher, guarded, supervise
+from driver.process.table import new_marker
 from driver.process.watchdog import Alarm
 from driver.programs import environment, trusted
 from driver.programs.locate import Copy
 from driver.record.lines import parse
-from engines.contract import Engine
+from engines.contract import Engine, HookProbe
 from engines.request import ConfigError, TurnRequest
 
 _PROBE_S = 30.0
@@ -22,7 +22,7 @@ async def require_a_hook_that_holds(request: TurnRequest, engine: Engine, cli: C
     probe, key = engine.hook_probe, (cli.path, cli.version)
     if probe is None or not request.needs_a_hook or key in _known_to_hold:
         return
-    marker, watcher = new_marker(), _Watcher(engine)
+    marker, watcher = new_marker(), _Watcher(probe)
     home = Path(tempfile.mkdtemp(prefix="turn-driver-probe-"))
     env = environment.without_credentials(engine.account, {})
     env |= {"HOME": str(home), engine.account.home_variable: str(home)}
@@ -41,22 +41,16 @@ async def require_a_hook_that_holds(request: TurnRequest, engine: Engine, cli: C
     _known_to_hold.add(key)
 
 
-class _Watcher:
-    def __init__(self, engine: Engine) -> None:
-        self._engine, self._unfinished = engine, b""
+class _Watcher(Watcher):
+    def __init__(self, probe: HookProbe) -> None:
+        self._probe, self._unfinished = probe, b""
         self.holds: bool | None = None
-
-    def spawned(self, leader: Identity) -> None:
-        pass
 
     def stdout(self, chunk: bytes, now: float, awake: float) -> None:
         *lines, self._unfinished = (self._unfinished + chunk).split(b"\n")
         for line in filter(None, map(parse, lines)):
             if self.holds is None:
-                self.holds = self._engine.hook_holds(line)
-
-    def stderr(self, chunk: bytes) -> None:
-        pass
+                self.holds = self._probe.holds(line)
 
     def alarm(self) -> Alarm:
         return Alarm(_PROBE_S if self.holds is None else 0, None, "it has answered, or never will")
