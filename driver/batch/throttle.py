@@ -10,6 +10,7 @@ import logging
 import os
 import time
 from collections.abc import Callable
+from io import FileIO
 from typing import TypeVar
 
 import msgspec
@@ -18,6 +19,7 @@ from msgspec import Struct
 from driver.config import adapter_of, row_of
 from driver.private_files import private
 from driver.process.blocking import finish_despite_cancellation
+from driver.process.forks import closed_in_forks
 from driver.programs.environment import cli_home
 from driver.runs.history import RunHistory
 from driver.runs.ledger import NOTHING, Allowance, Budget, Spent, allowance, cost_of_turn
@@ -27,7 +29,6 @@ from driver.stages import policy
 from driver.stages.context import HeldBack, Throttle
 from driver.stages.identity import digest
 from driver.store.folder import RunFolder
-from driver.store.forks import closed_in_forks
 from driver.store.rows import TurnRow
 from driver.turn.plan import choose_cli_and_payer
 from engines.events import FailKind
@@ -99,8 +100,9 @@ class ThrottleFile:
 
     def change(self, action: Callable[[_State], T]) -> T:
         """Calls `action` with the state, and writes back what it changed."""
-        with open(self._folder.throttle, "r+b", buffering=0, opener=_made_if_missing) as file:
-            fcntl.flock(closed_in_forks(file), fcntl.LOCK_EX)
+        path = self._folder.throttle
+        with closed_in_forks(lambda: FileIO(path, "r+b", opener=_made_if_missing)) as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
             before = file.readall()
             state = self._decoded(before)
             answer = action(state)

@@ -8,7 +8,6 @@ or `--fresh` lets the agent's own edits in. Everything here blocks.
 
 import os
 import shutil
-from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 import msgspec
@@ -16,6 +15,7 @@ from msgspec import Struct
 
 from driver.private_files import make_private_folder, write_private
 from driver.process.leftovers import remove
+from driver.shortage import unless_short
 from driver.stages.identity import digest
 from driver.stages.model import Stage
 from driver.store.folder import RunFolder, sha256_of
@@ -84,7 +84,7 @@ class TrustedFiles:
         self._write_note(_listing(self._source))
 
     def _read_note(self) -> Listing | None:
-        with suppress(OSError, ValueError):
+        with unless_short(OSError, ValueError):
             return msgspec.json.decode(self._note.read_bytes(), type=_Note).left
         return None
 

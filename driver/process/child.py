@@ -47,8 +47,8 @@ class Child(subprocess.Popen[bytes]):
             # A fork that kept the child's end of a pipe would leave us waiting for its end.
             with no_forks():
                 self._start(argv, needs_code, options)
-                if self.stdin:
-                    closed_in_forks(self.stdin)
+                if stdin := self.stdin:
+                    closed_in_forks(lambda: stdin)
 
         if waits:
             patiently(start)

@@ -3,17 +3,19 @@
 A fork with no exec, such as a `multiprocessing` worker, keeps every descriptor open. It would hold
 our locks for as long as it lives, and a program that reads a pipe of ours would never see its end.
 So each such descriptor is noted here, and a forked child gets /dev/null in its place.
-
-Another thread can fork between the opening and the noting. Do both inside `no_forks`.
 """
 
 import fcntl
 import os
 import threading
+from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
+from io import FileIO
 from pathlib import Path
 from typing import Protocol, TypeVar
 from weakref import WeakSet
+
+from driver.private_files import private
 
 # The host's own fork hooks take locks too, in any order, so a fork never waits for ours for long.
 _FORK_WAITS_S = 2.0
@@ -29,10 +31,17 @@ _files: WeakSet[_Open] = WeakSet()
 _lock = threading.RLock()
 
 
-def closed_in_forks(file: File) -> File:
-    """Returns the file, which no forked child will keep open."""
-    _files.add(file)
+def closed_in_forks(open_it: Callable[[], File]) -> File:
+    """Opens a file that no forked child will keep. No fork can come before it is noted."""
+    with no_forks():
+        file = open_it()
+        _files.add(file)
     return file
+
+
+def open_privately(path: Path, mode: str) -> FileIO:
+    """The same for an unbuffered file, which only its owner can read if it is new."""
+    return closed_in_forks(lambda: FileIO(path, mode, opener=private))
 
 
 def no_forks() -> AbstractContextManager[object]:
@@ -45,7 +54,7 @@ class Descriptor:
 
     def __init__(self, number: int) -> None:
         self._fd = number
-        closed_in_forks(self)
+        _files.add(self)
 
     def fileno(self) -> int:
         """Its number, or -1 once it is closed."""

@@ -12,6 +12,7 @@ from driver.process.table import Identity
 from driver.process.view import View
 from driver.record.changes import ChangesFields, Span
 from driver.secrets import Fingerprint
+from driver.shortage import unless_short
 from engines.contract import Facts
 from engines.events import FailKind, Spend, Tokens
 
@@ -174,7 +175,7 @@ def parse_row(line: bytes) -> Row | None:
 
 def rows_of(stream: Path) -> Iterator[Row]:
     """The rows beside a stream. Another program's stream has none."""
-    with suppress(OSError), stream.with_suffix(".meta").open("rb") as file:
+    with unless_short(OSError), stream.with_suffix(".meta").open("rb") as file:
         yield from filter(None, map(parse_row, file))
 
 

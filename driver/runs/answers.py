@@ -9,6 +9,7 @@ import json
 from typing import Any, NamedTuple
 
 from driver.private_files import write_private
+from driver.shortage import raise_if_short
 from driver.store.folder import RunFolder
 from driver.store.rows import EndRow, WorkRow
 
@@ -33,7 +34,8 @@ def stored_answer(folder: RunFolder, row: EndRow | WorkRow) -> Answer | None:
     """None if the file is gone, or is not as it was written."""
     try:
         stored = (folder.run_dir / str(row.answer)).read_bytes()
-    except (OSError, ValueError):
+    except (OSError, ValueError) as error:
+        raise_if_short(error)
         return None
     if hashlib.sha256(stored).hexdigest() != row.answer_sha256:
         return None

@@ -9,7 +9,6 @@ shortcut, and is made again from the journals if it is missing. Everything here 
 """
 
 import os
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +17,7 @@ import msgspec
 from driver.checks.files import time_and_size, why_gone
 from driver.private_files import write_private
 from driver.runs.history import RunHistory, StageJournal
+from driver.shortage import unless_short
 from driver.store import journal
 from driver.store.rows import ReleaseRow
 
@@ -64,7 +64,7 @@ class FileWatch:
                 owner.write_now(ReleaseRow(label=owner.label, files=[file.name], by=label))
 
     def _listed(self) -> list[_Expected]:
-        with suppress(OSError, ValueError):
+        with unless_short(OSError, ValueError):
             return msgspec.json.Decoder(_Expected).decode_lines(self._list.read_bytes())
         found = []
         for owner in self._history.journals():

@@ -1,6 +1,5 @@
 """What a pipeline's last run changed as a whole, and which commits it has put on which branches."""
 
-from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -8,6 +7,7 @@ from msgspec import Struct
 
 from driver.private_files import write_private
 from driver.record.changes import ChangesFields
+from driver.shortage import unless_short
 
 
 class Delivery(Struct, kw_only=True):
@@ -27,7 +27,7 @@ class Delivery(Struct, kw_only=True):
 
 def read_delivery(file: Path) -> Delivery:
     """An empty one if the file is missing or damaged."""
-    with suppress(OSError, ValueError):
+    with unless_short(OSError, ValueError):
         return msgspec.json.decode(file.read_bytes(), type=Delivery)
     return Delivery()
 

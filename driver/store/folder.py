@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from driver.private_files import write_private
+from driver.shortage import unless_short
 from engines.request import ConfigError
 
 _DISPATCH = ".dispatch.txt"
@@ -245,15 +246,12 @@ def dispatch_of(stream: Path) -> Path:
 
 def sha256_of(file: Path) -> str | None:
     """None if the file cannot be read."""
-    try:
-        with file.open("rb") as opened:
-            return hashlib.file_digest(opened, "sha256").hexdigest()
-    except OSError:
-        return None
+    with unless_short(OSError), file.open("rb") as opened:
+        return hashlib.file_digest(opened, "sha256").hexdigest()
+    return None
 
 
 def _names(folder: Path) -> list[str]:
-    try:
+    with unless_short(OSError):
         return sorted(os.listdir(folder))
-    except OSError:
-        return []
+    return []

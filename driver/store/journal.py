@@ -10,8 +10,7 @@ from typing import BinaryIO, Generic, TypeVar, get_args
 import msgspec
 from msgspec import Struct
 
-from driver.private_files import private
-from driver.process.forks import closed_in_forks
+from driver.process.forks import open_privately
 from driver.record.changes import Span
 from driver.record.lines import is_blank, parse
 from driver.record.meta import FORMAT, Header
@@ -51,7 +50,7 @@ def append(file: Path, row: object, opened: BinaryIO | None = None) -> None:
     """Adds one line, through `opened` if the file is open. It takes a lock, so it can block."""
     if opened:
         return _append_to(opened, row)
-    with closed_in_forks(open(file, "a+b", opener=private)) as opened:
+    with open_privately(file, "a+b") as opened:
         return _append_to(opened, row)
 
 

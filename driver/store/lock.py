@@ -20,10 +20,10 @@ from pathlib import Path
 import msgspec
 
 from driver.errors import RunFolderBusy
-from driver.private_files import make_private_folder, private
+from driver.private_files import make_private_folder
 from driver.process import table
 from driver.process.blocking import finish_despite_cancellation
-from driver.process.forks import closed_in_forks
+from driver.process.forks import open_privately
 from driver.store.folder import RunFolder
 
 _LONGEST_WAIT_S = 20.0
@@ -95,7 +95,7 @@ def held(folder: RunFolder, claim: Claim) -> Iterator[None]:
             with exclusive(folder.lock):
                 _refuse_a_clash(folder, claim)
                 make_private_folder(folder.claims)
-                file = stack.enter_context(_opened(path))
+                file = stack.enter_context(open_privately(path, "ab"))
                 stack.callback(_remove, path)
                 file.write(msgspec.json.encode(claim))
                 fcntl.flock(file, fcntl.LOCK_EX)
@@ -108,7 +108,7 @@ def held(folder: RunFolder, claim: Claim) -> Iterator[None]:
 def exclusive(path: Path, longest_wait_s: float = _LONGEST_WAIT_S) -> Iterator[None]:
     """Holds a lock on this file for a short piece of work. Raises RunFolderBusy and OSError."""
     deadline = time.monotonic() + longest_wait_s
-    with _opened(path) as file:
+    with open_privately(path, "ab") as file:
         while not _try_to_lock(file, fcntl.LOCK_EX):
             if time.monotonic() > deadline:
                 raise RunFolderBusy(f"{path} is held by another driver; wait for it")
@@ -163,10 +163,6 @@ def _try_to_lock(file: io.FileIO, kind: int) -> bool:
     except BlockingIOError:
         return False
     return True
-
-
-def _opened(path: Path) -> io.FileIO:
-    return closed_in_forks(open(path, "ab", buffering=0, opener=private))
 
 
 def _remove(path: Path) -> None:

@@ -16,6 +16,7 @@ from typing import Any
 
 from driver.paths import real, state_folder
 from driver.private_files import write_private
+from driver.shortage import unless_short
 from driver.store.folder import RunFolder
 from driver.store.lock import claims
 
@@ -52,7 +53,7 @@ def default_run_dir(cwd: Path) -> Path:
     by_path = _by_path(cwd)
     if by_path.exists():
         return by_path
-    with suppress(OSError, ValueError):
+    with unless_short(OSError, ValueError):
         former = _runs() / _pointer(cwd).read_text()
         if RunFolder(former).root.is_dir():
             return former

@@ -11,6 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from driver.private_files import make_private_folder
+from driver.shortage import unless_short
 from driver.store import journal
 from driver.store.folder import RunFolder
 
@@ -31,7 +32,7 @@ class PublishedRow(Struct, tag_field="type", tag="published", kw_only=True):
 def last_published(folder: RunFolder, branch: str | None, base_commit: str | None) -> PublishedRow:
     """An empty row if this work was never published. It blocks."""
     lines: list[bytes] = []
-    with suppress(OSError):
+    with unless_short(OSError):
         lines = folder.published(branch).read_bytes().splitlines() if branch else []
     for line in reversed(lines):
         with suppress(ValueError):

@@ -14,6 +14,7 @@ from msgspec import Struct
 from driver.private_files import write_private
 from driver.record.meta import Header, read_meta
 from driver.record.replay import recorder_for
+from driver.shortage import unless_short
 from driver.store import journal
 from driver.store.folder import RunFolder
 from engines.events import Spend
@@ -34,7 +35,7 @@ class Remembered(Struct):
 
 def remembered(folder: RunFolder, ref: str) -> Remembered | None:
     """From the latest turn of the session, cut off or not."""
-    with suppress(OSError, ValueError):
+    with unless_short(OSError, ValueError):
         return msgspec.json.decode(folder.session(ref).read_bytes(), type=Remembered)
     return max(_turns_of(folder, ref), key=lambda turn: turn.started_at, default=None)
 

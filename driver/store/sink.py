@@ -11,7 +11,7 @@ from pathlib import Path
 import msgspec
 
 from driver.private_files import private
-from driver.process.forks import closed_in_forks, no_forks
+from driver.process.forks import open_privately
 from driver.record.meta import Header, Row
 from driver.store.folder import RunFolder, Stem, safe_name
 from engines.request import ConfigError
@@ -20,16 +20,11 @@ MAX_STDERR_BYTES = 16 * 1024 * 1024
 _STDERR_END_BYTES = 64 * 1024
 
 
-def _open(path: Path, mode: str) -> io.FileIO:
-    with no_forks():
-        return closed_in_forks(io.FileIO(path, mode, opener=private))
-
-
 class _File:
     """Stops at the first failed write, so that what it holds is an exact prefix."""
 
     def __init__(self, path: Path) -> None:
-        self.raw = _open(path, "x+b")
+        self.raw = open_privately(path, "x+b")
         self.path = path
         self.size = 0
         self.error: str | None = None
@@ -80,7 +75,7 @@ class Sink:
             self._stdout = create(self.path)
             self._journal_path = folder.journal(header.label)
             # It is opened now, so that the row needs no descriptor once the turn is paid for.
-            self.journal = _open(self._journal_path, "a+b")
+            self.journal = open_privately(self._journal_path, "a+b")
             undo.pop_all()
         self._files = (self._dispatch, self._meta, self._stderr, self._stdout)
 
@@ -126,7 +121,7 @@ class Sink:
             file.put_back()
         if not _is_at(self.journal, self._journal_path):
             self.journal.close()
-            self.journal = _open(self._journal_path, "a+b")
+            self.journal = open_privately(self._journal_path, "a+b")
 
     def close(self) -> None:
         """Closes the files, which tells others that the attempt is over."""

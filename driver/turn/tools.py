@@ -68,7 +68,7 @@ class ToolServer:
     async def serving(self) -> AsyncIterator[McpServer]:
         """Gives the entry for the request. Leaving it cancels the calls that still run."""
         self._callers_loop = asyncio.get_running_loop()
-        with closed_in_forks(socket.create_server(("127.0.0.1", 0))) as listener:
+        with closed_in_forks(lambda: socket.create_server(("127.0.0.1", 0))) as listener:
             config = uvicorn.Config(
                 self._guarded_app(),
                 interface="asgi3",

@@ -13,7 +13,6 @@ checkout's own folder at that path holds only what has been written over it.
 
 import os
 import shutil
-from contextlib import suppress
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -25,6 +24,7 @@ from driver.paths import files_below, is_plain_folder, read_if_regular
 from driver.private_files import write_private
 from driver.process.leftovers import remove
 from driver.process.view import Mount, why_no_mounts
+from driver.shortage import unless_short
 from driver.store.folder import RunFolder
 from driver.workspace import ignored, limits
 from driver.workspace.copy import left_out
@@ -294,6 +294,6 @@ def _differs(entry: Path, stack: Stack) -> bool:
 
 
 def _read_list(kept: Path) -> _Made | None:
-    with suppress(OSError, ValueError):
+    with unless_short(OSError, ValueError):
         return msgspec.json.decode((kept / _LIST).read_bytes(), type=_Made)
     return None

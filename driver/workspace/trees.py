@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from driver.paths import is_direct
 from driver.private_files import make_private_folder, private
-from driver.process.forks import closed_in_forks
+from driver.process.forks import open_privately
 from driver.process.leftovers import remove
 from driver.store.folder import RunFolder
 from driver.workspace import lfs
@@ -174,7 +174,7 @@ def open_trees(repository: Repository, folder: RunFolder) -> Iterator[Trees]:
     with ExitStack() as lock, ExitStack() as files:
         scratch = Path(tempfile.mkdtemp(prefix="git-", dir=folder.new_work))
         files.callback(remove, scratch)
-        head = closed_in_forks(lock.enter_context(open(scratch / "HEAD", "wb", buffering=0)))
+        head = lock.enter_context(open_privately(scratch / "HEAD", "wb"))
         with suppress(OSError):  # where there are no locks, no folder is taken for abandoned
             fcntl.flock(head, fcntl.LOCK_EX)
         head.write(b"ref: refs/heads/none\n")

@@ -13,9 +13,9 @@ from contextlib import asynccontextmanager, suppress
 import msgspec
 
 from driver.checks.tests.asking import Run
-from driver.private_files import make_private_folder, private, write_private
+from driver.private_files import make_private_folder, write_private
+from driver.process.forks import open_privately
 from driver.store.folder import RunFolder
-from driver.store.forks import closed_in_forks
 
 _BETWEEN_TRIES_S = 0.05
 
@@ -48,8 +48,7 @@ class StoredBaseline:
     async def alone(self) -> AsyncIterator[None]:
         """Waits until no other job is taking it. The system frees the lock of one that dies."""
         make_private_folder(self._file.parent)
-        with open(self._file.with_suffix(".lock"), "ab", buffering=0, opener=private) as lock:
-            closed_in_forks(lock)
+        with open_privately(self._file.with_suffix(".lock"), "ab") as lock:
             while True:
                 try:
                     fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

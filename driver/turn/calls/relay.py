@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from driver.private_files import make_private_folder, write_private
-from driver.process.forks import closed_in_forks
+from driver.process.forks import open_privately
 from driver.record.lines import parse
 from engines import hooks
 from engines.events import CallAsked
@@ -43,7 +43,7 @@ def relayed(private: Path, on_call: Callable[[CallAsked], None]) -> Iterator[Non
     write_private(script_in(private), _SCRIPT.format(folder=shlex.quote(str(folder))).encode())
     os.mkfifo(folder / "calls", 0o600)
     # It is open for writing too, or it would be at its end whenever no hook has it open.
-    with closed_in_forks(open(folder / "calls", "r+b", buffering=0)) as calls:
+    with open_privately(folder / "calls", "r+b") as calls:
         os.set_blocking(calls.fileno(), False)
 
         def take() -> None:
