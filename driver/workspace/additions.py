@@ -7,13 +7,12 @@ addition too, and so is the message of each commit.
 import mmap
 import os
 import re
-import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from driver.workspace import lfs
-from driver.workspace.git import lines
+from driver.workspace.blobs import read_each
 from driver.workspace.snapshot import filtered
 from driver.workspace.trees import SUBMODULE, Edit, Entry, Trees
 
@@ -65,12 +64,12 @@ def sightings(trees: Trees, additions: Additions, texts: Sequence[str]) -> list[
         return []
     wanted = [os.fsencode(text) for text in texts]
     found = []
-    blobs = _objects(trees, [file.entry.blob.decode() for file in additions.files])
+    blobs = read_each(trees, [file.entry.blob.decode() for file in additions.files])
     for file, blob in zip(additions.files, blobs, strict=True):
         held = [text for text in wanted if text in blob or text in file.path]
         held += _in_lfs_object(trees, blob, wanted)
         found += [Sighting(text, file.path, file.is_committed) for text in held]
-    for commit in _objects(trees, additions.commits):
+    for commit in read_each(trees, additions.commits):
         found += [Sighting(text, None, True) for text in wanted if text in commit]
     old = {text for text in {each.text for each in found} if _holds(trees, additions.bases, text)}
     return [each for each in found if each.text not in old]
@@ -92,18 +91,6 @@ def needing_a_filter(trees: Trees, files: list[NewFile], rules_from: list[str]) 
 
 def _written(trees: Trees, before: str, after: str) -> set[tuple[bytes, Entry]]:
     return {(edit.path, edit.after) for edit in trees.edits(before, after) if edit.after}
-
-
-def _objects(trees: Trees, names: list[str]) -> Iterator[bytes]:
-    """The bytes of each, with one in memory at a time."""
-    if not names:
-        return
-    with tempfile.TemporaryFile(dir=trees.scratch) as file:
-        trees.git.run("cat-file", "--batch", stdin=lines(names), stdout=file)
-        file.seek(0)
-        for heading in file:
-            size = heading.split()[-1]
-            yield file.read(int(size) + 1)[:-1] if size.isdigit() else b""
 
 
 def _in_lfs_object(trees: Trees, blob: bytes, wanted: list[bytes]) -> list[bytes]:

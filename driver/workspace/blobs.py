@@ -1,27 +1,31 @@
 """Reading and writing the contents of files in trees."""
 
-from collections.abc import Iterable
+import tempfile
+from collections.abc import Iterable, Iterator
 
-from driver.workspace.trees import Entry, Trees
+from driver.workspace.git import lines
+from driver.workspace.trees import PLAIN_FILE, Entry, Trees
 
-_PLAIN_FILE = b"100"  # how the modes of files begin, and not those of links or submodules
+
+def read_each(trees: Trees, names: list[str]) -> Iterator[bytes]:
+    """The bytes of each object, with one call of git and one in memory at a time."""
+    if not names:
+        return
+    with tempfile.TemporaryFile(dir=trees.scratch) as file:
+        trees.git.run("cat-file", "--batch", stdin=lines(names), stdout=file)
+        file.seek(0)
+        for heading in file:
+            size = heading.split()[-1]
+            yield file.read(int(size) + 1)[:-1] if size.isdigit() else b""
 
 
 def read_many(trees: Trees, entries: Iterable[Entry], most_bytes: int) -> dict[Entry, bytes]:
     """The bytes of each, with one call of git. What is larger, or no plain file, is left out."""
-    files = [entry for entry in set(entries) if entry.mode.startswith(_PLAIN_FILE)]
+    files = [entry for entry in set(entries) if entry.mode.startswith(PLAIN_FILE)]
     sizes = trees.sizes(entry.blob for entry in files)
     files = [entry for entry in files if sizes.get(entry.blob, most_bytes + 1) <= most_bytes]
-    if not files:
-        return {}
-    asked = b"".join(entry.blob + b"\n" for entry in files)
-    answer = trees.git.run("cat-file", "--batch", stdin=asked)
-    contents, start = {}, 0
-    for entry in files:
-        start = answer.index(b"\n", start) + 1
-        contents[entry] = answer[start : start + sizes[entry.blob]]
-        start += sizes[entry.blob] + 1
-    return contents
+    contents = read_each(trees, [entry.blob.decode() for entry in files])
+    return dict(zip(files, contents, strict=True))
 
 
 def with_contents(trees: Trees, entry: Entry, contents: bytes) -> Entry:

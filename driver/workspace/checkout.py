@@ -145,7 +145,7 @@ class Checkout:
 
     def make_again(self, checkpoint: Checkpoint) -> None:
         """Replaces it by a clean one, and so drops the ignored files that turns have left."""
-        self._keep_side_work([checkpoint.head])
+        self._keep_side_work(checkpoint.head)
         self._discard()
         self._create(checkpoint)
 
@@ -206,7 +206,7 @@ class Checkout:
     def free(self) -> None:
         """Removes it with its ignored files, and the damaged ones that hold no only copy."""
         self.bring_back()
-        self._keep_side_work(self._head_if_any())
+        self._keep_side_work(self._head())
         self._discard()
         remove(self.made)
         for damaged in self.path.parent.glob(f"{self.path.name}.damaged-*"):
@@ -242,10 +242,10 @@ class Checkout:
                 raise OSError(f"{', '.join(map(shown, stuck[:5]))} cannot be put back")
             if rewrite:
                 # A reset gives up the commits at HEAD on purpose, and has saved their patch.
-                given_up = self._head_if_any() if clean_git else []
-                self._keep_side_work([checkpoint.head, *given_up])
+                given_up = self._head() if clean_git else None
+                self._keep_side_work(checkpoint.head, given_up)
                 head = Head(self._site.workspace.branch, checkpoint.head)
-                write_git_dir(self._git_dir, self._source, head, refs_of(self._source))
+                write_git_dir(self._git_dir, self._source, head)
                 self._borrow_objects()
             if rewrite or patches:
                 self._take_index_of(now)
@@ -299,13 +299,9 @@ class Checkout:
             return git_of_checkout(self.path).object_of("HEAD") or None
         return None
 
-    def _head_if_any(self) -> list[str]:
-        head = self._head()
-        return [head] if head else []
-
-    def _keep_side_work(self, held: list[str]) -> None:
+    def _keep_side_work(self, *held: str | None) -> None:
         """Call it before a `.git` in which a turn has worked is replaced or removed."""
-        keep_side_work(self.path, self._source, self._folder, held)
+        keep_side_work(self.path, self._source, self._folder, list(filter(None, held)))
         for submodule in self._submodules:
             if submodule.source:
                 place = self.path / submodule.path

@@ -14,7 +14,7 @@ from driver.process.leftovers import remove
 from driver.process.view import Mount, View, why_no_mounts
 from driver.store.folder import RunFolder
 from driver.workspace.git import GitError, users_git
-from driver.workspace.gitdir import Head, refs_of, write_git_dir
+from driver.workspace.gitdir import Head, write_git_dir
 from driver.workspace.ignored import is_dependencies
 from driver.workspace.repository import find_repository
 from driver.workspace.tracker import tracked_folder
@@ -80,7 +80,7 @@ def separate_git(original: Path, copy: Path) -> None:
         return
     git = users_git(source.root)
     head = Head(git.head_ref().removeprefix("refs/heads/") or None, git.object_of("HEAD") or None)
-    write_git_dir(entry, source, head, refs_of(source))
+    write_git_dir(entry, source, head)
     for index in (*source.git_dir.glob("index"), *source.git_dir.glob("sharedindex.*")):
         shutil.copy2(index, entry)
 

@@ -15,7 +15,7 @@ from msgspec import Struct
 from driver.process.leftovers import remove
 from driver.process.view import Mount
 from driver.workspace import lfs
-from driver.workspace.git import config_text, quoted, users_git
+from driver.workspace.git import quoted, users_git
 from driver.workspace.repository import Repository
 
 _BORROWED = "borrowed"
@@ -51,21 +51,18 @@ def refs_of(source: Repository) -> dict[str, str]:
     return dict(line.split(" ") for line in lines if line)
 
 
-def write_git_dir(git_dir: Path, source: Repository, head: Head, refs: dict[str, str]) -> None:
+def write_git_dir(git_dir: Path, source: Repository, head: Head) -> None:
     """Replaces all that is there. It writes no index."""
+    refs = refs_of(source)
     remove(git_dir)
-    for name in ("objects/info", "objects/pack", "refs/heads", "refs/tags", "info", "hooks"):
+    for name in ("objects/info", "objects/pack", "refs/heads", "refs/tags", "hooks"):
         (git_dir / name).mkdir(parents=True)
-    (git_dir / "config").write_bytes(config_text(_settings_for(source)))
-    (git_dir / "info/exclude").write_bytes(source.all_excludes)
-    (git_dir / "info/attributes").write_bytes(source.attributes)
+    source.write_rules(git_dir, _settings_for(source))
     borrow_objects(git_dir, source.objects)
     own_ref = f"refs/heads/{head.branch}"
     packed = [f"{name} {ref}\n" for ref, name in refs.items() if not refs_clash(ref, own_ref)]
-    files = {"packed-refs": os.fsencode("".join(packed)), "shallow": source.shallow()}
-    for name, content in files.items():
-        if content:
-            (git_dir / name).write_bytes(content)
+    if packed:
+        (git_dir / "packed-refs").write_bytes(os.fsencode("".join(packed)))
     if head.branch and head.commit:
         (git_dir / own_ref).parent.mkdir(parents=True, exist_ok=True)
         (git_dir / own_ref).write_text(f"{head.commit}\n")
@@ -97,7 +94,6 @@ def _settings_for(source: Repository) -> list[tuple[str, str]]:
     author = source.identity
     taken_over = [(key, value) for key, value in source.config if _TAKEN_OVER.fullmatch(key)]
     return [
-        *source.file_settings,
         *_OWN_SETTINGS,
         ("user.name", author["GIT_AUTHOR_NAME"]),
         ("user.email", author["GIT_AUTHOR_EMAIL"]),

@@ -9,9 +9,8 @@ from typing import NamedTuple
 
 from driver.record.changes import Span
 from driver.workspace.git import OLDEST_FOR_MERGES, require_version, split
-from driver.workspace.trees import Entry, Trees, shown
+from driver.workspace.trees import PLAIN_FILE, Entry, Trees, shown
 
-_PLAIN_FILE = b"100"
 _MARKER = re.compile(rb"(?m)^(?:<{7}|>{7}|\|{7})(?: |\r?$)|^={7}\r?$")
 _OUR_SIDE = "the-work-so-far"
 
@@ -92,6 +91,6 @@ def _conflicts_in(items: list[bytes]) -> dict[str, str]:
 
 
 def _markers_in(trees: Trees, entry: Entry | None) -> int:
-    if entry is None or not entry.mode.startswith(_PLAIN_FILE):
+    if entry is None or not entry.mode.startswith(PLAIN_FILE):
         return 0
     return len(_MARKER.findall(trees.read(entry)))

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from driver.store.folder import RunFolder
 from driver.workspace.git import GitError
-from driver.workspace.gitdir import Head, refs_of, write_git_dir
+from driver.workspace.gitdir import Head, write_git_dir
 from driver.workspace.repository import Repository, find_repository
 from driver.workspace.snapshot import forget_indexes, take_snapshot
 from driver.workspace.submodules import Submodule, submodules_in
@@ -16,7 +16,7 @@ from driver.workspace.trees import open_trees
 
 def populate(root: Path, source: Repository, folder: RunFolder, head: Head, tree: str) -> None:
     """Fills an empty folder. Its index holds the tree, so that git lists every file of it."""
-    write_git_dir(root / ".git", source, head, refs_of(source))
+    write_git_dir(root / ".git", source, head)
     with open_trees(replace(source, root=root), folder) as trees:
         trees.git.using(GIT_INDEX_FILE=root / ".git/index").run("read-tree", "--reset", "-u", tree)
     for submodule in _submodules_of(root, source, folder, tree):

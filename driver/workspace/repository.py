@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from driver.git_layout import root_of
 from driver.paths import read_if_regular, real
 from driver.programs.trusted import find_program
-from driver.workspace.git import GitError, split, users_git
+from driver.workspace.git import GitError, config_text, lines, split, users_git
 from driver.workspace.ignored import ALWAYS_IGNORED
 
 # These decide what counts as a change to a file, and run nothing.
@@ -34,24 +34,10 @@ class Repository(Struct, frozen=True, kw_only=True):
     runs_lfs: bool = False  # see `with_lfs`
 
     @property
-    def all_excludes(self) -> bytes:
-        """The user's rules come after the driver's own, and so can overrule them."""
-        return "".join(f"{rule}\n" for rule in ALWAYS_IGNORED).encode() + self.excludes
-
-    @property
     def objects(self) -> list[Path]:
         """The folders in which its objects are."""
         own = [self.common_dir / "objects"] if self.common_dir else []
         return [*own, *self.more_objects]
-
-    @property
-    def file_settings(self) -> list[tuple[str, str]]:
-        """The config that any git folder for these files needs."""
-        settings = [(key, value) for key, value in self.config if key in _FILE_SETTINGS]
-        if self.object_format == "sha1":
-            return [("core.repositoryformatversion", "0"), *settings]
-        version = ("core.repositoryformatversion", "1")
-        return [version, ("extensions.objectformat", self.object_format), *settings]
 
     @property
     def filters(self) -> set[bytes]:
@@ -100,9 +86,26 @@ class Repository(Struct, frozen=True, kw_only=True):
         is_set_up = b"lfs" in self.filters and find_program("git-lfs") is not None
         return replace(self, runs_lfs=True) if is_set_up else self
 
-    def shallow(self) -> bytes:
-        """The commits at which a shallow clone's history ends."""
-        return read_if_regular(self.common_dir / "shallow") if self.common_dir else b""
+    def write_rules(self, git_dir: Path, more_settings: list[tuple[str, str]]) -> None:
+        """Gives a new git folder for these files its config, and the rules that are in no tree."""
+        settings = [*self._file_settings(), *more_settings]
+        (git_dir / "config").write_bytes(config_text(settings))
+        (git_dir / "info").mkdir()
+        # The user's rules come after the driver's own, and so can overrule them.
+        (git_dir / "info/exclude").write_bytes(lines(ALWAYS_IGNORED) + self.excludes)
+        (git_dir / "info/attributes").write_bytes(self.attributes)
+        # These are the commits at which a shallow clone's history ends.
+        shallow = self.common_dir and read_if_regular(self.common_dir / "shallow")
+        if shallow:
+            (git_dir / "shallow").write_bytes(shallow)
+
+    def _file_settings(self) -> list[tuple[str, str]]:
+        """The config that any git folder for these files needs."""
+        settings = [(key, value) for key, value in self.config if key in _FILE_SETTINGS]
+        if self.object_format == "sha1":
+            return [("core.repositoryformatversion", "0"), *settings]
+        version = ("core.repositoryformatversion", "1")
+        return [version, ("extensions.objectformat", self.object_format), *settings]
 
 
 def find_repository(folder: Path) -> Repository | None:

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from driver.paths import files_below, is_direct, is_plain_folder
 from driver.process.leftovers import remove
 from driver.process.view import Mount, View, why_no_mounts
 from driver.store.folder import RunFolder
@@ -26,7 +27,7 @@ from driver.workspace.repository import Repository
 from driver.workspace.restore import set_exactly
 from driver.workspace.site import Site
 from driver.workspace.snapshot import take_snapshot
-from driver.workspace.supplies import SMALL_BYTES, SMALL_FILES, Supplies, ignored_paths
+from driver.workspace.supplies import SMALL_FILES, Supplies, ignored_paths, is_large
 from driver.workspace.trees import open_trees
 
 
@@ -60,7 +61,7 @@ def copy_in(
     copy = Path(view.folder)
     for path in (*map(Path, left_out), *(each.parent / "__pycache__" for each in changed)):
         # Python would take a cached file for the new one if their sizes and seconds were the same.
-        if Path(os.path.realpath((copy / path).parent)) == (copy / path).parent:
+        if is_direct((copy / path).parent):
             remove(copy / path)
     with open_trees(replace(repository.with_lfs(), root=copy), folder) as trees:
         set_exactly(trees, now, tree)
@@ -89,7 +90,7 @@ def _layers_for_large_folders(
     layers = []
     for path in _ignored_in(repository, folder):
         entry = repository.root / path
-        if entry.is_dir() and not entry.is_symlink() and _is_large(entry):
+        if is_plain_folder(entry) and is_large(entry):
             layers.append(Mount("layer", str(path), []))
     trial = [Mount("layer", "trial", [str(repository.root / each.path)]) for each in layers[:1]]
     return layers if trial and why_no_mounts(scratch, trial) is None else []
@@ -102,13 +103,7 @@ def _ignored_in(repository: Repository, folder: RunFolder) -> list[Path]:
         return ignored_paths(repository.root, trees.git, folder)
 
 
-def _is_large(entry: Path) -> bool:
-    files = _first_files_at(entry)
-    return len(files) > SMALL_FILES or sum(file.lstat().st_size for file in files) > SMALL_BYTES
-
-
 def _first_files_at(entry: Path) -> list[Path]:
-    if entry.is_symlink() or not entry.is_dir():
+    if not is_plain_folder(entry):
         return [entry]
-    files = (Path(parent, name) for parent, _, names in os.walk(entry) for name in names)
-    return list(islice(files, SMALL_FILES + 1))
+    return list(islice(files_below(entry), SMALL_FILES + 1))

@@ -194,7 +194,7 @@ class Supplies:
         if source == self._site.source.root / path and ignored.is_held_back(source):
             return False
         if source not in self._is_large:
-            self._is_large[source] = _is_large(source)
+            self._is_large[source] = is_large(source)
         if self._is_large[source] and self._can_layer is None:
             trial = [Mount("layer", "trial", [str(source)])]
             self._can_layer = why_no_mounts(self._folder.checkouts, trial) is None
@@ -272,7 +272,8 @@ def _ignores_itself(folder: Path) -> bool:
     return is_plain_folder(folder) and b"*" in read_if_regular(folder / ".gitignore").split()
 
 
-def _is_large(folder: Path) -> bool:
+def is_large(folder: Path) -> bool:
+    """Whether it holds too much to be copied."""
     files = list(islice(files_below(folder), SMALL_FILES + 1))
     return len(files) > SMALL_FILES or sum(file.lstat().st_size for file in files) > SMALL_BYTES
 

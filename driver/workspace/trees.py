@@ -20,10 +20,11 @@ from driver.process.forks import closed_in_forks
 from driver.process.leftovers import remove
 from driver.store.folder import RunFolder
 from driver.workspace import lfs
-from driver.workspace.git import Git, config_text, join, private_git, quoted, revisions, split
+from driver.workspace.git import Git, join, private_git, quoted, revisions, split
 from driver.workspace.repository import Repository
 
 SUBMODULE = b"160000"
+PLAIN_FILE = b"100"  # how the modes of files begin, and not those of links or submodules
 _ABSENT = b"000000"
 _EACH_FILE = ("-r", "-z", "--no-renames")
 _OWN_SETTINGS = [
@@ -178,19 +179,12 @@ def open_trees(repository: Repository, folder: RunFolder) -> Iterator[Trees]:
         with suppress(OSError):  # where there are no locks, no folder is taken for abandoned
             fcntl.flock(head, fcntl.LOCK_EX)
         head.write(b"ref: refs/heads/none\n")
-        for needed in ("refs", "info"):
-            (scratch / needed).mkdir()
-        settings = [*repository.file_settings, *_OWN_SETTINGS]
-        settings.append(("core.attributesfile", str(scratch / "global-attributes")))
+        (scratch / "refs").mkdir()
+        settings = [*_OWN_SETTINGS, ("core.attributesfile", str(scratch / "global-attributes"))]
         if repository.runs_lfs:
             settings += lfs.own_settings(folder.lfs_objects)
-        (scratch / "config").write_bytes(config_text(settings))
-        (scratch / "info/exclude").write_bytes(repository.all_excludes)
-        (scratch / "info/attributes").write_bytes(repository.attributes)
+        repository.write_rules(scratch, settings)
         (scratch / "global-attributes").write_bytes(repository.global_attributes)
-        shallow = repository.shallow()
-        if shallow:
-            (scratch / "shallow").write_bytes(shallow)
         yield Trees(repository, folder, scratch)
 
 
