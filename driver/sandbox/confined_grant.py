@@ -48,7 +48,7 @@ def confine(terms: Terms, grant: Grant) -> Confined:
     if neighbours is None:
         neighbours = neighbours_of(terms.seen(terms.places.cwd))
     layout = Layout(scratch.beside, setting.own_home or scratch.own, setting.kept_homes)
-    lay_out(layout, _needs(terms, writable, neighbours))
+    lay_out(layout, _needs(terms, writable, neighbours), terms.occupant)
     hidden, absent = _hidden(terms, layout, neighbours)
     shut = _files_to_shut(terms, hidden)
     private = layout.places() if terms.has_launcher else {}
@@ -97,13 +97,10 @@ def _needs(terms: Terms, writable: list[Path], neighbours: Sequence[Path]) -> Ne
     launcher = [Path(sys.executable), SCRIPT] if terms.needs_a_way_out else []
     homes = terms.homes if terms.request.hide == [] else []
     return Needs(
-        env=occupant.env,
         writable=[*writable, *_for_the_cli(terms)],
         readable=[*readable, *objects_borrowed_by(view, users_git_dirs), *neighbours],
         asked_for=[*places.show, *homes],
         programs=[*occupant.programs, *launcher],
-        withheld=occupant.withheld,
-        signs_in=occupant.signs_in,
     )
 
 

@@ -16,6 +16,7 @@ from driver.process.view import View
 from driver.programs.environment import user_home
 from driver.sandbox import toolchains
 from driver.sandbox.layout import Layout, Way
+from driver.sandbox.terms import Occupant
 from engines.grant import lies_in
 
 _TMP = real(Path("/tmp"))
@@ -26,18 +27,15 @@ _NOT_SHOWN = ("HOME", "PATH", "TMPDIR", "PWD", "GOPATH", "CLAUDE_CONFIG_DIR", "C
 class Needs(Struct, kw_only=True):
     """What one program needs, by the paths that it will know."""
 
-    env: Mapping[str, str]
     writable: list[Path]
     readable: list[Path]  # the project, its neighbours and the run's records
     asked_for: list[Path]  # the request's `show`
     programs: list[Path]
-    withheld: Sequence[str] = ()  # the variables that are for a CLI alone
-    signs_in: bool = False  # to package registries
 
 
-def lay_out(layout: Layout, needs: Needs) -> None:
+def lay_out(layout: Layout, needs: Needs, occupant: Occupant) -> None:
     """Adds the private places, and what is shown in them."""
-    env = _with_a_real_home(needs.env)
+    env = _with_a_real_home(occupant.env)
     both = (_with_a_real_home(os.environ), env)
     homes = [real(path) for each in both for path in toolchains.tool_homes(each)]
     homes = [path for path in homes if path != Path("/") and not lies_in(path, needs.writable)]
@@ -71,12 +69,12 @@ def lay_out(layout: Layout, needs: Needs) -> None:
             layout.add(real(path), Way.LAYER)
         show(path, Way.LAYER)
     settings = toolchains.settings_files(env)
-    if needs.signs_in:
+    if occupant.signs_in:
         for path in (*settings, *toolchains.sign_in_files(env)):
             show(path)
     for file in settings:
         layout.add_settings(file)
-    others = {*_installations(needs, homes), *_named_in(needs.env, needs.withheld)}
+    others = {*_installations(needs, env, homes), *_named_in(occupant.env, occupant.withheld)}
     for path in sorted(others - set(settings)):
         show(path)
 
@@ -108,9 +106,9 @@ def _tool_folders(env: Mapping[str, str]) -> list[Path]:
     return sorted({*there, *map(real, there)})
 
 
-def _installations(needs: Needs, homes: list[Path]) -> Iterator[Path]:
+def _installations(needs: Needs, env: Mapping[str, str], homes: list[Path]) -> Iterator[Path]:
     """An agent can write the project's own folders on PATH, so their links are not followed."""
-    folders = [Path(folder) for folder in os.get_exec_path(needs.env) if os.path.isabs(folder)]
+    folders = [Path(folder) for folder in os.get_exec_path(env) if os.path.isabs(folder)]
     folders = [*folders, *map(real, folders)]
     outside = [folder for folder in dict.fromkeys(folders) if not lies_in(folder, needs.writable)]
     yield from toolchains.installations_on(outside, homes)

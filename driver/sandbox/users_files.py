@@ -16,7 +16,7 @@ import os
 import shutil
 import stat
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from itertools import islice
 from pathlib import Path
 
@@ -157,15 +157,12 @@ class UsersFiles:
         return steps
 
     def _finish_for_a_dead_driver(self, waiting: Path) -> None:
-        with suppress(OSError, ValueError):  # its driver lives, or has just finished
-            lock = _lock(waiting)
-            try:
-                pending = msgspec.convert(json.loads((waiting / _LIST).read_bytes()), _Pending)
-                # The run folder may be a copy, or the project may have been moved.
-                if Path(pending.root) in self._folders:
-                    _finish(pending, waiting, self._folder, f"cut-off-{waiting.name}")
-            finally:
-                lock.close()
+        # It fails where that driver lives, or has just finished.
+        with suppress(OSError, ValueError), closing(_lock(waiting)):
+            pending = msgspec.convert(json.loads((waiting / _LIST).read_bytes()), _Pending)
+            # The run folder may be a copy, or the project may have been moved.
+            if Path(pending.root) in self._folders:
+                _finish(pending, waiting, self._folder, f"cut-off-{waiting.name}")
 
 
 def _finish(pending: _Pending, waiting: Path, folder: RunFolder, name: str) -> list[str]:
