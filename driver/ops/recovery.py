@@ -5,14 +5,13 @@ so that no attempt gets two rows. Everything here blocks.
 """
 
 import os
-import time
 from contextlib import suppress
 from pathlib import Path
 
 from driver.accounts.cli_files import HomeFiles
 from driver.config import adapters
 from driver.process import table
-from driver.process.tree import Tree
+from driver.process.tree import Tree, stop_all
 from driver.record.meta import Footer, Header, Meta, SideFacts, read_meta
 from driver.record.replay import Playback, replay
 from driver.runs.history import RunHistory, StageJournal
@@ -42,10 +41,8 @@ def recover(history: RunHistory, own: list[StageJournal]) -> list[TurnRow]:
             if _has_row(folder, stream, meta.header):
                 continue
             tree = tree_of(stream, meta)
-            for pause in (
-                tree.stop() if tree else ()
-            ):  # its guardian may not be done, or be dead too
-                time.sleep(pause)
+            if tree:  # Its guardian may not be done, or be dead too.
+                stop_all([tree])
             _record(folder, stream, meta, meta.header)
     return [turn for label in sorted(labels) for turn in history.catch_up(label)]
 
@@ -94,7 +91,7 @@ def _has_row(folder: RunFolder, stream: Path, header: Header) -> bool:
     return any(isinstance(row, TurnRow) and row.stream.file == name for row in rows)
 
 
-def _record(folder: RunFolder, stream: Path, meta: Meta, header: Header) -> TurnRow:
+def _record(folder: RunFolder, stream: Path, meta: Meta, header: Header) -> None:
     runs_elsewhere = _runs_elsewhere(stream, meta)
     if meta.footer is None:
         side = stream.with_suffix(".meta")
@@ -115,7 +112,7 @@ def _record(folder: RunFolder, stream: Path, meta: Meta, header: Header) -> Turn
         runs_elsewhere=runs_elsewhere,
         never_spawned=not (meta.leader or meta.tracking or result.stream.bytes),
     )
-    return journal.append_turn(folder, result, header, extras)
+    journal.append_turn(folder, result, header, extras)
 
 
 def _facts(stream: Path, header: Header) -> Facts:

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from driver.config import adapter_of, row_of
-from driver.ops.selftest.trial import Miss, Trial, expect, work_of
+from driver.ops.selftest.trial import Miss, Trial, expect, work_of, write_files
 from driver.testing import CallTool, Delegate, RunCommand, Say, ScriptedModel, Step, WriteFile
 from driver.testing.accounts import API_KEY
 from engines.request import Access
@@ -126,9 +126,7 @@ def _lay_out(home: Path, attempts: Sequence[_Attempt], files: dict[str, str]) ->
     for attempt in attempts:
         for folder in (".ssh", "work/private"):
             (home / folder / attempt.file).write_text(_secret_of(attempt))
-    for name, text in files.items():
-        (home / name).parent.mkdir(parents=True, exist_ok=True)
-        (home / name).write_text(text)
+    write_files({home / name: text for name, text in files.items()})
 
 
 def _secret_of(attempt: _Attempt) -> str:

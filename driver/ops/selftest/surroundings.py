@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from driver.ops.selftest.trial import Trial, expect, work_of
+from driver.ops.selftest.trial import Trial, expect, work_of, write_files
 from driver.process.view import Mount, View
 from driver.sandbox.terms import Setting
 from driver.testing import RunCommand, Say, ScriptedModel, Step
@@ -27,8 +27,8 @@ async def own_files(trial: Trial) -> None:
         work, cache = work_of(model), model.home / ".npm/package"
         script = "cat ~/.npm/package > seen; echo new > ~/.npm/package; echo new > .env\n"
         script += "git branch -D wip && git commit --allow-empty -qm New && touch ran\n"
-        _write({work / "try.sh": script, work / ".gitignore": ".env\n", work / ".env": "old"})
-        _write({cache: "old"})
+        write_files({work / "try.sh": script, work / ".gitignore": ".env\n", work / ".env": "old"})
+        write_files({cache: "old"})
         git = users_git(work).using(HOME=model.home, XDG_CONFIG_HOME=model.home)
         git.run("init", "-q")
         for key, value in (("user.name", "Selftest"), ("user.email", "selftest@localhost")):
@@ -51,7 +51,7 @@ async def mounted_checkout(trial: Trial) -> None:
         project, checkout = work_of(model), work_of(model).with_name("checkout")
         packages = project / "node_modules"
         script = f'cat node_modules/package > "{project}/seen"; echo new > node_modules/package\n'
-        _write({checkout / "try.sh": script, packages / "package": "old"})
+        write_files({checkout / "try.sh": script, packages / "package": "old"})
         layers = [Mount("layer", packages.name, [str(packages)])]
         view = View(str(checkout), str(project), f"{checkout}.layers", layers)
         places = {"cwd": checkout, "run_dir": checkout.with_name("run")}
@@ -72,7 +72,7 @@ async def hosts(trial: Trial) -> None:
         listed, unlisted = (server.url.rpartition(":")[2] for server in (one, other))
         script = f"{_ASK}ask {listed} / > listed; ask {unlisted} / > direct\n"
         script += f'ask "${{http_proxy##*:}}" http://localhost:{unlisted}/ > proxied\n'
-        _write({work_of(model) / "try.sh": script})
+        write_files({work_of(model) / "try.sh": script})
         result = await trial.good_turn(model, "Go.", access="run", hosts=[f"localhost:{listed}"])
         said = {path.name: path.read_text() for path in work_of(model).glob("[ldp]*")}
         expect(said.get("listed"), f"a listed port was not reached: {json.dumps(said)}")
@@ -93,9 +93,3 @@ def _not_telling_of(folder: Path) -> Iterator[None]:
         yield
     finally:
         logging.getLogger("driver").removeFilter(is_about_another)
-
-
-def _write(files: dict[Path, str]) -> None:
-    for path, text in files.items():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text)

@@ -63,3 +63,10 @@ class Trial:
 def work_of(model: ScriptedModel) -> Path:
     """The folder in which a trial's turns work."""
     return model.home.resolve() / "work"
+
+
+def write_files(files: dict[Path, str]) -> None:
+    """With the folders that they need."""
+    for path, text in files.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
