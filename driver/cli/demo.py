@@ -36,7 +36,7 @@ from driver.turn.run import run_turn
 from driver.views.runs import read_run
 from driver.views.status import status_lines
 from driver.views.text import Screen
-from driver.views.transcript import transcript
+from driver.views.transcript import Shown, transcript
 from driver.workspace.git import users_git
 from driver.workspace.model import Workspace
 from engines.request import ConfigError, TurnRequest
@@ -119,7 +119,7 @@ def _turn(name: str, script: list[Step], out: Path, screen: Screen) -> bool:
             **model.options,
         )
         result = wait_for(run_turn(request))
-    print_lines(transcript(Playback(result.stream.file), screen))
+    print_lines(transcript(Playback(result.stream.file), screen, Shown()))
     screen.say(f"stream: {result.stream.file}", "dim")
     return result.fail is None and (cwd / "hello.txt").exists()
 

@@ -22,7 +22,7 @@ from driver.views.status import ending
 from driver.views.story import check_lines, checks_of, stage_lines
 from driver.views.targets import find_target
 from driver.views.text import Screen
-from driver.views.transcript import transcript
+from driver.views.transcript import Shown, transcript
 
 
 def show(
@@ -36,9 +36,9 @@ def show(
     raw: Raw = False,
 ) -> None:
     """Prints a transcript, and for a stage also its checks and its ending."""
-    screen = Screen(sys.stdout)
+    screen, shown = Screen(sys.stdout), Shown(errors, tool, full)
     if not (as_json or follow or is_a_file(target)):
-        print_lines(_story(target, run_dir, screen, errors=errors, tool=tool, full=full, raw=raw))
+        print_lines(_story(target, run_dir, screen, shown, raw=raw))
         return
     file = latest_stream(target, run_dir)
     playback = open_playback(file, follow, raw=raw)
@@ -46,21 +46,14 @@ def show(
         record = playback.finish().model_dump(mode="json")
         print_json({name: playback.mask(value) for name, value in record.items()})
     else:
-        lines = transcript(playback, screen, errors=errors, tool=tool, full=full)
+        lines = transcript(playback, screen, shown)
         if not print_lines(lines, flush=follow or file is None):
             return
     refuse_unrecognised(playback)
 
 
 def _story(
-    target: str,
-    run_dir: Path | None,
-    screen: Screen,
-    *,
-    errors: bool,
-    tool: str | None,
-    full: bool,
-    raw: bool,
+    target: str, run_dir: Path | None, screen: Screen, shown: Shown, *, raw: bool
 ) -> Iterator[str]:
     found = find_target(target, run_dir)
     for attempt in found.attempts:
@@ -68,14 +61,12 @@ def _story(
         checks = checks_of(attempt)
         if os.path.exists(attempt.stream):
             playback = open_playback(Path(attempt.stream), follow=False, raw=raw)
-            yield from transcript(
-                playback, screen, errors=errors, tool=tool, full=full, was_checked=bool(checks)
-            )
+            yield from transcript(playback, screen, shown, was_checked=bool(checks))
         else:
             yield screen.line("its stream is gone", "yellow")
-        yield from check_lines(checks, screen, errors=errors, full=full)
+        yield from check_lines(checks, screen, shown)
     for stage in found.stages:
         known = [] if raw else secrets_of_stage(stage.folder, stage.ending.name)
-        yield from stage_lines(stage, screen, known, errors=errors, full=full)
+        yield from stage_lines(stage, screen, known, shown)
     for job in found.jobs if found.name else ():
         yield screen.paint(text.one_line(f"job {ending(job)}"), text.STYLES.get(job.outcome))

@@ -5,7 +5,9 @@ import shlex
 from collections import Counter
 from pathlib import Path
 
+import msgspec
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from driver.record.changes import ChangesFields
 from driver.record.tests import TestsFields
@@ -134,27 +136,13 @@ def command_at(word: str, target: str, place: str, *flags: str) -> str:
 
 def row_of(end: Ending, attempts: list[Attempt]) -> Row:
     """The row of one job, run, stage or part, which took these attempts."""
-    row = Row(
-        name=end.name,
-        state=end.state,
-        stage=None if end.is_part else end.stage,
-        passed_after=end.passed_after,
-        is_part=end.is_part,
-        cause=end.cause,
-        why=reason_in(end.detail) or (end.cause or "").replace("_", " "),
-        detail=end.detail,
-        changes=end.changes,
-        tests=end.tests,
-        branch=end.branch,
-        base=end.base,
-        pull_request=end.pull_request,
-        publish_error=end.publish_error,
-        follow_up=end.follow_up,
-        waits_on=end.waits_on,
-        session_ref=next(filter(None, (each.session_ref for each in reversed(attempts))), None),
-        totals=totals_of(attempts),
-        attempts=attempts,
-    )
+    # A row takes over each field of the ending that it has too.
+    fields = asdict(end) | {"state": end.state, "totals": totals_of(attempts)}
+    row = msgspec.convert(fields, Row)
+    row.attempts = attempts
+    row.stage = None if end.is_part else end.stage
+    row.session_ref = next(filter(None, (each.session_ref for each in reversed(attempts))), None)
+    row.why = reason_in(end.detail) or (end.cause or "").replace("_", " ")
     if end.cause in AWAITING_A_PERSON:
         needed = "answer" if end.cause == AWAITING_ANSWER else "approval"
         row.why = f"{end.reply}; run it again" if end.reply else f"needs your {needed}"

@@ -14,7 +14,7 @@ from driver.views.attempts import Attempt
 from driver.views.status import ending, named_tests
 from driver.views.targets import FoundStage
 from driver.views.text import STYLES, Screen
-from driver.views.transcript import fold
+from driver.views.transcript import Shown, fold
 
 _FOLDED_LINES = 30
 _LOG_BYTES = 256 * 1024
@@ -28,24 +28,22 @@ def checks_of(attempt: Attempt) -> list[rows.CheckRow]:
     return [row for row in checks if (row.attempt, row.repair) == (attempt.attempt, attempt.repair)]
 
 
-def check_lines(
-    checks: list[rows.CheckRow], screen: Screen, *, errors: bool, full: bool
-) -> Iterator[str]:
+def check_lines(checks: list[rows.CheckRow], screen: Screen, shown: Shown) -> Iterator[str]:
     """A check that did not pass is shown with what it said."""
     for check in checks:
         if check.superseded:
-            if not errors:
+            if not shown.errors:
                 yield screen.line(f"↻ the checks start again on other files: {check.name}", "dim")
         elif check.verdict != "pass":
             words = "failed" if check.verdict == "fail" else "could not run"
             yield screen.line(f"✗ check {words}: {check.name}", "red")
-            yield from _output(check.detail, screen, full)
-        elif not errors:
+            yield from _output(check.detail, screen, shown.full)
+        elif not shown.errors:
             yield screen.line(f"✓ check passed: {check.name}", "green")
 
 
 def stage_lines(
-    found: FoundStage, screen: Screen, known: list[Fingerprint], *, errors: bool, full: bool
+    found: FoundStage, screen: Screen, known: list[Fingerprint], shown: Shown
 ) -> Iterator[str]:
     """What it did without a turn, if anything, and then its end. `known` is what to mask."""
     folder, stage, name = found.folder, found.ending, found.name
@@ -55,12 +53,13 @@ def stage_lines(
     starts = [index for index, row in enumerate(stored) if isinstance(row, rows.StartRow)]
     last_round = stored[max(starts, default=0) :]
     work = next((row for row in reversed(last_round) if isinstance(row, rows.WorkRow)), None)
-    if work and not (errors and work.ok):
+    if work and not (shown.errors and work.ok):
         yield screen.line(f"── {name} ──", "bold")
-        yield from _output(mask_found(_words_of(work, folder, full), known), screen, full)
+        words = mask_found(_words_of(work, folder, shown.full), known)
+        yield from _output(words, screen, shown.full)
     checks = [row for row in last_round if isinstance(row, rows.CheckRow) and row.attempt == 0]
-    yield from check_lines(checks, screen, errors=errors, full=full)
-    if not (errors and stage.outcome in ("passed", "skipped")):
+    yield from check_lines(checks, screen, shown)
+    if not (shown.errors and stage.outcome in ("passed", "skipped")):
         line = ending(msgspec.structs.replace(stage, name=f"stage {name}"))
         yield screen.paint(text.one_line(line), STYLES.get(stage.outcome))
         for line in named_tests(stage.tests, _FOLDED_LINES) if stage.tests else ():

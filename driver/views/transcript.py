@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from driver.record.replay import Playback
 from driver.store.sink import is_running
@@ -21,30 +22,29 @@ _FOLDED_LINES = {"text": 60, "thinking": 6, "result": 8}
 _TIME_WIDTH = 7
 
 
-def transcript(
-    playback: Playback,
-    screen: Screen,
-    *,
-    errors: bool = False,
-    tool: str | None = None,
-    full: bool = False,
-    was_checked: bool = False,
-) -> Iterator[str]:
-    """`errors` and `tool` keep only those entries, and `full` folds nothing.
+class Shown(NamedTuple):
+    """What a person has asked to see."""
 
-    With `was_checked`, it is the checks that say whether the attempt succeeded.
-    """
+    errors: bool = False  # only what went wrong
+    tool: str | None = None  # only this tool's calls
+    full: bool = False  # with nothing folded
+
+
+def transcript(
+    playback: Playback, screen: Screen, shown: Shown, *, was_checked: bool = False
+) -> Iterator[str]:
+    """With `was_checked`, it is the checks that say whether the attempt succeeded."""
     previous, timed = None, playback.meta.header is not None
     for entry in entries(playback):
-        if errors and not entry.is_error:
+        if shown.errors and not entry.is_error:
             continue
-        if tool and (entry.tool or "").lower() != tool.lower():
+        if shown.tool and (entry.tool or "").lower() != shown.tool.lower():
             continue
-        if entry.call and errors:
-            yield from _lines(entry.call, screen, timed, full)
+        if entry.call and shown.errors:
+            yield from _lines(entry.call, screen, timed, shown.full)
         elif entry.call and entry.call is not previous:  # name the call that this answers
             entry.title += f": {entry.call.title}"
-        yield from _lines(entry, screen, timed, full)
+        yield from _lines(entry, screen, timed, shown.full)
         previous = entry
     result = playback.finish()
     if playback.meta.footer is None and is_running(playback.file):
