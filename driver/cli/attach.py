@@ -6,9 +6,9 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
-from driver.cli.common import RunDir, note, print_lines, wait_for
+from driver.cli.common import RunDir, Work, note, print_lines, wait_for
 from driver.ops.attach import attachment_for
 from driver.runs.labels import CHOICE
 from driver.store.folder import RunFolder
@@ -19,9 +19,7 @@ from engines.request import ConfigError
 
 
 def attach(
-    target: Annotated[
-        str, Argument(metavar="[TARGET]", help="An attempt, a stage, a job or a folder.")
-    ] = ".",
+    target: Work = ".",
     run_dir: RunDir = None,
     only_print: Annotated[bool, Option("--print", help="Print the command instead.")] = False,
 ) -> None:

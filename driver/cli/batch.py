@@ -43,7 +43,7 @@ from engines.request import ConfigError
 
 
 @with_workspace_flags()
-@with_run_flags
+@with_run_flags()
 def batch(
     file: PipelineFile,
     jobs_file: Annotated[Path, Argument(metavar="JOBS", help="CSV or JSON, with an id.")],

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 import typer
-from typer.core import TyperCommand, TyperGroup
+from typer.core import TyperCommand
 
 from driver.cli.catalogue import COMMANDS
 
@@ -42,7 +42,7 @@ class PlainCommand(TyperCommand):
         return ["[OPTIONS]", *map(_usage_of, required), *names]
 
 
-class _Commands(Mapping[str, Any]):
+class Commands(Mapping[str, Any]):
     """Knows the commands by name, and imports one when it is asked for."""
 
     def __iter__(self) -> Iterator[str]:
@@ -63,14 +63,6 @@ class _Commands(Mapping[str, Any]):
             if param.param_type_name == "option" and not param.metavar:
                 param.metavar = _value_name(function.__annotations__[param.name]) or "TEXT"
         return command
-
-
-class LazyGroup(TyperGroup):
-    """A group of all the commands."""
-
-    def __init__(self, *args: Any, **options: Any) -> None:
-        super().__init__(*args, **options)
-        self.commands = _Commands()  # type: ignore[assignment]
 
 
 def _value_name(annotation: Any) -> str | None:

@@ -1,12 +1,12 @@
 """What the commands share: exit codes, option types and printing."""
 
-import inspect
 import json
 import logging
 import os
 import sys
-from collections.abc import Callable, Coroutine, Iterable, Iterator
+from collections.abc import Callable, Container, Coroutine, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from inspect import Parameter, Signature, signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
@@ -86,6 +86,7 @@ Target = Annotated[
         metavar="[TARGET]", help="A file, - for stdin, a folder, a job, a stage or an attempt."
     ),
 ]
+Work = Annotated[str, Argument(metavar="[TARGET]", help="An attempt, a stage, a job or a folder.")]
 
 
 def wait_for(work: Coroutine[Any, Any, T]) -> T:
@@ -142,12 +143,12 @@ def pairs(given: list[str] | None, flag: str) -> dict[str, str]:
     return dict(item.split("=", 1) for item in given or ())
 
 
-def add_flags(command: Command, flags: list[inspect.Parameter]) -> Command:
+def add_flags(command: Command, flags: Iterable[Parameter], left_out: Container[str]) -> Command:
     """Shows typer more parameters, which the command gets as keyword arguments."""
-    parameters = inspect.signature(command).parameters.values()
-    own = [each for each in parameters if each.kind is not each.VAR_KEYWORD]
-    command.__signature__ = inspect.Signature([*own, *flags])  # type: ignore[attr-defined]
-    command.__annotations__ = {each.name: each.annotation for each in (*own, *flags)}
+    own = [each for each in signature(command).parameters.values() if each.kind != each.VAR_KEYWORD]
+    parameters = [*own, *(flag for flag in flags if flag.name not in left_out)]
+    command.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+    command.__annotations__ = {each.name: each.annotation for each in parameters}
     return command
 
 

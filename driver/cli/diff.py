@@ -7,9 +7,9 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
-from driver.cli.common import RunDir, note, print_lines
+from driver.cli.common import RunDir, Work, note, print_lines
 from driver.record.changes import Changes
 from driver.views import text
 from driver.views.changes import changes_of, changes_of_a_stream, stat_lines
@@ -20,9 +20,7 @@ _LINE_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
 
 def diff(
-    target: Annotated[
-        str, Argument(metavar="[TARGET]", help="An attempt, a stage, a job or a folder.")
-    ] = ".",
+    target: Work = ".",
     run_dir: RunDir = None,
     stat: Annotated[bool, Option("--stat", help="Only the files and their counts.")] = False,
 ) -> None:

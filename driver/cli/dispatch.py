@@ -8,16 +8,21 @@ from itertools import pairwise, takewhile
 from typing import Any
 
 import typer
+from typer.core import TyperGroup
 
 from driver.cli.catalogue import COMMANDS, VERSION, overview
-from driver.cli.commands import LazyGroup
+from driver.cli.commands import Commands
 from driver.cli.common import INTERRUPTED, REFUSED, Verbose, complain, log_to_stderr, print_json
 from driver.shortage import shortage_in
 from driver.userfiles import nearest
 from engines.request import ConfigError
 
 
-class _Group(LazyGroup):
+class _Group(TyperGroup):
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self.commands = Commands()  # type: ignore[assignment]
+
     def get_help(self, ctx: Any) -> str:
         return overview()
 
@@ -124,5 +129,5 @@ def _refuse_a_message_read_as_a_flag(args: list[str]) -> None:
 
 
 def _takes_a_value(command: str, option: str) -> bool:
-    params = LazyGroup().commands[command].params
+    params = Commands()[command].params
     return any(option in param.opts and not getattr(param, "is_flag", True) for param in params)

@@ -7,10 +7,7 @@ from typer import Argument, Option
 
 from driver.cli.common import (
     BLOCKED,
-    AsEvents,
-    AsJson,
     RunDir,
-    Verbose,
     complain,
     ending_its_events,
     note,
@@ -21,7 +18,7 @@ from driver.cli.plans import print_plan
 from driver.cli.progress import watcher_for
 from driver.cli.publish import tell_of
 from driver.cli.request_flags import field_flag, given_fields, read_stdin, with_request_flags
-from driver.cli.run_flags import DryRun, Notify, Publish, RunFlags
+from driver.cli.run_flags import RunFlags, with_run_flags
 from driver.cli.stages import print_run
 from driver.cli.workspace_flags import take_workspace, with_workspace_flags, words_of
 from driver.follow_up import run
@@ -37,6 +34,7 @@ _NOT_GIVEN_AGAIN = ("label", "run_dir", "attempt", "repair", "resume", "output_s
 
 @with_request_flags(*_NOT_GIVEN_AGAIN)
 @with_workspace_flags("branch", "base")
+@with_run_flags("fresh", "rehearse")
 def follow_up(
     target: Annotated[
         str | None,
@@ -68,35 +66,18 @@ def follow_up(
     fresh: Annotated[
         bool, Option("--fresh", help="Also take up what earlier follow-ups have done.")
     ] = False,
-    publish: Publish = False,
-    notify: Notify = None,
-    dry_run: DryRun = False,
-    as_json: AsJson = False,
-    as_events: AsEvents = False,
-    verbose: Verbose = False,
     **flags: Any,
 ) -> None:
     """Do more work on a delivered branch, under the same checks. Run it again to continue."""
     workspace = take_workspace(flags)
+    how = RunFlags(fresh, **{name: flags.pop(name) for name in RunFlags._fields if name in flags})
     flags["check"] = [{"command": words_of(each, "--check")} for each in check] if check else None
     flags |= {"expect_changes": expect_changes, "must_fix": must_fix}
     flags |= {"allow_failing": allow_failing, "allow_test_edits": allow_test_edits}
     words = read_stdin("the message") if message == "-" else message
-    wanted = Wanted(
-        words,
-        from_pr,
-        merge,
-        given_fields(flags),
-        workspace,
-        None,
-        fresh,
-        publish,
-        words_of(notify, "--notify") if notify else None,
-    )
+    fields, notify = given_fields(flags), how.notify_command
+    wanted = Wanted(words, from_pr, merge, fields, workspace, None, fresh, how.publish, notify)
     run.require_a_request(wanted)
-    how = RunFlags(
-        fresh=fresh, publish=publish, dry_run=dry_run, as_json=as_json, as_events=as_events
-    )
     branches = _branches_in(target, run_dir, every)
     codes = []
     for folder, branch in branches:

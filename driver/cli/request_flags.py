@@ -55,29 +55,21 @@ def field_flag(field: str, *names: str, how: str = "", of: type[TurnRequest] = T
     if isinstance(info.default, int | float) and not isinstance(info.default, bool):
         words += f" Default: {info.default:g}."
     group = next((title for title, fields in _GROUPS.items() if field in fields), "Limits")
-    choices = "|".join(word for word in _literals_in(info.annotation))
+    choices = "|".join(word for word in _parts_of(info.annotation) if isinstance(word, str))
     return Option(
         *names, help=words, rich_help_panel=group, metavar=_VALUES.get(field, choices) or None
     )
 
 
-def _literals_in(annotation: object) -> list[str]:
-    return [
-        word
-        for each in get_args(annotation)
-        for word in ([each] if isinstance(each, str) else _literals_in(each))
-    ]
-
-
-def _types_in(annotation: object) -> set[object]:
-    inner = [kind for each in get_args(annotation) for kind in _types_in(each)]
-    return {get_origin(annotation) or annotation, *inner}
+def _parts_of(annotation: object) -> list[object]:
+    """The types and the literal values that it is made of, in order."""
+    inner = [part for each in get_args(annotation) for part in _parts_of(each)]
+    return [get_origin(annotation) or annotation, *inner]
 
 
 def _flag_for(name: str) -> inspect.Parameter:
     """A flag that is not given is None, so that the field's own default holds."""
-    annotation = TurnRequest.model_fields[name].annotation
-    kinds = _types_in(annotation)
+    kinds = _parts_of(TurnRequest.model_fields[name].annotation)
     given: Any = next((kind for kind in (bool, int, float, Path) if kind in kinds), str)
     if list in kinds or name == "env":
         given = list[Path] if name in fields_with(TurnRequest, Trait.PATHS) else list[str]
@@ -89,9 +81,9 @@ def _flag_for(name: str) -> inspect.Parameter:
 
 def with_request_flags(*left_out: str) -> Callable[[Command], Command]:
     """Gives a command those flags too. It gets them as keyword arguments."""
-    without_a_flag = ("message", "tools", "on_tool", *left_out)
+    without_a_flag = ("message", "tools", "on_tool")
     names = [name for name in TurnRequest.model_fields if name not in without_a_flag]
-    return lambda command: add_flags(command, list(map(_flag_for, names)))
+    return lambda command: add_flags(command, map(_flag_for, names), left_out)
 
 
 def given_flags(flags: Json) -> list[str]:

@@ -1,6 +1,7 @@
 """The flags that `task`, `stages` and `batch` share: how to run, and what to print."""
 
 import inspect
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
@@ -45,9 +46,10 @@ class RunFlags(NamedTuple):
         return words_of(self.notify, "--notify") if self.notify else None
 
 
-def with_run_flags(command: Command) -> Command:
+def with_run_flags(*left_out: str) -> Callable[[Command], Command]:
     """Gives a command those flags too. It gets them as keyword arguments."""
-    return add_flags(command, list(inspect.signature(RunFlags).parameters.values()))
+    flags = inspect.signature(RunFlags).parameters.values()
+    return lambda command: add_flags(command, flags, left_out)
 
 
 def take_run_flags(flags: dict[str, Any]) -> RunFlags:

@@ -43,7 +43,7 @@ from driver.views.text import STYLES, Screen
 
 
 @with_workspace_flags()
-@with_run_flags
+@with_run_flags()
 def stages(
     file: PipelineFile,
     run_dir: Annotated[Path | None, Option(help="Where _driver/ goes.")] = None,

@@ -23,7 +23,7 @@ _LABEL_CHARS = 30
 
 @with_request_flags("attempt", "repair", "max_cost_usd")
 @with_workspace_flags()
-@with_run_flags
+@with_run_flags()
 def task(
     message: Message = "-",
     check: Annotated[
@@ -88,7 +88,21 @@ def task(
 ) -> None:
     """Get one checked change, with repairs and fallbacks. Run it again to continue."""
     workspace, how = take_workspace(flags), take_run_flags(flags)
-    fields = request_fields_of(message, flags | {"max_cost_usd": max_cost_usd})
+    flags |= {
+        "attempts": attempts,
+        "repairs": repairs,
+        "max_cost_usd": max_cost_usd,
+        "max_tokens": max_tokens,
+        "max_time_s": max_time_s,
+        "expect_changes": expect_changes,
+        "only_paths": only_paths,
+        "max_changed_lines": max_changed_lines,
+        "must_fix": must_fix,
+        "allow_failing": allow_failing,
+        "allow_test_edits": allow_test_edits,
+        "test_paths": test_paths,
+    }
+    fields = request_fields_of(message, flags)
     fields.setdefault("label", _label_for(fields["message"]))
     fields["check"] = [{"command": words_of(command, "--check")} for command in check or ()]
     if check_timeout_s is not None:
@@ -101,26 +115,11 @@ def task(
         fields["check"][-1]["junit"] = junit
     fields["check"] += [{"judge": question} for question in judge or ()]
     fields["fallback"] = [{"engine": engine} for engine in fallback or ()]
-    given = {
-        "attempts": attempts,
-        "repairs": repairs,
-        "max_tokens": max_tokens,
-        "max_time_s": max_time_s,
-        "only_paths": only_paths,
-        "max_changed_lines": max_changed_lines,
-        "must_fix": must_fix,
-        "allow_failing": allow_failing,
-        "allow_test_edits": allow_test_edits,
-        "test_paths": test_paths,
-    }
-    fields |= {name: value for name, value in given.items() if value is not None}
 
     def pipeline_with(defaults: dict[str, Any]) -> Pipeline:
         stage = build(Stage, defaults | fields, "task")
         return of_stages([stage], literal=True).given(None, None, workspace)
 
-    if expect_changes is not None:
-        fields["expect_changes"] = expect_changes
     defaults = _defaults_for(fields, is_confined(pipeline_with({}).stages()[0]))
     if not (how.fresh or how.rehearse):
         defaults = defaults_that_go_on(defaults, pipeline_with)

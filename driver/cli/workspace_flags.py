@@ -47,7 +47,7 @@ def _workspace_flags(
 def with_workspace_flags(*left_out: str) -> Callable[[Command], Command]:
     """Gives a command those flags too. It gets them as keyword arguments."""
     flags = inspect.signature(_workspace_flags).parameters.values()
-    return lambda command: add_flags(command, [flag for flag in flags if flag.name not in left_out])
+    return lambda command: add_flags(command, flags, left_out)
 
 
 def take_workspace(flags: dict[str, Any]) -> Workspace:
