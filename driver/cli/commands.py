@@ -75,7 +75,7 @@ def _value_name(annotation: Any) -> str | None:
 
 
 def _usage_of(option: Any) -> str:
-    names = ", ".join(option.opts)
+    names = ", ".join(sorted(option.opts, key=len, reverse=True))  # `--help` has them in a set.
     if option.is_flag:
         return " / ".join([names, *option.secondary_opts])
     return f"{names} {option.metavar}"

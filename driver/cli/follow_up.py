@@ -18,7 +18,7 @@ from driver.cli.plans import print_plan
 from driver.cli.progress import watcher_for
 from driver.cli.publish import tell_of
 from driver.cli.request_flags import field_flag, given_fields, read_stdin, with_request_flags
-from driver.cli.run_flags import RunFlags, with_run_flags
+from driver.cli.run_flags import RunFlags, take_run_flags, with_run_flags
 from driver.cli.stages import print_run
 from driver.cli.workspace_flags import take_workspace, with_workspace_flags, words_of
 from driver.follow_up import run
@@ -70,7 +70,8 @@ def follow_up(
 ) -> None:
     """Do more work on a delivered branch, under the same checks. Run it again to continue."""
     workspace = take_workspace(flags)
-    how = RunFlags(fresh, **{name: flags.pop(name) for name in RunFlags._fields if name in flags})
+    flags |= {"fresh": fresh, "rehearse": None}
+    how = take_run_flags(flags)
     flags["check"] = [{"command": words_of(each, "--check")} for each in check] if check else None
     flags |= {"expect_changes": expect_changes, "must_fix": must_fix}
     flags |= {"allow_failing": allow_failing, "allow_test_edits": allow_test_edits}

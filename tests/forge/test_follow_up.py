@@ -270,6 +270,10 @@ async def test_the_command(branch):
     assert "say what to do" in cli(*args, code=2).stderr
     assert "no commit or branch 'nope'" in cli(*args, "--merge=nope", code=2, env=env).stderr
     assert "test ! -e bad" in cli(*args, "--message=More.", "--dry-run", env=env).stdout
+    assert (
+        "no events"
+        in cli(*args, "--message=More.", "--dry-run", "--events", env=env, code=2).stderr
+    )
     git(branch.repo, "checkout", "-q", "b")
     assert "is checked out" in cli(*args, "--message=More.", code=2, env=env).stderr
     git(branch.repo, "checkout", "-q", "main")
