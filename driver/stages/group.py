@@ -1,5 +1,8 @@
 """What `for_each` and `best_of` share: giving each part a place to work, and applying the result.
 
+The stage that the user wrote is the *whole*. It gives its message and its checks to its parts, and
+keeps the budget, the merged answer and the commit.
+
 A part is an ordinary stage with a journal of its own, so it is repaired, resumed and kept like any
 other. The whole has nothing to remember: after a crash it runs its parts again, which costs nothing
 for those that had passed.
@@ -7,21 +10,20 @@ for those that had passed.
 
 import asyncio
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from driver.checks.registry import check_digest
 from driver.process.blocking import finish_despite_cancellation, in_a_thread
 from driver.record.changes import Span
 from driver.runs.answers import Answer
-from driver.runs.history import StageJournal
 from driver.runs.outcomes import gravity
 from driver.runs.results import StageResult
 from driver.runs.state import StageState
 from driver.stages.budget_shares import Sharing
 from driver.stages.context import RunContext
-from driver.stages.identity import digest
+from driver.stages.identity import Digester, digest
 from driver.stages.kinds.base import NO_ITEM, BuildStage, StageKind
 from driver.stages.model import Stage
 from driver.stages.policy import End
@@ -36,9 +38,40 @@ from driver.stages.workplaces.in_place import InPlace
 from driver.store.rows import BeginRow, WorkRow
 from driver.workspace.merge import Merged, merge
 from driver.workspace.site import Site, site_of
-from driver.workspace.trees import Trees, open_trees
+from driver.workspace.trees import open_trees
+from engines.traits import Trait, defaults_of
 
 MERGE_CONFLICT = "merge_conflict"
+
+
+class StageWithParts(StageKind):
+    """The base of `for_each` and `best_of`."""
+
+    has_parts = True
+
+    def own_fields(self, digester: Digester) -> dict[str, object]:
+        """Its parts' checks count too. That costs nothing, as each part is kept on its own."""
+        stage = self.stage
+        checks = [check_digest(c, stage, list(c.overlay), digester) for c in stage.every_check]
+        expectations = [stage.expect_files, stage.expect_changes, stage.approve]
+        return {"checks": checks, "expectations": expectations, "choose": stage.choose}
+
+    def own_stage(self) -> Stage:
+        update = defaults_of(Stage, Trait.OF_THE_PARTS) | {"approve": False}
+        return self.stage.model_copy(update=update)
+
+
+def as_a_part(stage: Stage, label: str) -> Stage:
+    """The stage, which has one item filled in, as the part for that item."""
+    return stage.model_copy(update=defaults_of(Stage, Trait.OF_THE_WHOLE) | {"label": label})
+
+
+def helper_of(stage: Stage, label: str, message: str) -> Stage:
+    """A part that works on the others' results, on the stage's own engine and terms."""
+    task = {"message": message, "output_schema": None}
+    fallback = [{key: rung[key] for key in rung.keys() - task} for rung in stage.fallback]
+    update = defaults_of(Stage, Trait.OF_THE_PARTS) | task | {"fallback": fallback}
+    return as_a_part(stage, label).model_copy(update=update)
 
 
 class Part:
@@ -83,36 +116,42 @@ class Part:
 
 
 class Group:
-    """The parts of one stage, in one run."""
+    """The parts of one stage, in one run. Each kind adds the `run` that makes it a `Procedure`."""
+
+    turns_may_follow = False
+    _present: Present  # known after `look`, where the parts write
 
     def __init__(
         self, kind: StageKind, whole: PreparedStage, context: RunContext, build: BuildStage
     ) -> None:
         self.written, self.whole, self.context = kind.stage, whole, context
-        self.writes = kind.writes()
-        self.sharing = Sharing()
-        self.build = build
-        self._present: Present | None = None
+        self.label, self.build = kind.stage.label, build
+        self.helpers: list[Part] = []  # that resolved conflicts, or checked the merge
+        self._journal = context.history.journal(self.label)
+        self._sharing = Sharing()
 
     @property
     def tree(self) -> str:
         """The one that the parts start from."""
-        assert self._present
         return self._present.tree
 
-    async def look(self, journal: StageJournal) -> None:
+    async def look(self) -> None:
         """Call it first. A merge that a crash cut short is made again from the same tree."""
-        if self.writes:
-            state = journal.state
+        if self.whole.writes:
+            state = self._journal.state
             look = self.context.workplace.present_state
             present = await finish_despite_cancellation(look, self.whole, state)
             onto = state.begun.onto if state.begun else None
             self._present = present._replace(tree=onto or present.tree)
 
-    def trees(self) -> AbstractContextManager[Trees]:
-        """For merging."""
-        assert self._present
-        return open_trees(self._present.repository, self.context.folder)
+    async def merge(self, onto: str, change: Span, name: str) -> Merged:
+        """Makes the change in that tree. Conflict markers call it by `name`."""
+
+        def merged() -> Merged:
+            with open_trees(self._present.repository, self.context.folder) as trees:
+                return merge(trees, onto, change, name)
+
+        return await in_a_thread(merged)
 
     def part(
         self,
@@ -142,8 +181,8 @@ class Group:
         """
         context = self.context
         # It is the whole that may take other stages' files away, so a part watches none.
-        own = replace(context, dropped=[], set_ups=[], sharing=self.sharing, file_watch=None)
-        is_guest = in_place or not self.writes
+        own = replace(context, dropped=[], set_ups=[], sharing=self._sharing, file_watch=None)
+        is_guest = in_place or not self.whole.writes
         if is_guest:
             own.workplace = InPlace(context.folder)
         else:
@@ -161,7 +200,6 @@ class Group:
 
     def site_of(self, label: str) -> Site:
         """Where the part with this label works, if it writes."""
-        assert self._present
         context = self.context
         path = context.folder.part_checkout(context.pipeline, label)
         if context.site:
@@ -178,7 +216,7 @@ class Group:
 
         async def in_its_turn(part: Part) -> StageResult:
             async with slots:
-                with self.sharing.member():
+                with self._sharing.member():
                     result = await part.run()
                 if until_one_passes and result.outcome == "passed":
                     for other in set(running) - {asyncio.current_task()}:
@@ -192,21 +230,9 @@ class Group:
             raise errors.exceptions[0] from None
         return [task.result() for task in running if not task.cancelled()]
 
-    async def onto_the_present(self, journal: StageJournal, change: Span) -> Merged:
-        """Merges it with the whole's files as they are now, which a person may have edited."""
-        await self.look(journal)
-
-        def merged() -> Merged:
-            with self.trees() as trees:
-                return merge(trees, self.tree, change, self.written.label)
-
-        return await in_a_thread(merged)
-
-    async def deliver(
-        self, journal: StageJournal, arrival: Arrival | None, row: WorkRow, answer: Answer
-    ) -> End | None:
+    async def deliver(self, arrival: Arrival | None, row: WorkRow, answer: Answer) -> End | None:
         """Makes the change in the whole's own files, and journals its work."""
-        workplace, folder = self.context.workplace, self.context.folder
+        journal, workplace, folder = self._journal, self.context.workplace, self.context.folder
         if arrival:
             begun = BeginRow(label=journal.label, onto=arrival.change.before, chosen=row.chosen)
             await journal.write(begun)
@@ -220,7 +246,6 @@ class Group:
         return None
 
     def _origin(self, start: str | None) -> Origin:
-        assert self._present
         checkout = self.context.checkout
         is_the_users_own = start is None and not self.whole.earlier
         supplies = checkout.supplies if checkout else None

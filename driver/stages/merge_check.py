@@ -12,18 +12,16 @@ from typing import NamedTuple
 from driver.checks.registry import kind_of_check
 from driver.process.blocking import in_a_thread
 from driver.record.changes import Span
-from driver.record.tests import Tests
 from driver.runs.answers import Answer
-from driver.runs.history import StageJournal
 from driver.runs.labels import MERGE
-from driver.stages import parts
-from driver.stages.group import MERGE_CONFLICT, Group, Part, end_of
+from driver.stages.group import MERGE_CONFLICT, Group, end_of, helper_of
 from driver.stages.model import Check, Stage
 from driver.stages.policy import End
 from driver.stages.procedure import GivenAnswer
 from driver.stages.prompts import merged_message
 from driver.stages.workplaces.base import Arrival, some_of
 from driver.stages.workplaces.conflicts import MergeOf
+from driver.store.rows import WorkRow
 from driver.workspace.merge import Merged
 
 
@@ -35,35 +33,28 @@ class Contribution(NamedTuple):
     tree: str  # on which its checks passed
 
 
-class CheckedMerge(NamedTuple):
-    """The merged work, ready to be delivered."""
-
-    arrival: Arrival
-    checker: Part | None  # None if nothing had to be checked
-    note: str | None  # of the person who approved it
-    tests: Tests | None = None  # as the checker's checks showed them
-
-
 async def check_merged(
     group: Group,
-    journal: StageJournal,
+    row: WorkRow,
     change: Span,
     contributions: Sequence[Contribution],
     answer: Answer,
     *,
     approve: bool,
     cure: str,
-) -> CheckedMerge | End:
+) -> Arrival | End:
     """Brings the change up to the whole's present files, and has the result checked.
 
-    `cure` says what to do if a person's edits conflict with it.
+    The whole's `row` gets the tests and the approver's note from that. `cure` says what to do if a
+    person's edits conflict with the change.
     """
-    merged = await group.onto_the_present(journal, change)
+    await group.look()
+    merged = await group.merge(group.tree, change, group.label)
     if merged.conflicts:
         why = "these files changed in your folder while the parts ran: "
         why += f"{some_of(list(merged.conflicts))}. {cure}"
         return End("blocked", MERGE_CONFLICT, why)
-    label, folder = f"{group.written.label}.{MERGE}", group.context.folder
+    label, folder = f"{group.label}.{MERGE}", group.context.folder
     # A repair or a person may yet change the tree, and a part's own pass would then say nothing.
     may_change = approve or bool(group.written.merged_check)
     others = [each for each in contributions if may_change or each.tree != merged.tree]
@@ -72,10 +63,10 @@ async def check_merged(
     has_checks = bool(group.written.check or group.written.merged_check or group.written.approve)
     whole_change = Span(group.tree, merged.tree)
     if not (repeated or may_change):
-        return CheckedMerge(Arrival(whole_change, ignored, has_checks), None, None)
+        return Arrival(whole_change, ignored, has_checks)
 
     def shape(stage: Stage) -> Stage:
-        helper = parts.helper_of(stage, label, merged_message(stage.message))
+        helper = helper_of(stage, label, merged_message(stage.message))
         # Its first turn is a repair already, though there is no session to resume.
         effort = {"attempts": min(stage.repairs, 1), "repairs": max(stage.repairs - 1, 0)}
         rungs = {"fallback": helper.fallback if stage.repairs else []}
@@ -90,8 +81,9 @@ async def check_merged(
     end = end_of([result])
     if end:
         return end
-    arrival = Arrival(Span(group.tree, (await checker.change()).after), ignored, has_checks)
-    return CheckedMerge(arrival, checker, result.note, result.tests)
+    group.helpers.append(checker)
+    row.note, row.tests = result.note, result.tests.fields() if result.tests else row.tests
+    return Arrival(Span(group.tree, (await checker.change()).after), ignored, has_checks)
 
 
 def _checks_of(group: Group, label: str, contributions: list[Contribution]) -> list[Check]:

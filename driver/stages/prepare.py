@@ -57,6 +57,7 @@ def prepare_stage(
         cwd=cwd,
         rungs=rungs,
         asks_a_model=kind.asks_a_model,
+        writes=kind.writes(),
         earlier=earlier,
         identity=Identity(task_by(Digester()), place, pipeline),
         task_by=task_by,

@@ -40,6 +40,7 @@ class PreparedStage(Struct, kw_only=True):
     cwd: Path
     rungs: list[TurnRequest]
     asks_a_model: bool
+    writes: bool  # it may change a file
     earlier: str  # names the answer that it builds on, and changes when that is given anew
     identity: Identity
     task_by: Callable[[Digester], Task]  # its identity's digests, made by other rules

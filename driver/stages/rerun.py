@@ -171,8 +171,8 @@ def what_changed(stage: PreparedStage, state: StageState) -> str | None:
     if place is _Folder.OTHER:
         return "cwd changed"
     can_be_tested = stage.files or any(check.runs_code for check in stage.checks)
-    writes = any(rung.access != "read" for rung in stage.rungs)
-    if not can_be_tested and (place is _Folder.STRAYED or (place is _Folder.REMADE and writes)):
+    may_be_lost = place is _Folder.STRAYED or (place is _Folder.REMADE and stage.writes)
+    if may_be_lost and not can_be_tested:
         return "the working folder was replaced"
     return None
 

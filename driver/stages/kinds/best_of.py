@@ -13,9 +13,8 @@ from driver.runs.history import StageJournal
 from driver.runs.labels import CANDIDATE, CHOICE
 from driver.runs.ledger import AskAllowance
 from driver.runs.results import StageResult
-from driver.stages import parts
 from driver.stages.context import RunContext
-from driver.stages.group import Group, Part, end_of
+from driver.stages.group import Group, Part, StageWithParts, as_a_part, end_of
 from driver.stages.identity import Digester, Task, digest
 from driver.stages.kinds.base import NO_ITEM, BuildStage
 from driver.stages.merge_check import Contribution, check_merged
@@ -31,7 +30,7 @@ from engines.request import TurnRequest
 ANOTHER_WON = "another_won"
 
 
-class BestOfStage(parts.StageWithParts):
+class BestOfStage(StageWithParts):
     """Its answer is the winner's."""
 
     key = "best_of"
@@ -43,7 +42,7 @@ class BestOfStage(parts.StageWithParts):
             fields = inherit(request_fields(self.stage), table)
             request = build_model(TurnRequest, fields, f"stage {label!r}")
             update = request_fields(request) | {"label": label}
-            found.append(parts.as_a_part(self.stage, label).model_copy(update=update))
+            found.append(as_a_part(self.stage, label).model_copy(update=update))
         return found
 
     def rungs(self) -> list[TurnRequest]:
@@ -69,41 +68,34 @@ class BestOfStage(parts.StageWithParts):
         return f"the {'best' if self.stage.choose else 'first to pass'} of {engines}"
 
     def procedure(self, stage: PreparedStage, context: RunContext, build: BuildStage) -> Procedure:
-        return _RunAndChoose(Group(self, stage, context, build))
+        return _RunAndChoose(self, stage, context, build)
 
 
-class _RunAndChoose:
-    turns_may_follow = False
-
-    def __init__(self, group: Group) -> None:
-        self._group, self._label = group, group.written.label
-        self._labels = group.whole.parts
-
+class _RunAndChoose(Group):
     async def run(self, journal: StageJournal, allowance: AskAllowance) -> End | None:
-        group = self._group
-        await group.look(journal)
-        candidates = [await in_a_thread(self._candidate, label) for label in self._labels]
+        await self.look()
+        candidates = [await in_a_thread(self._candidate, label) for label in self.whole.parts]
         chosen = journal.state.begun.chosen if journal.state.begun else None
-        if chosen not in self._labels:
-            choice = await (self._judged if group.written.choose else self._first)(candidates)
+        if chosen not in self.whole.parts:
+            choice = await (self._judged if self.written.choose else self._first)(candidates)
             if isinstance(choice, End):
                 return choice
             chosen = choice
-            await journal.write(BeginRow(label=self._label, chosen=chosen))
+            await journal.write(BeginRow(label=self.label, chosen=chosen))
         assert chosen
         for loser in (each for each in candidates if each.label != chosen):
             await loser.runner.give_up(End("not_run", ANOTHER_WON, f"{chosen} won"))
             await loser.free()
-        winner = await in_a_thread(self._candidate, chosen, group.written.approve)
+        winner = await in_a_thread(self._candidate, chosen, self.written.approve)
         result = await winner.run()
-        return end_of([result]) or await self._keep(journal, winner, result)
+        return end_of([result]) or await self._keep(winner, result)
 
     def _candidate(self, label: str, approve: bool = False) -> Part:
         def shape(stage: Stage) -> Stage:
-            candidate = BestOfStage(stage).candidates()[self._labels.index(label)]
+            candidate = BestOfStage(stage).candidates()[self.whole.parts.index(label)]
             return candidate.model_copy(update={"approve": approve})
 
-        return self._group.part(label, shape)
+        return self.part(label, shape)
 
     async def _first(self, candidates: list[Part]) -> str | End:
         """One that passed in an earlier run is looked at before any other is paid for."""
@@ -111,18 +103,18 @@ class _RunAndChoose:
         for candidate in sorted(passed_before, key=_passed_at):
             if await candidate.runner.would_be_kept():
                 return candidate.label
-        results = await self._group.run_all(candidates, until_one_passes=True)
+        results = await self.run_all(candidates, until_one_passes=True)
         passed = [each for each in candidates if each.label in _passed_in(results)]
         return min(passed, key=_passed_at).label if passed else _end_of_all(results)
 
     async def _judged(self, candidates: list[Part]) -> str | End:
-        results = await self._group.run_all(candidates)
+        results = await self.run_all(candidates)
         passed = [result for result in results if result.outcome == "passed"]
         if len(passed) < 2:
             return passed[0].label if passed else _end_of_all(results)
-        label, shape = f"{self._label}.{CHOICE}", partial(_choosing_stage, passed=passed)
+        label, shape = f"{self.label}.{CHOICE}", partial(_choosing_stage, passed=passed)
         names = [each.name for each in candidates if each.label in _passed_in(passed)]
-        make = partial(self._group.part, label, shape, builds_on=names, in_place=True)
+        make = partial(self.part, label, shape, builds_on=names, in_place=True)
         verdict = await (await in_a_thread(make)).run()
         if verdict.outcome == "passed":
             return passed[int(verdict.output["best"]) - 1].label
@@ -131,29 +123,28 @@ class _RunAndChoose:
         why = f"the judge chose no candidate: {verdict.cause}: {verdict.detail}"
         return End("blocked", CHECK_ERROR, why)
 
-    async def _keep(self, journal: StageJournal, winner: Part, result: StageResult) -> End | None:
-        group = self._group
-        row = WorkRow(label=self._label, chosen=winner.label, note=result.note)
+    async def _keep(self, winner: Part, result: StageResult) -> End | None:
+        row = WorkRow(label=self.label, chosen=winner.label)
         row.engine, row.session_ref, row.stream = result.engine, result.session_ref, result.stream
-        row.name = digest([group.whole.earlier, winner.name])
-        answer, arrival, tests = Answer(result.text, result.output), None, result.tests
-        if group.writes:
+        row.tests = result.tests.fields() if result.tests else None
+        answer, arrival = Answer(result.text, result.output), None
+        if self.whole.writes:
             change = await winner.change()
             own = [Contribution(winner.label, NO_ITEM, change.after)]
             # The person approved the winner's files, and not an edit of the whole's since then.
-            ask_again = group.written.approve and group.tree != change.before
+            ask_again = self.written.approve and self.tree != change.before
             cure = "Put them back, or run it with --fresh"
             merged = await check_merged(
-                group, journal, change, own, answer, approve=ask_again, cure=cure
+                self, row, change, own, answer, approve=ask_again, cure=cure
             )
             if isinstance(merged, End):
                 return merged
-            arrival, row.note = merged.arrival, merged.note or row.note
-            tests = merged.tests or tests
-            if merged.checker and merged.checker.state.turns:
-                row.name = digest([row.name, merged.checker.name])
-        row.tests = tests.fields() if tests else None
-        return await group.deliver(journal, arrival, row, answer)
+            arrival = merged
+        row.note = row.note or result.note
+        row.name = digest([self.whole.earlier, winner.name])
+        for checker in (each for each in self.helpers if each.state.turns):
+            row.name = digest([row.name, checker.name])
+        return await self.deliver(arrival, row, answer)
 
 
 def _choosing_stage(stage: Stage, passed: list[StageResult]) -> Stage:

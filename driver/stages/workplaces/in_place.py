@@ -76,7 +76,7 @@ class InPlace(Workplace):
             return Remains.THERE
 
     def begin_round(self, stage: PreparedStage, journal: StageJournal, row: StartRow) -> None:
-        if journal in self._journals and any(rung.access != "read" for rung in stage.rungs):
+        if journal in self._journals and stage.writes:
             unpassed.note_its_start(self._folder, journal.label)
             if root_of(stage.cwd):
                 with suppress(OSError):  # the turn's own tracking says what is wrong with git
@@ -167,7 +167,7 @@ class InPlace(Workplace):
 
     def fingerprint(self, stage: PreparedStage, state: StageState) -> object:
         repository = self._repository(stage)
-        if repository.git_dir is None and all(rung.access == "read" for rung in stage.rungs):
+        if repository.git_dir is None and not stage.writes:
             return None  # a folder of any size, of which the stage shows nothing
         with open_trees(repository, self._folder) as trees:
             now = self._without_records(trees)
@@ -201,7 +201,7 @@ class InPlace(Workplace):
         return f"these files did not arrive in your folder: {some_of(missing)}" if missing else None
 
     def stage_ended(self, stage: PreparedStage, state: StageState) -> None:
-        if state.spans and any(rung.access != "read" for rung in stage.rungs):
+        if state.spans and stage.writes:
             self._ended.append((stage, state))
 
     def finish(self, outcome: Outcome) -> RunEnded:
