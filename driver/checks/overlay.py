@@ -71,10 +71,6 @@ class TrustedFiles:
         """Whether `update` would change nothing."""
         return self.exists() and self._read_note() in (None, _listing(self._source))
 
-    def digest(self) -> str:
-        """Changes with the trusted files."""
-        return digest(_listing(self.copy))
-
     def before_turn(self) -> None:
         """If the driver dies from here on, nothing that has changed is trusted."""
         self._write_note(None)
@@ -103,9 +99,6 @@ class Overlays:
             for target, source in check.overlay.items():
                 self.trusted.setdefault(source, self._kept_by(stage.label, target, source))
 
-    def __bool__(self) -> bool:
-        return bool(self.trusted)
-
     def update(self, former_labels: list[str]) -> None:
         """Call it before the stage runs. A stage that was renamed keeps its former copies."""
         for check in self._stage.check:
@@ -126,18 +119,8 @@ class Overlays:
         return {target: self.trusted[source].copy for target, source in overlay.items()}
 
     def digests(self, overlay: dict[str, Path]) -> list[str]:
-        """The digest of each of those."""
-        return [self.trusted[source].digest() for source in overlay.values()]
-
-    def before_turn(self) -> None:
-        """See `TrustedFiles`."""
-        for trusted in self.trusted.values():
-            trusted.before_turn()
-
-    def after_turn(self) -> None:
-        """See `TrustedFiles`."""
-        for trusted in self.trusted.values():
-            trusted.after_turn()
+        """A digest of each of those, which changes with its files."""
+        return [digest(_listing(copy)) for copy in self.copies(overlay).values()]
 
     def _kept_by(self, label: str, target: str, source: Path) -> TrustedFiles:
         # By names that stay the same when the project is moved.

@@ -53,13 +53,12 @@ class StageJournal:
             journal.append(self._history.folder.journal(self.label), row)
         self.take(row)
 
-    def take(self, row: rows.JournalRow) -> Spent:
-        """Applies a new row that is already in the file, and charges the run. Returns the cost."""
+    def take(self, row: rows.JournalRow) -> None:
+        """Applies a new row that is already in the file, and charges the run."""
         self.rows.append(row)
         cost = self.fold(row)
         if self._history.ledger:
             self._history.ledger.charge(cost)
-        return cost
 
     def fold(self, row: rows.JournalRow) -> Spent:
         """Applies one of its `rows` to its state. Returns what the row cost."""

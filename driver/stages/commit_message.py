@@ -6,8 +6,8 @@ import textwrap
 from pathlib import PurePosixPath
 
 from driver.record.changes import ChangesFields
-from driver.record.tests import TestsFields
 from driver.stages.prepared import PreparedStage
+from driver.store.rows import EndRow
 from driver.workspace.commits import defused
 
 _WIDTH = 72
@@ -30,13 +30,7 @@ _VERBS = (
 _ASKS_FOR_A_CHANGE = re.compile(rf"(?i)({'|'.join(_VERBS.split())})\b(?! (sure|no)\b)")
 
 
-def commit_message(
-    stage: PreparedStage,
-    answer: str,
-    engine: str | None,
-    changes: ChangesFields | None,
-    tests: TestsFields | None,
-) -> str:
+def commit_message(stage: PreparedStage, answer: str, row: EndRow) -> str:
     """What changed as its subject, then the agent's own account, and the checks that it passed."""
     account = defused(_plain(stage, answer)).strip() if stage.asks_a_model else ""
     if len(account) > _ANSWER_CHARS:
@@ -47,21 +41,21 @@ def commit_message(
     ]
     commands = [shlex.join(check.command) for check in stage.written_checks if check.command]
     trailers = [f"Stage: {stage.stage.label}"]
-    if engine:
-        trailers.append(f"Engine: {engine}")
+    if row.engine:
+        trailers.append(f"Engine: {row.engine}")
     trailers += [f"Checked-with: {command}" for command in commands]
-    if tests:
-        trailers.append(f"Tests: {tests.summary()}")
+    if row.tests:
+        trailers.append(f"Tests: {row.tests.summary()}")
         named = {
-            "Edited": tests.edited,
-            "Broken": tests.broken,
-            "Lost": tests.lost,
-            "Fixed": tests.fixed,
+            "Edited": row.tests.edited,
+            "Broken": row.tests.broken,
+            "Lost": row.tests.lost,
+            "Fixed": row.tests.fixed,
         }
         for key, names in named.items():
             trailers += [f"{key}-test: {name}" for name in names[:_TESTS_NAMED]]
     one_line_each = [defused(_one_line(stage, trailer))[:200] for trailer in trailers]
-    subject = given_subject(stage) or _subject(stage, changes)
+    subject = given_subject(stage) or _subject(stage, row.changes)
     parts = [subject, defused("\n".join(lines)), "\n".join(one_line_each)]
     return "\n\n".join(filter(None, parts)) + "\n"
 

@@ -43,7 +43,7 @@ def close_round(
         _note_files(row, stage, state)
         message = ""
         if stage.in_checkout:
-            message = commit_message(stage, answer.text, row.engine, row.changes, row.tests)
+            message = commit_message(stage, answer.text, row)
         row.commit = context.workplace.keep(stage, state, message)
     if row.outcome == "passed" or answer != Answer():
         name = f"work{state.work.number}" if state.work else Path(str(row.stream)).stem

@@ -53,7 +53,7 @@ class Keep(Struct):
 
 
 class TakeUp(Struct):
-    """The round goes on, or its last turn is checked again."""
+    """The round goes on, or its last turn is checked again. The fields are a `ResumeRow`'s."""
 
     why: str
     checks_kept: list[str]

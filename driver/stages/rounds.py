@@ -5,6 +5,8 @@ Everything here blocks, and raises OSError if the run folder cannot be written.
 
 import logging
 
+from msgspec.structs import asdict
+
 from driver.checks import files
 from driver.runs.history import StageJournal
 from driver.runs.labels import JUDGE_SUFFIX
@@ -32,7 +34,8 @@ def open_stage(stage: PreparedStage, journal: StageJournal, context: RunContext)
         log.debug("%s: kept from an earlier run", journal.label)
         return plan
     if isinstance(plan, TakeUp):
-        _take_up(stage, journal, plan)
+        log.debug("%s: taken up again: %s", journal.label, plan.why)
+        journal.write_now(ResumeRow(label=journal.label, identity=stage.identity, **asdict(plan)))
     else:
         start_round(stage, journal, plan, context.workplace)
     return None
@@ -55,19 +58,6 @@ def start_round(
         }
         row.files |= earlier.files
         row.contents |= earlier.contents
-    journal.write_now(row)
-
-
-def _take_up(stage: PreparedStage, journal: StageJournal, plan: TakeUp) -> None:
-    log.debug("%s: taken up again: %s", journal.label, plan.why)
-    row = ResumeRow(
-        label=journal.label,
-        why=plan.why,
-        identity=stage.identity,
-        checks_kept=plan.checks_kept,
-        folder_replaced=plan.folder_replaced,
-        check_again=plan.check_again,
-    )
     journal.write_now(row)
 
 

@@ -90,7 +90,9 @@ class StageRunner:
             if kept:
                 ended = await in_a_thread(endings.kept, kept, self._label, context.history)
             else:
-                end = await self._set_up_the_checkout() or await self._take_steps()
+                end = await self._set_up_the_checkout()
+                while end is None:
+                    end = await self._advance()
                 ended = await self._close(end)
             context.workplace.stage_ended(stage, journal.state)
             if context.file_watch:
@@ -148,36 +150,25 @@ class StageRunner:
         await context.throttle.stage_ended(ended.result, with_rungs)
         return ended
 
-    async def _take_steps(self) -> End:
-        while True:
-            state = self._journal.state
-            if gate.has_every_pass(self._stage, state):
-                args = (self._stage, state, self._context.workplace)
-                return await finish_despite_cancellation(gate.decide, *args)
-            if state.awaits_checks:
-                end = await self._check()
-                if end:
-                    return end
-                continue
-            if self._procedure and not state.tries:
-                end = await self._follow(self._procedure)
-                if end:
-                    return end
-                continue
-            if state.waits_on and state.awaits_reply and self._context.is_rehearsal:
-                await finish_despite_cancellation(person.reply_for_a_rehearsal, self._journal)
-                continue
-            step = policy.next_step(self._rules, state.tries, time.time(), random.random())
-            if isinstance(step, End):
-                return await self._with_its_true_cause(step)
-            end = await self._out_of_budget() or await self._take_baselines()
-            if end:
-                return end
-            if not state.tries and state.start:
-                step = replace(step, why=state.start.why)
-            end = await self._take(step)
-            if end:
-                return end
+    async def _advance(self) -> End | None:
+        """Does the one thing that the journal calls for next. None if the stage then goes on."""
+        state = self._journal.state
+        if gate.has_every_pass(self._stage, state):
+            args = (self._stage, state, self._context.workplace)
+            return await finish_despite_cancellation(gate.decide, *args)
+        if state.awaits_checks:
+            return await self._check()
+        if self._procedure and not state.tries:
+            return await self._follow(self._procedure)
+        if state.waits_on and state.awaits_reply and self._context.is_rehearsal:
+            await finish_despite_cancellation(person.reply_for_a_rehearsal, self._journal)
+            return None
+        step = policy.next_step(self._rules, state.tries, time.time(), random.random())
+        if isinstance(step, End):
+            return await self._with_its_true_cause(step)
+        if not state.tries and state.start:
+            step = replace(step, why=state.start.why)
+        return await self._out_of_budget() or await self._take_baselines() or await self._take(step)
 
     async def _take_baselines(self) -> End | None:
         """Before the round's first turn, which may change what no tree holds."""
@@ -337,15 +328,16 @@ class StageRunner:
     @asynccontextmanager
     async def _watching_the_folder(self) -> AsyncIterator[None]:
         """Around whatever runs the agent, or the code that it wrote."""
-        overlays = self._stage.overlays
+        overlays = self._stage.overlays.trusted.values()
 
         def look() -> None:
-            overlays.after_turn()
+            for trusted in overlays:
+                trusted.after_turn()
             if self._context.file_watch:
                 self._context.file_watch.look_after(self._label)
 
-        if overlays:
-            await finish_despite_cancellation(overlays.before_turn)
+        for trusted in overlays:
+            await finish_despite_cancellation(trusted.before_turn)
         try:
             yield
         finally:

@@ -68,24 +68,25 @@ class _RunCommand:
     def __init__(self, stage: PreparedStage, context: RunContext) -> None:
         self._stage, self._context = stage, context
         self._label = stage.stage.label
+        self._journal = context.history.journal(self._label)
         self._in_checkout = context.workplace if isinstance(context.workplace, InCheckout) else None
         self._ignored_before: dict[Path, str] = {}
 
     async def run(self, journal: StageJournal, allowance: AskAllowance) -> End | None:
-        await finish_despite_cancellation(self._close_a_cut_off_run, journal)
+        await finish_despite_cancellation(self._close_a_cut_off_run)
         left_s, own_s = (await allowance()).seconds, self._stage.stage.timeout_s
         if left_s <= 0:
             return End("failed", FailKind.LIMIT_REACHED.value)
         log = self._log_of(len(journal.rows))
         tracker = Tracker(self._stage.cwd, self._context.folder, log)
         try:
-            await finish_despite_cancellation(self._begin, journal, tracker)
+            await finish_despite_cancellation(self._begin, tracker)
             assert journal.state.begun
             began = time.monotonic()
             found = await self._execute(min(own_s, left_s), journal.state.begun.marker)
             row = WorkRow(label=self._label, ok=found.verdict == "pass")
             row.wall_s = round(time.monotonic() - began, 3)
-            await finish_despite_cancellation(self._finish, journal, tracker, row, found, log)
+            await finish_despite_cancellation(self._finish, tracker, row, found, log)
         finally:
             tracker.close()
         if found.timed_out and left_s < own_s:
@@ -97,7 +98,7 @@ class _RunCommand:
 
         Those are in no commit, so a checkout that is made again lacks them. Returns what failed.
         """
-        state, workplace = self._context.history.journal(self._label).state, self._in_checkout
+        state, workplace = self._journal.state, self._in_checkout
         if workplace is None or state.work is None or not state.work.left_ignored:
             return None
         kept = workplace.made_by(self._label)
@@ -122,9 +123,9 @@ class _RunCommand:
         check = Check(command=stage.stage.command)
         return await run_command(check, Purpose.STAGE, stage, context, timeout_s, marker)
 
-    def _close_a_cut_off_run(self, journal: StageJournal) -> None:
+    def _close_a_cut_off_run(self) -> None:
         """Ends its processes, and notes what it changed. A checkout has been put back already."""
-        begun = journal.state.begun
+        begun = self._journal.state.begun
         if begun is None or begun.marker is None:
             return
         if begun.driver and not table.is_alive(begun.driver):  # its guardian may not be done
@@ -133,46 +134,41 @@ class _RunCommand:
         if begun.tracking and not self._stage.in_checkout:
             folder, log = self._context.folder, self._log_of(begun.number)
             changed = Tracker.finish_for_a_dead_driver(begun.tracking, folder, log)
-            journal.write_now(WorkRow(label=self._label, span=changed.span if changed else None))
+            self._journal.write_now(
+                WorkRow(label=self._label, span=changed.span if changed else None)
+            )
 
-    def _begin(self, journal: StageJournal, tracker: Tracker) -> None:
+    def _begin(self, tracker: Tracker) -> None:
         stage = self._stage.stage
-        if self._in_checkout and journal.state.checkpoint:
+        if self._in_checkout and self._journal.state.checkpoint:
             # What it makes is given to checks, so nothing that a turn has left may get into that.
-            self._in_checkout.checkout.make_again(journal.state.checkpoint)
+            self._in_checkout.checkout.make_again(self._journal.state.checkpoint)
             self._ignored_before = self._in_checkout.checkout.stamps()
-        row = BeginRow(label=self._label, number=len(journal.rows), marker=table.new_marker())
+        row = BeginRow(label=self._label, number=len(self._journal.rows), marker=table.new_marker())
         row.driver = table.own_identity()
         if stage.track_changes is not False:
             needed = stage.track_changes or stage.needs_tracking or self._context.workspace.resets
             row.tracking = tracker.begin(also_outside_git=bool(needed))
-        journal.write_now(row)
+        self._journal.write_now(row)
 
-    def _finish(
-        self,
-        journal: StageJournal,
-        tracker: Tracker,
-        row: WorkRow,
-        found: Finding,
-        log: Path,
-    ) -> None:
+    def _finish(self, tracker: Tracker, row: WorkRow, found: Finding, log: Path) -> None:
         folder = self._context.folder
         changed = tracker.finish()
         row.span = changed.span if changed else None
         write_private(log, found.output.encode())
         row.log = folder.relative(log)
         if not row.ok:
-            journal.write_now(row)
+            self._journal.write_now(row)
             return
         self._context.keep_home_of(self._stage)
         workplace = self._in_checkout
         if workplace:
-            workplace.keep_expected_files(self._stage, journal.state)
+            workplace.keep_expected_files(self._stage, self._journal.state)
             # A layer would take those files out of the driver's sight.
             workplace.use_expected_files(self._label)
             kept = workplace.made_by(self._label)
             row.left_ignored = workplace.checkout.keep_made(kept, self._ignored_before)
-        record_work(journal, folder, row, Answer(found.stdout, _as_json(found.stdout)))
+        record_work(self._journal, folder, row, Answer(found.stdout, _as_json(found.stdout)))
 
     def _end_for(self, found: Finding, log: Path) -> End:
         words = words_for(found, log)
