@@ -57,8 +57,8 @@ def check(stage: PreparedStage, state: StageState, folder: RunFolder) -> Finding
 def _check_in_checkout(
     stage: PreparedStage, site: Site, state: StageState, folder: RunFolder
 ) -> Finding | None:
-    assert state.checkpoint and state.start and state.start.base
-    base, head, tree = state.start.base, state.checkpoint.head, state.checkpoint.tree
+    assert state.checkpoint
+    base, head, tree = state.base, state.checkpoint.head, state.checkpoint.tree
     with open_trees(replace(site.source.with_lfs(), root=site.checkout), folder) as trees:
         commits = []
         if head != base:  # the agent may have merged the user's other branches
@@ -83,7 +83,7 @@ def _check_in_place(stage: PreparedStage, state: StageState, folder: RunFolder) 
     # Git's times are whole seconds, so the user's own last commit may seem as new.
     others = ("--remotes", *filter(None, [state.start.head]))
     asked = ("rev-list", since, "--ignore-missing", "HEAD", "--not", *others, "--")
-    git = users_git(repository.root).using(GIT_LITERAL_PATHSPECS="1")
+    git = users_git(repository.root).literal()
     commits = git.text(*asked).split()
     with open_trees(repository, folder) as trees:
         span, private = joined(trees, spans), _private_paths(stage, repository.root)
@@ -111,7 +111,7 @@ def _is_a_new_env_file(trees: Trees, file: NewFile, additions: Additions) -> boo
     path = Path(os.fsdecode(file.path))
     if not is_env_file(path):
         return False
-    git = trees.git.using(GIT_LITERAL_PATHSPECS="1")
+    git = trees.git.literal()
     if any(git.run("ls-tree", base, "--", path) for base in additions.bases):
         return False
     if _ALWAYS_PRIVATE.fullmatch(path.name):

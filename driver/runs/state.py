@@ -62,6 +62,12 @@ class StageState(Struct, frozen=True):
     undone: bool = False  # by a reset, though it had passed or had yet to be checked
 
     @property
+    def base(self) -> str:
+        """The commit that the round starts from. Ask only of a round in a checkout."""
+        assert self.start and self.start.base
+        return self.start.base
+
+    @property
     def spans(self) -> tuple[Span | None, ...]:
         """What each stretch changed."""
         return tuple(stretch.span for stretch in self.stretches)

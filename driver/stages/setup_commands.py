@@ -28,7 +28,7 @@ async def set_up_first(stage: PreparedStage, state: StageState, context: RunCont
     what failed.
     """
     workplace = context.workplace
-    needed = isinstance(workplace, InCheckout) and workplace.first_setup(state)
+    needed = isinstance(workplace, InCheckout) and workplace.first_setup(state.base)
     if not needed:
         return None
     purpose = Purpose.FIRST_SETUP if needed.is_the_users_own else Purpose.SETUP

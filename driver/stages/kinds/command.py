@@ -109,8 +109,7 @@ class _RunCommand:
             found = await self._execute(self._stage.stage.timeout_s, None)
             return None if found.verdict == "pass" else words_for(found)
 
-        assert state.start and state.start.base
-        failed = await make_ignored_files(self._stage, self._context, state.start.base, kept, run)
+        failed = await make_ignored_files(self._stage, self._context, state.base, kept, run)
         return failed and f"{self._label} had to run again in a new checkout: {failed}"
 
     async def _execute(self, timeout_s: float, marker: str | None) -> Finding:

@@ -39,7 +39,6 @@ class Present(NamedTuple):
     """The files as they are, for parts to start from."""
 
     repository: Repository  # the user's
-    root: Path  # of the folder that the stage works in
     tree: str
     head: str | None
 

@@ -38,6 +38,7 @@ from driver.stages.workplaces.base import (
     some_of,
     starts_afresh,
 )
+from driver.stages.workplaces.conflicts import MergeOf, unresolved
 from driver.store.folder import RunFolder, safe_name, sha256_of
 from driver.store.rows import Checkpoint, CheckpointRow, StartRow
 from driver.workspace.branch import commit_work, committed_anyway
@@ -101,7 +102,7 @@ class InCheckout(Workplace):
     def begin_round(self, stage: PreparedStage, journal: StageJournal, row: StartRow) -> None:
         row.base = self._next_base(stage)
         fetch_files_of(self._source, row.base)
-        self._first_setup(row.base)
+        self.first_setup(row.base)
         earlier = journal.state
         same_base = earlier.start is not None and earlier.start.base == row.base
         if same_base and earlier.checkpoint and not self._workspace.resets:
@@ -117,7 +118,7 @@ class InCheckout(Workplace):
         if not self._workspace.resets or not starts_afresh(journal.state, step):
             self.before_checks(stage, journal)
             return
-        first = self._checkpoint_of(_base_of(journal.state))
+        first = self._checkpoint_of(journal.state.base)
         remove(self._folder.ignored_files(journal.label))
         note_reset(stage, journal, self.checkout.put_at(first, clean_git=True), first)
 
@@ -139,9 +140,9 @@ class InCheckout(Workplace):
             self._put_back_at(state.checkpoint)
         self._used_in_this_run = True
 
-    def first_setup(self, state: StageState) -> FirstSetup | None:
-        """None if there is no `setup`, or the checkout has what it made."""
-        return self._first_setup(_base_of(state))
+    def first_setup(self, base: str) -> FirstSetup | None:
+        """For a round that starts there. None with no `setup`, or if what it made is still kept."""
+        raise NotImplementedError
 
     def made_by(self, label: str) -> Path:
         """The folder for the ignored files that a command stage makes."""
@@ -223,36 +224,16 @@ class InCheckout(Workplace):
         scratch: Path,
         workspace: Workspace,
     ) -> SideFolder:
-        at = Checkpoint(tree.id, _base_of(state))
+        at = Checkpoint(tree.id, state.base)
         view = checkout_in(scratch, self._site, self._folder, self.checkout.supplies, at)
         return SideFolder(self.checkout.path, view)
 
     def cannot_keep(self, state: StageState, answer: str) -> str | None:
         assert state.checkpoint
-        if state.checkpoint.left_out:
-            return (
-                "These cannot be committed, as they are too large or too many, are a submodule or "
-                "a repository of their own, or need a git filter. Undo what you did to them, or "
-                f"have git ignore them: {some_of(state.checkpoint.left_out)}"
-            )
-        operation = self.checkout.unfinished_operation()
-        if operation:
-            return f"A `git {operation}` is still in progress. Finish it, or abort it."
-        base, checkpoint = _base_of(state), state.checkpoint
         with self._trees() as trees:
-            stranded = stranded_gitlinks(trees, base, checkpoint.tree, self.checkout.path)
-            links = links_for_ignored_folders(trees, base, checkpoint.head)
-            barred = [*self._copied, *(Path(os.fsdecode(link)) for link in links)]
-            added = committed_anyway(trees, base, checkpoint, barred)
-        if stranded:
-            return (
-                "Git holds each of these only as a pointer to another repository, so its files "
-                "would not be delivered. Run `git rm --cached` on it, remove its own `.git`, and "
-                f"add its files: {some_of(list(map(str, stranded)))}"
-            )
-        if added:
-            return f"Take these out of git's index and of your commits: {some_of(added)}"
-        return None
+            merge = self._merge_of(trees, state)
+            conflicts = merge and unresolved(trees, merge, state.checkpoint.tree, answer)
+            return conflicts or self._cannot_commit(trees, state.base, state.checkpoint)
 
     def keep(self, stage: PreparedStage, state: StageState, message: str) -> str | None:
         if state.accepted and state.accepted.commit:  # later stages may have built on it
@@ -271,15 +252,13 @@ class InCheckout(Workplace):
 
     def present_state(self, stage: PreparedStage, state: StageState) -> Present:
         assert state.checkpoint
-        return Present(
-            self._source, self.checkout.path, state.checkpoint.tree, state.checkpoint.head
-        )
+        return Present(self._source, state.checkpoint.tree, state.checkpoint.head)
 
     def apply(self, stage: PreparedStage, state: StageState, arrival: Arrival) -> str | None:
         assert state.checkpoint
         wanted = arrival.change.after
         self.checkout.put_at(Checkpoint(wanted, state.checkpoint.head), clean_git=False)
-        arrived = self.checkout.look(_base_of(state))[0].tree
+        arrived = self.checkout.look(state.base)[0].tree
         with self._trees() as trees:
             missing = [shown(edit.path) for edit in trees.edits(wanted, arrived)]
         for folder in arrival.ignored:
@@ -289,16 +268,40 @@ class InCheckout(Workplace):
             f"these files did not arrive in the checkout: {some_of(missing)}" if missing else None
         )
 
+    def _cannot_commit(self, trees: Trees, base: str, checkpoint: Checkpoint) -> str | None:
+        if checkpoint.left_out:
+            return (
+                "These cannot be committed, as they are too large or too many, are a submodule or "
+                "a repository of their own, or need a git filter. Undo what you did to them, or "
+                f"have git ignore them: {some_of(checkpoint.left_out)}"
+            )
+        operation = self.checkout.unfinished_operation()
+        if operation:
+            return f"A `git {operation}` is still in progress. Finish it, or abort it."
+        stranded = stranded_gitlinks(trees, base, checkpoint.tree, self.checkout.path)
+        links = links_for_ignored_folders(trees, base, checkpoint.head)
+        barred = [*self._copied, *(Path(os.fsdecode(link)) for link in links)]
+        added = committed_anyway(trees, base, checkpoint, barred)
+        if stranded:
+            return (
+                "Git holds each of these only as a pointer to another repository, so its files "
+                "would not be delivered. Run `git rm --cached` on it, remove its own `.git`, and "
+                f"add its files: {some_of(list(map(str, stranded)))}"
+            )
+        if added:
+            return f"Take these out of git's index and of your commits: {some_of(added)}"
+        return None
+
+    def _merge_of(self, trees: Trees, state: StageState) -> MergeOf | None:
+        """What gave the round its first tree, if a merge did. No conflict may then be left."""
+        return None
+
     def _shown_from(self, trees: Trees, state: StageState) -> str:
         """The tree that the stage's patch starts from."""
-        return trees.tree_of(_base_of(state))
+        return trees.tree_of(state.base)
 
     def _next_base(self, stage: PreparedStage) -> str:
         """The commit that a new round starts from."""
-        raise NotImplementedError
-
-    def _first_setup(self, base: str) -> FirstSetup | None:
-        """As `first_setup`, for a stage that starts from this commit."""
         raise NotImplementedError
 
     def _setup_on(self, commit: str, *, is_the_users_own: bool) -> FirstSetup | None:
@@ -330,7 +333,7 @@ class InCheckout(Workplace):
 
     def _take_in_edits(self, journal: StageJournal) -> None:
         """Makes what a person has done in the checkout part of the work, which is checked anew."""
-        now, paths = self.checkout.look(_base_of(journal.state))
+        now, paths = self.checkout.look(journal.state.base)
         edited = Checkpoint(now.tree, now.head, list(map(shown, paths[:MAX_UNSAVED_NAMED])))
         if edited != journal.state.checkpoint:
             row = CheckpointRow(label=journal.label, checkpoint=edited, by_a_person=True)
@@ -338,7 +341,7 @@ class InCheckout(Workplace):
 
     def _save_checkpoint(self, journal: StageJournal) -> None:
         state = journal.state
-        checkpoint, paths = self.checkout.look(_base_of(state))
+        checkpoint, paths = self.checkout.look(state.base)
         left_out = list(map(shown, paths))
         if all(state.spans):  # what a check left there is not the agent's
             own = {path for span in state.spans if span for path in span.unsaved}
@@ -352,11 +355,6 @@ class InCheckout(Workplace):
 
     def _trees(self) -> AbstractContextManager[Trees]:
         return open_trees(self._source, self._folder)
-
-
-def _base_of(state: StageState) -> str:
-    assert state.start and state.start.base
-    return state.start.base
 
 
 def _waits_for_a_person(state: StageState) -> bool:

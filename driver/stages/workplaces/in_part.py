@@ -6,7 +6,7 @@ from typing import NamedTuple
 from driver.record.changes import Span
 from driver.runs.state import StageState
 from driver.stages.prepared import PreparedStage
-from driver.stages.workplaces.conflicts import MergeOf, unresolved
+from driver.stages.workplaces.conflicts import MergeOf
 from driver.stages.workplaces.in_checkout import FirstSetup, InCheckout
 from driver.store.folder import RunFolder
 from driver.store.rows import Checkpoint
@@ -34,24 +34,25 @@ class InPart(InCheckout):
         super().__init__(folder, site, origin.supplies and origin.supplies.for_a_part())
         self._origin, self._merge = origin, merge
 
-    def cannot_keep(self, state: StageState, answer: str) -> str | None:
-        if self._merge and state.checkpoint:
-            with self._trees() as trees:
-                problem = unresolved(trees, self._merge, state.checkpoint.tree, answer)
-            if problem:
-                return problem
-        return super().cannot_keep(state, answer)
+    def first_setup(self, base: str) -> FirstSetup | None:
+        # The whole has run it already. And it would fail on files with conflict markers.
+        if self._origin.supplies or (self._merge and self._merge.merged.conflicts):
+            return None
+        return self._setup_on(base, is_the_users_own=self._origin.is_the_users_own)
 
     def change_of(self, state: StageState) -> Span:
         """From the tree that it started from, which an earlier run may have given it."""
-        assert state.start and state.start.base and state.checkpoint
+        assert state.checkpoint
         with self._trees() as trees:
-            return Span(trees.tree_of(state.start.base), state.checkpoint.tree)
+            return Span(trees.tree_of(state.base), state.checkpoint.tree)
 
     def free(self) -> None:
         """Removes the checkout. Its patch and its trees stay."""
         with suppress(OSError):  # it only takes room
             self.checkout.free()
+
+    def _merge_of(self, trees: Trees, state: StageState) -> MergeOf | None:
+        return self._merge
 
     def _shown_from(self, trees: Trees, state: StageState) -> str:
         """The patch of a merge has what was merged too, which is what a judge or a person needs."""
@@ -61,9 +62,3 @@ class InPart(InCheckout):
         tree, head = self._origin.tree, self._origin.head
         with self._trees() as trees:
             return commit_work(trees, Checkpoint(tree, head or ""), "The work so far\n")
-
-    def _first_setup(self, base: str) -> FirstSetup | None:
-        # The whole has run it already. And it would fail on files with conflict markers.
-        if self._origin.supplies or (self._merge and self._merge.merged.conflicts):
-            return None
-        return self._setup_on(base, is_the_users_own=self._origin.is_the_users_own)

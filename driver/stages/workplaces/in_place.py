@@ -66,7 +66,7 @@ class InPlace(Workplace):
 
     def remains(self, stage: PreparedStage, state: StageState) -> Remains:
         spans = _observed(state)
-        if not spans or all(span.before == span.after for span in spans):
+        if all(span.before == span.after for span in spans):
             return Remains.THERE
         try:
             with open_trees(self._repository(stage), self._folder) as trees:
@@ -175,11 +175,10 @@ class InPlace(Workplace):
 
     def present_state(self, stage: PreparedStage, state: StageState) -> Present:
         repository = self._repository(stage)
-        asked = ("rev-parse", "-q", "--verify", "HEAD")
-        head = users_git(repository.root).text(*asked, may_say_no=True)
+        head = users_git(repository.root).object_of("HEAD")
         with open_trees(repository, self._folder) as trees:
             tree = self._without_records(trees).tree
-        return Present(repository, repository.root, tree, head or None)
+        return Present(repository, tree, head or None)
 
     def apply(self, stage: PreparedStage, state: StageState, arrival: Arrival) -> str | None:
         self._trees_now.clear()
@@ -237,11 +236,9 @@ class InPlace(Workplace):
             path for path in self._folder.records_of_its_batch() if path.is_relative_to(root)
         ]
         names = tuple(os.fsencode(path.relative_to(root)) + b"/" for path in records)
-        inside = (
-            [path for path in trees.entries(now.tree) if (path + b"/").startswith(names)]
-            if names
-            else []
-        )
+        if not names:
+            return now
+        inside = [path for path in trees.entries(now.tree) if (path + b"/").startswith(names)]
         tree = trees.with_entries(now.tree, dict.fromkeys(inside))
         left_out = {
             path: stamp for path, stamp in now.left_out.items() if not path.startswith(names)

@@ -61,6 +61,9 @@ class OnBranch(InCheckout):
         self._require_a_way_to_deliver()
         super().before_turn(stage, journal, step)
 
+    def first_setup(self, base: str) -> FirstSetup | None:
+        return self._setup_on(self._base or base, is_the_users_own=True)
+
     def stage_ended(self, stage: PreparedStage, state: StageState) -> None:
         if state.start is None or state.checkpoint is None:
             return
@@ -170,15 +173,11 @@ class OnBranch(InCheckout):
 
     def _built_on(self, state: StageState) -> str:
         """The commit that the stages before this one had left when its round began."""
-        assert state.start and state.start.base
-        return state.start.base
+        return state.base
 
     def _next_base(self, stage: PreparedStage) -> str:
         self._require_a_way_to_deliver()
         return self._tip or base_commit(self._source, self._workspace)
-
-    def _first_setup(self, base: str) -> FirstSetup | None:
-        return self._setup_on(self._base or base, is_the_users_own=True)
 
     def _free(self) -> None:
         if self._tip and self.checkout.exists() and not self._used_in_this_run:

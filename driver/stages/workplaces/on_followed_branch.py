@@ -9,7 +9,7 @@ from driver.runs.answers import Answer
 from driver.runs.state import StageState
 from driver.stages.prepared import PreparedStage
 from driver.stages.procedure import GivenAnswer, Procedure
-from driver.stages.workplaces.conflicts import MergeOf, unresolved
+from driver.stages.workplaces.conflicts import MergeOf
 from driver.stages.workplaces.in_checkout import FirstSetup
 from driver.stages.workplaces.on_branch import OnBranch
 from driver.store.delivery import Delivery
@@ -33,12 +33,9 @@ class OnFollowedBranch(OnBranch):
             return None
         return GivenAnswer(self._folder, Answer(), None, turns_may_follow=True)
 
-    def cannot_keep(self, state: StageState, answer: str) -> str | None:
-        assert state.checkpoint
-        with self._trees() as trees:
-            merge = self._merge_of(trees, state)
-            problem = merge and unresolved(trees, merge, state.checkpoint.tree, answer)
-        return problem or super().cannot_keep(state, answer)
+    def first_setup(self, base: str) -> FirstSetup | None:
+        # It has the user's tokens, so it must not run what an agent has since written.
+        return self._setup_on(self._follows.base_commit, is_the_users_own=True)
 
     def keep(self, stage: PreparedStage, state: StageState, message: str) -> str | None:
         if state.accepted or not self._is_a_merge(state):
@@ -79,10 +76,6 @@ class OnFollowedBranch(OnBranch):
             _, merged = merge_commits(trees, ours, theirs, theirs[:12])
             return trees.commit(merged.tree, [ours, theirs], b"The merge so far\n")
 
-    def _first_setup(self, base: str) -> FirstSetup | None:
-        # It has the user's tokens, so it must not run what an agent has since written.
-        return self._setup_on(self._follows.base_commit, is_the_users_own=True)
-
     def _shown_from(self, trees: Trees, state: StageState) -> str:
         """No test can run on markers, so the files that conflict are as the branch had them."""
         merge = self._merge_of(trees, state)
@@ -104,5 +97,4 @@ class OnFollowedBranch(OnBranch):
 
 def _parents(trees: Trees, state: StageState) -> list[str]:
     """Those of the draft that the round starts from."""
-    assert state.start
-    return trees.git.text("rev-parse", f"{state.start.base}^@").split()
+    return trees.git.text("rev-parse", f"{state.base}^@").split()
