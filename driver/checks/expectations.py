@@ -8,9 +8,6 @@ from driver.checks import extent, files
 from driver.checks.base import BaseCheck, Submission
 from driver.checks.finding import Finding
 from driver.process.blocking import finish_despite_cancellation
-from driver.stages.policy import ONLY_ASKED
-
-_CLOSING_CHARS = 500
 
 
 class Expectations(BaseCheck):
@@ -29,32 +26,17 @@ def _findings(work: Submission) -> list[Finding]:
     found = []
     if stage.files:
         found.append(files.check_written(stage.files, stage.cwd, state))
-    if stage.stage.expect_changes:
-        found.append(_changed_something(work))
-    if not found and not stage.checks:
+    if not (found or stage.stage.expect_changes or stage.checks):
         found.append(_has_an_answer(work))
-    if stage.stage.bounds_its_change:
-        writes = any(rung.access != "read" for rung in stage.rungs)
-        found += extent.findings(stage.stage, work.changes()) if writes else []
-        found = found or [_has_an_answer(work)]
+    found += extent.findings(work)
+    if not found and stage.stage.bounds_its_change:
+        found.append(_has_an_answer(work))
     if stage.in_checkout:
         problem = None
         if work.rung.access != "read":
             problem = work.context.workplace.cannot_keep(state, work.result.text)
-        found.append(Finding("commit", "fail" if problem else "pass", problem or ""))
+        found.append(Finding.of("commit", problem))
     return found
-
-
-def _changed_something(work: Submission) -> Finding:
-    changes = work.changes()
-    if changes is None:
-        why = "the stage's changes were not tracked; run it again with --fresh"
-        return Finding("expect_changes", "error", why)
-    if changes.files:
-        return Finding("expect_changes", "pass")
-    if "?" in work.result.text[-_CLOSING_CHARS:] and not work.rung.questions:
-        return Finding("expect_changes", "fail", ONLY_ASKED)
-    return Finding("expect_changes", "fail", "no file was changed")
 
 
 def _has_an_answer(work: Submission) -> Finding:

@@ -16,7 +16,6 @@ from driver.runs.state import StageState
 from driver.store.folder import sha256_of
 from driver.store.rows import FileState, StartRow
 
-NAME = "expect_files"
 _CLOCK_SLACK_S = 0.02  # file times come from a coarser clock than ours
 
 
@@ -75,7 +74,7 @@ def check_written(names: list[str], cwd: Path, state: StageState) -> Finding:
             problems.append(f"{name} is unchanged from before the stage")
         else:
             problems.append(f"{name} was not written")
-    return Finding(NAME, "fail" if problems else "pass", "; ".join(problems))
+    return Finding.of("expect_files", "; ".join(problems))
 
 
 def why_gone(name: str, cwd: Path, state: StageState) -> str | None:

@@ -17,3 +17,8 @@ class Finding(NamedTuple):
     stdout: str = ""  # of a command that passed, not masked
     run: Run | None = None  # of a command that came to its end, and was asked for a report
     proof: Proof | None = None  # what a guarded command showed of the tests, masked already
+
+    @classmethod
+    def of(cls, name: str, problem: str | None) -> "Finding":
+        """It passes unless there is a problem."""
+        return cls(name, "fail" if problem else "pass", problem or "")
