@@ -6,7 +6,6 @@ resumed in another, it does only the rest of the work, and that half could pass.
 
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
 from driver.record.changes import Span
 from driver.runs.history import RunHistory, StageJournal
@@ -14,6 +13,8 @@ from driver.stages.identity import Digester, changed_fields
 from driver.stages.kinds.registry import kind_of
 from driver.stages.model import Stage
 from driver.stages.workplaces.base import some_of
+from driver.store.folder import RunFolder
+from driver.store.rows import TurnRow
 from driver.workspace.branch import base_commit
 from driver.workspace.changes import describe, joined
 from driver.workspace.git import GitError
@@ -24,66 +25,55 @@ from driver.workspace.trees import Trees, open_trees, shown
 from engines.request import ConfigError
 
 
-class _Session(NamedTuple):
-    """The last stage or lone turn that worked in a session, and what it changed."""
-
-    journal: StageJournal
-    spans: list[Span]
-
-
 def require_files_of_sessions(
     stages: list[Stage], workspace: Workspace, history: RunHistory
 ) -> None:
     """Raises ConfigError. Call it once the turns that were cut off have their rows. It blocks."""
     labels = [stage.label for stage in stages]
     for stage in stages:
-        session = _session_to_join(stage, history)
-        if session is None:
+        turns = _turns_to_follow(stage, history)
+        if not turns:
             continue
-        owner = session.journal
+        owner = history.journal(max(turns, key=lambda turn: turn.started_at or 0).label)
         if owner.label in labels and not (owner.label == stage.label and workspace.resets):
             continue  # the pipeline hands its own files on
         if workspace.branch or owner.state.checkpoint:
+            spans = [turn.span for turn in turns if turn.label == owner.label and turn.span]
             with suppress(GitError):  # the session worked in another repository
-                _require_files(stage, session, workspace, history)
+                _require_files(stage, owner, spans, workspace, history.folder)
 
 
-def _session_to_join(stage: Stage, history: RunHistory) -> _Session | None:
-    """None unless the stage may write, and is new to a session that changed files in this run."""
+def _turns_to_follow(stage: Stage, history: RunHistory) -> list[TurnRow]:
+    """Those that changed files in the stage's session, if it may write and is new to that."""
     kind = kind_of(stage)
     if not stage.resume or not kind.writes():
-        return None
+        return []
     begun = history.journal(stage.label).state.identity
     if begun and "resume" not in changed_fields(begun.task, kind.task("", Digester())):
-        return None
+        return []
     turns = [turn for turn in history.turns() if turn.session_ref == stage.resume]
-    turns = [turn for turn in turns if turn.span and turn.span.before != turn.span.after]
-    if not turns:
-        return None
-    label = max(turns, key=lambda turn: turn.started_at or 0).label
-    spans = [turn.span for turn in turns if turn.label == label and turn.span]
-    return _Session(history.journal(label), spans)
+    return [turn for turn in turns if turn.span and turn.span.before != turn.span.after]
 
 
 def _require_files(
-    stage: Stage, session: _Session, workspace: Workspace, history: RunHistory
+    stage: Stage, owner: StageJournal, spans: list[Span], workspace: Workspace, folder: RunFolder
 ) -> None:
-    folder = history.folder
+    """`owner` is the last stage or lone turn to have worked in the session, and made the spans."""
     repository = tracked_folder(stage.cwd or Path(), folder, also_outside_git=False)
     if repository is None:
         return
     with open_trees(repository, folder) as trees:
-        work = joined(trees, session.spans)
+        work = joined(trees, spans)
         changed = {edit.path for edit in trees.edits(work.before, work.after)}
         differing = {edit.path for edit in trees.edits(work.before, _first_tree(trees, workspace))}
         missing = changed - differing
         # Of work that passed, a person may have taken only what they wanted.
-        if not missing or (session.journal.state.accepted and missing != changed):
+        if not missing or (owner.state.accepted and missing != changed):
             return
         patch = folder.run_dir / describe(trees, work).patch
     raise ConfigError(
         f"resume: session {stage.resume} would go on without what it did to "
-        f"{some_of(sorted(map(shown, missing)))}. To continue {session.journal.label}, run its own "
+        f"{some_of(sorted(map(shown, missing)))}. To continue {owner.label}, run its own "
         f"command again. Or bring its work in first, with `git apply {patch}`"
         + (" and a commit, or with a `base` that has it" if workspace.branch else "")
     )

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from itertools import dropwhile
 from pathlib import Path
 from typing import Any
@@ -24,15 +25,7 @@ def fill(value: Any, look_up: Callable[[str], str]) -> Any:
             raise ConfigError("`${` is never closed; write `$$` for a dollar sign")
         return "$" if found[1] is None else look_up(found[1].strip())
 
-    if isinstance(value, str | Path):
-        return _REFERENCE.sub(replace, str(value))
-    if isinstance(value, BaseModel):
-        value = {name: getattr(value, name) for name in value.model_fields_set}
-    if isinstance(value, dict):
-        return {k: v if k == "output_schema" else fill(v, look_up) for k, v in value.items()}
-    if isinstance(value, list):
-        return [fill(item, look_up) for item in value]
-    return value
+    return _with_texts(value, partial(_REFERENCE.sub, replace))
 
 
 def names_in(value: Any) -> set[str]:
@@ -59,12 +52,17 @@ def as_written(value: Any) -> Any:
 
 def with_only_items(value: Any) -> Any:
     """A copy of the value, escaped so that `fill` replaces `${item}` and nothing else."""
+    return _with_texts(value, partial(re.sub, r"\$(?!\{item(\.[^{}]*)?\})", "$$"))
+
+
+def _with_texts(value: Any, change: Callable[[str], str]) -> Any:
     if isinstance(value, str | Path):
-        return re.sub(r"\$(?!\{item(\.[^{}]*)?\})", "$$", str(value))
-    value = as_written(value)
+        return change(str(value))
+    if isinstance(value, BaseModel):
+        value = {name: getattr(value, name) for name in value.model_fields_set}
     if isinstance(value, dict):
-        return {k: v if k == "output_schema" else with_only_items(v) for k, v in value.items()}
-    return list(map(with_only_items, value)) if isinstance(value, list) else value
+        return {k: v if k == "output_schema" else _with_texts(v, change) for k, v in value.items()}
+    return [_with_texts(item, change) for item in value] if isinstance(value, list) else value
 
 
 def refuse_shell_templates(command: list[Any]) -> None:
