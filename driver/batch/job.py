@@ -52,6 +52,10 @@ class Batch(Struct, frozen=True):
             self.pipeline, cwd=cwd, defaults=defaults, values=values, records=records, name=BATCH
         )
 
+    def planned_for(self, job: Job) -> Pipeline:
+        """The same, to be looked at on a machine that may lack the job's variables."""
+        return replace(self.pipeline_of(job), env_known=False)
+
 
 async def run_job(
     batch: Batch, job: Job, *, shared: bool = False, on_event: OnEvent | None = None

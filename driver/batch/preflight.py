@@ -7,7 +7,6 @@ from itertools import islice
 from pathlib import Path
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from driver.batch.job import Batch
 from driver.batch.jobs import Job
@@ -71,14 +70,14 @@ def preflight(batch: Batch, jobs: list[Job], source: Path) -> Preflight:
     dollar_budget = bool(batch.budget.max_cost_usd or batch.pipeline.budget.max_cost_usd)
     for job in jobs:
         try:
-            stages = _stages_of(batch, job)
+            pipeline = batch.planned_for(job)
+            stages = pipeline.stages()
             validate_as_written(stages, dollar_budget=dollar_budget)
             folders = {stage.cwd for stage in stages if stage.cwd}
             for folder in folders - {batch.own_work_folder(job)}:
                 if not os.path.isdir(folder):
                     raise ConfigError(f"cwd: {folder} is not a folder")
                 found.cwds.add(folder)
-            pipeline = replace(batch.pipeline_of(job), env_known=False)
             for warning in warnings_about(pipeline, stages):
                 warnings.setdefault(warning, []).append(job)
             run_folder, workspace = batch.folder.job(job.id), pipeline.workspace()
@@ -115,10 +114,9 @@ def still_stands(batch: Batch, job: Job, row: JobResult, inputs: str) -> bool:
     if row.outcome == "failed" and row.inputs_sha256 == inputs:
         return True
     if folder.root.is_dir():
-        pipeline = replace(batch.pipeline_of(job), env_known=False)
-        return standing(pipeline, folder) == row.outcome
+        return standing(batch.planned_for(job), folder) == row.outcome
     # Its records were cleared away, so the row and the expected files are all that can be seen.
-    stages = _stages_of(batch, job)
+    stages = batch.planned_for(job).stages()
     files = [(stage.cwd or Path()) / file for stage in stages for file in stage.expect_files]
     is_in_place = row.outcome == "passed" and not row.branch
     has_its_files = not is_in_place or all(present([str(file)], Path()) for file in files)
@@ -144,10 +142,6 @@ def lanes(jobs: list[Job], folders: dict[str, set[Path]]) -> list[list[Job]]:
         any_folder = next(iter(folders[job.id]))
         grouped.setdefault(lane_of(any_folder), []).append(job)
     return list(grouped.values())
-
-
-def _stages_of(batch: Batch, job: Job) -> list[Stage]:
-    return replace(batch.pipeline_of(job), env_known=False).stages()
 
 
 def _digest_of(stages: list[Stage], workspace: Workspace) -> str:

@@ -242,14 +242,10 @@ class _BatchRun:
     def _give_every_job_a_row(self) -> None:
         if self._to_do is None:
             return
-        for job in self._to_do:
-            if job.id not in self._rows:
-                self._rows[job.id] = job_result(self._batch.folder, job.id, "not_run", "cancelled")
-        for job in self._jobs:
-            if job.id not in self._rows:
-                self._rows[job.id] = job_result(
-                    self._batch.folder, job.id, "not_run", "not_selected"
-                )
+        for jobs, cause in ((self._to_do, "cancelled"), (self._jobs, "not_selected")):
+            for job in jobs:
+                if job.id not in self._rows:
+                    self._rows[job.id] = job_result(self._batch.folder, job.id, "not_run", cause)
         # Rows of jobs that are no longer listed stay, after the others.
         in_order = {job.id: self._rows[job.id] for job in self._jobs} | self._rows
         write_results(self._batch.folder, in_order.values())

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from driver.batch.job import Batch
 from driver.batch.jobs import Job
@@ -62,6 +61,5 @@ def outlooks_of(
         elif row and is_kept(batch, job, row, inputs[job.id], terms):
             found[job.id] = [Outlook("", "kept", f"it {row.outcome}, and nothing has changed")]
         elif folder.root.is_dir():
-            pipeline = replace(batch.pipeline_of(job), env_known=False)
-            found[job.id] = outlook_of(pipeline, folder, fresh=terms.fresh)
+            found[job.id] = outlook_of(batch.planned_for(job), folder, fresh=terms.fresh)
     return found
