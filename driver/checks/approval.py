@@ -10,7 +10,6 @@ import shlex
 from driver.checks import files
 from driver.checks.base import BaseCheck, Submission
 from driver.checks.finding import Finding
-from driver.process.blocking import finish_despite_cancellation
 from driver.runs.outcomes import AWAITING_APPROVAL
 from driver.runs.state import StageState
 from driver.stages.gate import doubts
@@ -40,26 +39,22 @@ class Approval(BaseCheck):
 
     digest = APPROVAL
 
-    async def run(self, work: Submission, seconds_left: float) -> Finding | End:
+    def look(self, work: Submission) -> Finding | End:
         if work.context.is_rehearsal:
             log.warning("%s: a rehearsal gives its own approval", work.journal.label)
             return Finding(APPROVAL, "pass")
-        return await finish_despite_cancellation(_ask_or_answer, work)
-
-
-def _ask_or_answer(work: Submission) -> Finding | End:
-    stage, journal, workplace = work.stage, work.journal, work.context.workplace
-    state, folder = journal.state, work.context.folder
-    workplace.end_commands()  # the person is shown the work itself, and not the checks' checkout
-    shown = shown_now(stage, state, workplace)
-    reply = state.reply
-    if reply and reply.shown == shown:
-        return Finding(APPROVAL, "pass" if reply.approved else "fail", reply.note)
-    again = state.asked is not None and state.asked.shown != shown
-    if state.asked is None or again:
-        journal.write_now(AskRow(label=journal.label, shown=shown))
-    why = "The files changed since you were asked. " if again else ""
-    return End("parked", AWAITING_APPROVAL, why + _what_to_do(stage, state, folder))
+        stage, journal, workplace = work.stage, work.journal, work.context.workplace
+        state, folder = journal.state, work.context.folder
+        workplace.end_commands()  # the person is shown the work, and not the checks' checkout
+        shown = shown_now(stage, state, workplace)
+        reply = state.reply
+        if reply and reply.shown == shown:
+            return Finding(APPROVAL, "pass" if reply.approved else "fail", reply.note)
+        again = state.asked is not None and state.asked.shown != shown
+        if state.asked is None or again:
+            journal.write_now(AskRow(label=journal.label, shown=shown))
+        why = "The files changed since you were asked. " if again else ""
+        return End("parked", AWAITING_APPROVAL, why + _what_to_do(stage, state, folder))
 
 
 def _what_to_do(stage: PreparedStage, state: StageState, folder: RunFolder) -> str:

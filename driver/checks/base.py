@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from driver.checks.finding import Finding
 from driver.checks.tests.guard import TestGuard
+from driver.process.blocking import finish_despite_cancellation
 from driver.record.changes import Changes
 from driver.record.result import TurnResult
 from driver.runs.history import StageJournal
@@ -52,6 +53,10 @@ class BaseCheck:
 
     async def run(self, work: Submission, seconds_left: float) -> Finding | End | None:
         """An End ends the stage with no verdict. None passes, and leaves no row."""
+        return await finish_despite_cancellation(self.look, work)
+
+    def look(self, work: Submission) -> Finding | End | None:
+        """In place of `run`, for a check that only has to look at the work. It may block."""
         raise NotImplementedError
 
 

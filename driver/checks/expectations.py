@@ -7,7 +7,6 @@ that the work can be committed. A stage with no check at all must at least have 
 from driver.checks import extent, files
 from driver.checks.base import BaseCheck, Submission
 from driver.checks.finding import Finding
-from driver.process.blocking import finish_despite_cancellation
 
 
 class Expectations(BaseCheck):
@@ -16,8 +15,8 @@ class Expectations(BaseCheck):
     def __init__(self, digest: str) -> None:
         self.digest = digest
 
-    async def run(self, work: Submission, seconds_left: float) -> Finding:
-        found = await finish_despite_cancellation(_findings, work)
+    def look(self, work: Submission) -> Finding:
+        found = _findings(work)
         return next((each for each in found if each.verdict != "pass"), found[0])
 
 

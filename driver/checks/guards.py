@@ -8,7 +8,6 @@ from an earlier run is not looked at again.
 from driver.checks import leaks, protected
 from driver.checks.base import BaseCheck, Submission
 from driver.checks.finding import Finding
-from driver.process.blocking import finish_despite_cancellation
 
 
 class Guards(BaseCheck):
@@ -16,13 +15,9 @@ class Guards(BaseCheck):
 
     digest = "guards"
 
-    async def run(self, work: Submission, seconds_left: float) -> Finding | None:
+    def look(self, work: Submission) -> Finding | None:
         stage, state, context = work.stage, work.journal.state, work.context
         if state.accepted or stage.parts:  # each part, and their merge, has been guarded by itself
             return None
-
-        def first_objection() -> Finding | None:
-            objection = protected.check(stage, state, context, work.result)
-            return objection or leaks.check(stage, state, context.folder)
-
-        return await finish_despite_cancellation(first_objection)
+        objection = protected.check(stage, state, context, work.result)
+        return objection or leaks.check(stage, state, context.folder)

@@ -194,8 +194,8 @@ def _back_off(rules: Rules, tries: list[Try], dice: float) -> Step | None:
     attempts = _count("attempt", tries)
     if attempts >= rules.attempts:
         return None
-    step = _resuming(tries[-1], "attempt", f"{tries[-1].fail}: try again")
-    return replace(step, wait_s=_backoff_s(rules.backoff_s, attempts, dice))
+    wait_s = _backoff_s(rules.backoff_s, attempts, dice)
+    return _resuming(tries[-1], "attempt", f"{tries[-1].fail}: try again", wait_s)
 
 
 def _retry(rules: Rules, tries: list[Try]) -> Step | None:
@@ -266,8 +266,7 @@ def _wait_for_a_reset(
     if sum(waits) + wait_s > rules.max_wait_s and not is_due:
         come_back_at = resets_at if resets_at > now else now + wait_s
         return End("parked", _cause(soonest), soonest.detail, come_back_at)
-    step = _resuming(soonest, "continue", "rate_limited: wait for the reset")
-    return replace(step, wait_s=wait_s)
+    return _resuming(soonest, "continue", "rate_limited: wait for the reset", wait_s)
 
 
 def _wait_out_an_outage(
@@ -279,8 +278,7 @@ def _wait_out_an_outage(
     longest_idle = min(down, key=tries.index)
     if sum(waits) >= OUTAGE_S or sum(waits) + wait_s > rules.max_wait_s:
         return End("parked", _cause(longest_idle), longest_idle.detail, now + wait_s)
-    step = _resuming(longest_idle, "continue", f"{longest_idle.fail}: wait for the service")
-    return replace(step, wait_s=wait_s)
+    return _resuming(longest_idle, "continue", f"{longest_idle.fail}: wait for the service", wait_s)
 
 
 def _waits_in_a_row(tries: Sequence[Try]) -> list[float]:
@@ -288,9 +286,9 @@ def _waits_in_a_row(tries: Sequence[Try]) -> list[float]:
     return [tried.step.wait_s for tried in takewhile(is_trouble, tries[::-1]) if tried.step.wait_s]
 
 
-def _resuming(tried: Try, action: Action, why: str) -> Step:
+def _resuming(tried: Try, action: Action, why: str, wait_s: float = 0.0) -> Step:
     session = tried.session or tried.step.session
-    return Step(action, tried.step.rung, why, session, tried.step.feedback)
+    return Step(action, tried.step.rung, why, session, tried.step.feedback, wait_s)
 
 
 def _given_up(last: Try) -> End:
