@@ -14,6 +14,7 @@ from driver.batch.results import JobResult
 from driver.checks.files import present
 from driver.checks.registry import check_digest
 from driver.pipeline.mistakes import warnings_about
+from driver.pipeline.model import errors_about
 from driver.pipeline.outlook import standing
 from driver.pipeline.upgrade import hash_of_a_job
 from driver.pipeline.validate import validate_as_written, validate_here
@@ -69,7 +70,7 @@ def preflight(batch: Batch, jobs: list[Job], source: Path) -> Preflight:
     warnings: dict[str, list[Job]] = {}
     dollar_budget = bool(batch.budget.max_cost_usd or batch.pipeline.budget.max_cost_usd)
     for job in jobs:
-        try:
+        with errors_about(f"{source}, row {job.row} (job {job.id!r})"):
             pipeline = batch.planned_for(job)
             stages = pipeline.stages()
             validate_as_written(stages, dollar_budget=dollar_budget)
@@ -86,8 +87,6 @@ def preflight(batch: Batch, jobs: list[Job], source: Path) -> Preflight:
                 branches.claim(repository, workspace.branch, job)
                 found.repositories.add(repository.root)
                 folders = {run_folder.run_dir}  # so it waits for no other job
-        except ConfigError as error:
-            raise ConfigError(f"{source}, row {job.row} (job {job.id!r}): {error}") from None
         found.inputs[job.id] = _digest_of(stages, workspace)
         found.folders[job.id] = folders
         samples.setdefault(_way_of_calling(stages), job)

@@ -10,7 +10,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from driver.pipeline.model import Pipeline
+from driver.pipeline.model import Pipeline, errors_about
 from driver.pipeline.references import readings_of
 from driver.pipeline.templates import names_in, value_name
 from driver.stages.kinds.registry import kind_of
@@ -29,7 +29,7 @@ def warnings_about(pipeline: Pipeline, stages: list[Stage]) -> list[str]:
     earlier: dict[str, Stage] = {}
     for index, stage in enumerate(stages):
         written = pipeline.as_written(index)
-        try:
+        with errors_about(f"{pipeline.source}: stage {stage.label!r}"):
             warnings = [
                 *_about_commands(stage),
                 *_about_files(stage),
@@ -37,8 +37,6 @@ def warnings_about(pipeline: Pipeline, stages: list[Stage]) -> list[str]:
                 *_about_empty_values(pipeline, written),
                 *_about_ignored_keys(stage, pipeline.written[index]),
             ]
-        except ConfigError as error:
-            raise ConfigError(f"{pipeline.source}: stage {stage.label!r}: {error}") from None
         found += [f"stage {stage.label!r}: {warning}" for warning in warnings]
         earlier[stage.label] = stage
     return found

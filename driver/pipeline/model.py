@@ -7,7 +7,8 @@ A stage stays a plain table until it is asked for. Its defaults are then laid un
 import json
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
@@ -121,10 +122,8 @@ class Pipeline(Struct, kw_only=True):
     def workspace(self) -> Workspace:
         """With the values put in. Raises ConfigError."""
         where = f"{self.source}: [workspace]"
-        try:
+        with errors_about(where):
             fields = self._filled(self.written_workspace, self._references({}))
-        except ConfigError as error:
-            raise ConfigError(f"{where}: {error}") from None
         return build(Workspace, fields, where)
 
     def stages(self) -> list[Stage]:
@@ -153,14 +152,12 @@ class Pipeline(Struct, kw_only=True):
             return False
         when = self.written[index].get("when", self.defaults.get("when", True))
         references = self._references(answers)
-        try:
+        with errors_about(self._where(index)):
             return references.truth(self._filled({"when": when}, references)["when"])
-        except ConfigError as error:
-            raise ConfigError(f"{self._where(index)}: {error}") from None
 
     def stage(self, index: int, answers: Answers, item: object = NO_ITEM) -> Stage:
         """One stage, with the earlier answers and an item put in. Raises ConfigError."""
-        try:
+        with errors_about(self._where(index)):
             defaults, own = self._tables(index)
             references = self._references(answers)
             references.has_items = (defaults | own).get("for_each") is not None
@@ -172,8 +169,6 @@ class Pipeline(Struct, kw_only=True):
             self._anchor(fields)
             if f"{own.get('label')}.diff" in self._names_used():
                 fields.setdefault("track_changes", True)
-        except ConfigError as error:
-            raise ConfigError(f"{self._where(index)}: {error}") from None
         for key in fields_with(Stage, Trait.CHECKS):
             if isinstance(fields.get(key), list):
                 fields[key] = [check_from(check, self._where(index)) for check in fields[key]]
@@ -265,6 +260,15 @@ class Pipeline(Struct, kw_only=True):
             overlay = overlay_table(check.get("overlay"))
             if isinstance(overlay, dict):
                 check["overlay"] = {target: anchored(path) for target, path in overlay.items()}
+
+
+@contextmanager
+def errors_about(where: str) -> Iterator[None]:
+    """Puts the place before the words of any ConfigError."""
+    try:
+        yield
+    except ConfigError as error:
+        raise ConfigError(f"{where}: {error}") from None
 
 
 def tables_in(fields: Json, trait: Trait) -> list[Json]:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from driver.config import EngineRow, adapter_of, is_confined, row_of
 from driver.paths import existing_folder
+from driver.pipeline.model import errors_about
 from driver.programs.trusted import distrust_folders_of
 from driver.sandbox.machine import means_for
 from driver.stages.kinds.registry import kind_of
@@ -40,10 +41,8 @@ async def validate_here(stages: list[Stage], run_dir: Path) -> None:
                 await make_plan(request.model_copy(update=update))
             except ConfigError as error:
                 raise type(error)(f"stage {stage.label!r} on {request.engine}: {error}") from None
-        try:
+        with errors_about(f"stage {stage.label!r}"):
             await _validate_commands(stage)
-        except ConfigError as error:
-            raise ConfigError(f"stage {stage.label!r}: {error}") from None
 
 
 async def _validate_commands(stage: Stage) -> None:
