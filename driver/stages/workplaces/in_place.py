@@ -66,7 +66,7 @@ class InPlace(Workplace):
 
     def remains(self, stage: PreparedStage, state: StageState) -> Remains:
         spans = _observed(state)
-        if not spans or all(span.before == span.after for span in spans):
+        if all(span.before == span.after for span in spans):
             return Remains.THERE
         try:
             with open_trees(self._repository(stage), self._folder) as trees:
@@ -76,7 +76,7 @@ class InPlace(Workplace):
             return Remains.THERE
 
     def begin_round(self, stage: PreparedStage, journal: StageJournal, row: StartRow) -> None:
-        if journal in self._journals and any(rung.access != "read" for rung in stage.rungs):
+        if journal in self._journals and stage.writes:
             unpassed.note_its_start(self._folder, journal.label)
             if root_of(stage.cwd):
                 with suppress(OSError):  # the turn's own tracking says what is wrong with git
@@ -167,7 +167,7 @@ class InPlace(Workplace):
 
     def fingerprint(self, stage: PreparedStage, state: StageState) -> object:
         repository = self._repository(stage)
-        if repository.git_dir is None and all(rung.access == "read" for rung in stage.rungs):
+        if repository.git_dir is None and not stage.writes:
             return None  # a folder of any size, of which the stage shows nothing
         with open_trees(repository, self._folder) as trees:
             now = self._without_records(trees)
@@ -175,11 +175,10 @@ class InPlace(Workplace):
 
     def present_state(self, stage: PreparedStage, state: StageState) -> Present:
         repository = self._repository(stage)
-        asked = ("rev-parse", "-q", "--verify", "HEAD")
-        head = users_git(repository.root).text(*asked, may_say_no=True)
+        head = users_git(repository.root).object_of("HEAD")
         with open_trees(repository, self._folder) as trees:
             tree = self._without_records(trees).tree
-        return Present(repository, repository.root, tree, head or None)
+        return Present(repository, tree, head or None)
 
     def apply(self, stage: PreparedStage, state: StageState, arrival: Arrival) -> str | None:
         self._trees_now.clear()
@@ -201,7 +200,7 @@ class InPlace(Workplace):
         return f"these files did not arrive in your folder: {some_of(missing)}" if missing else None
 
     def stage_ended(self, stage: PreparedStage, state: StageState) -> None:
-        if state.spans and any(rung.access != "read" for rung in stage.rungs):
+        if state.spans and stage.writes:
             self._ended.append((stage, state))
 
     def finish(self, outcome: Outcome) -> RunEnded:
@@ -237,11 +236,9 @@ class InPlace(Workplace):
             path for path in self._folder.records_of_its_batch() if path.is_relative_to(root)
         ]
         names = tuple(os.fsencode(path.relative_to(root)) + b"/" for path in records)
-        inside = (
-            [path for path in trees.entries(now.tree) if (path + b"/").startswith(names)]
-            if names
-            else []
-        )
+        if not names:
+            return now
+        inside = [path for path in trees.entries(now.tree) if (path + b"/").startswith(names)]
         tree = trees.with_entries(now.tree, dict.fromkeys(inside))
         left_out = {
             path: stamp for path, stamp in now.left_out.items() if not path.startswith(names)
