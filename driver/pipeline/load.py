@@ -65,7 +65,7 @@ def of_stages(stages: Sequence[Stage], *, literal: bool = False) -> Pipeline:
         raise ConfigError("a pipeline needs at least one stage")
     written = [{name: getattr(stage, name) for name in stage.model_fields_set} for stage in stages]
     base = _base_for(stages)
-    if literal and any(stage.for_each is not None or stage.message_file for stage in stages):
+    if literal and any(stage.for_each is not None for stage in stages):
         return Pipeline(
             source=IN_CODE, base=base, written=with_only_items(written), only_items=True
         )

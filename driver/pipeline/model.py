@@ -122,8 +122,11 @@ class Pipeline(Struct, kw_only=True):
     def workspace(self) -> Workspace:
         """With the values put in. Raises ConfigError."""
         where = f"{self.source}: [workspace]"
+        written = self.written_workspace
+        if self.only_items:  # It belongs to no item, so all of it is plain text.
+            return build(Workspace, written, where)
         with errors_about(where):
-            fields = self._filled(self.written_workspace, self._references({}))
+            fields = self._filled(written, self._references({}))
         return build(Workspace, fields, where)
 
     def stages(self) -> list[Stage]:

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from driver import ConfigError, Stage, run_stage
+from driver import ConfigError, Stage, Workspace, run_stage
 from driver.record.changes import Span
 from driver.store.folder import RunFolder
 from driver.workspace.merge import merge, with_markers
@@ -174,6 +174,17 @@ async def test_parts_that_only_read_need_no_repository(work):
     assert (await run_stage(Stage(**fields, for_each=[], access="read"))).output == []
     with pytest.raises(ConfigError, match="is in no git repository"):
         await run_stage(Stage(**fields, for_each=["tea"]))
+
+
+@pytest.mark.parametrize("for_each", [None, ["tea"]])
+async def test_run_stage_takes_a_message_file_and_a_workspace_literally(project, for_each):
+    (file := project.work / "message.md").write_text("Pay $$1 for ${item}")
+    env = {"FAKE_SCRIPT": "write('new', message()); answer()"}
+    stage = Stage(engine="claude", message_file=file, cwd=project.repo, env=env, for_each=for_each)
+    await run_stage(stage, workspace=Workspace(branch="b", subject="Pay $$1 in ${HOME}"))
+    item = "tea" if for_each else "${item}"
+    assert git(project.repo, "show", "b:new").startswith(f"Pay $$1 for {item}")
+    assert git(project.repo, "log", "-1", "--format=%s", "b").strip() == "Pay $$1 in ${HOME}"
 
 
 @pytest.mark.parametrize(
