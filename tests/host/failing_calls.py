@@ -52,11 +52,11 @@ class Calls:
     def __call__(self, event, args):
         if not self.is_on or event not in ERRORS:
             return
+        frame, way = sys._getframe(1), []
         if (event == "open" and type(args[0]) is int) or (
-            event == "socket.__new__" and args[1] < 0
+            event == "socket.__new__" and frame.f_locals.get("fileno") is not None
         ):
             return  # It only wraps a descriptor that is open already.
-        frame, way = sys._getframe(1), []
         while frame:
             if frame.f_code.co_filename.startswith(SOURCE):
                 way.append(f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}")
