@@ -202,6 +202,10 @@ def _chosen_in(targets: list[Target], every: bool, is_an_answer: bool) -> list[F
     exact = [each for each in found if target.name and target.name in (each.written_name, each.job)]
     if every or len(found) == 1:
         return found
+    # The others asked in an earlier run, and `status` does not show them as waiting.
+    reached = [each for each in found if each.ending.cause != "earlier_stage"]
+    if len(reached) == 1 and not exact:
+        return reached
     if len(exact) != 1:
         names = "\n".join(f"  {each.in_words}" for each in found)
         raise ConfigError(

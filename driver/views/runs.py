@@ -178,7 +178,8 @@ def _read_folder(
         for reached in record.stages(history):
             stages.pop(reached.end.label, None)
             stages[reached.end.label] = own = _with_its_parts(reached.end, record, history)
-            if own[0].cause in AWAITING_A_PERSON:
+            # A run that was stopped or cut off just as a stage parked keeps its own cause.
+            if own[0].cause in AWAITING_A_PERSON and not end.cause:
                 runs[-1].cause, runs[-1].reply = own[0].cause, own[0].reply
     run.attempts += [each for each in attempts if run_id is None or each.stage in stages]
     run.problems += history.problems

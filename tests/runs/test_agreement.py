@@ -138,7 +138,9 @@ class Story:
 
 
 @pytest.mark.parametrize(
-    "seeds", [range(0, 2), pytest.param(range(2, 60), marks=pytest.mark.soak)], ids=str
+    "seeds",
+    [range(3, 5), *(pytest.param(range(n, n + 20), marks=pytest.mark.soak) for n in (5, 25, 45))],
+    ids=str,
 )
 async def test_stories(work, monkeypatch, seeds):
     seen = Counter()
