@@ -14,6 +14,7 @@ from driver.pipeline.model import Pipeline
 from driver.pipeline.run import prepare, run_prepared
 from driver.process.blocking import in_a_thread
 from driver.runs.ledger import Budget
+from driver.runs.outcomes import first_not_passed
 from driver.store.folder import RunFolder
 from engines.request import ConfigError
 
@@ -81,7 +82,7 @@ async def run_job(
     answered = [stage for stage in result.stages if stage.text or stage.output is not None]
     if answered:
         row.text, row.output = answered[-1].text, answered[-1].output
-    last = next((each for each in result.stages if each.outcome not in ("passed", "skipped")), None)
+    last = first_not_passed(result.stages)
     if last:
         row.stage, row.resets_at = last.label, last.resets_at
         row.cause, row.detail, row.advice = last.cause, last.detail, last.advice

@@ -16,6 +16,7 @@ from driver.pipeline.model import Pipeline
 from driver.process.capture import capture
 from driver.process.supervisor import Program
 from driver.programs import trusted
+from driver.runs.outcomes import first_not_passed
 from driver.runs.results import PipelineResult
 from engines.request import ConfigError
 
@@ -75,7 +76,7 @@ class Notifier:
 
 def notice_of(result: PipelineResult, branch: str | None) -> Notice:
     """With the cause of the stage at which it stopped, if it did at one."""
-    last = next((each for each in result.stages if each.outcome not in ("passed", "skipped")), None)
+    last = first_not_passed(result.stages)
     return Notice(
         kind="run",
         id=result.id,

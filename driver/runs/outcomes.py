@@ -1,7 +1,7 @@
 """How outcomes add up, and the word that the views have for each."""
 
 from collections.abc import Iterable
-from typing import Literal, TypeVar
+from typing import Literal, Protocol, TypeVar
 
 from driver.events import Outcome
 
@@ -47,3 +47,16 @@ def gravest(states: Iterable[AnyState]) -> AnyState | None:
 def state_of(outcome: Outcome, cause: str | None) -> State:
     """The views' word for how a stage, a job or a run stands."""
     return _STATE_OF_A_CAUSE.get(cause, outcome)
+
+
+class _Ended(Protocol):
+    @property
+    def outcome(self) -> str: ...
+
+
+Ended = TypeVar("Ended", bound=_Ended)
+
+
+def first_not_passed(stages: Iterable[Ended]) -> Ended | None:
+    """The stage at which a run stopped, if it did at one. A skipped stage stops nothing."""
+    return next((each for each in stages if each.outcome not in ("passed", "skipped")), None)

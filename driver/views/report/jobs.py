@@ -20,7 +20,7 @@ from driver.record.tests import of_several_stages
 from driver.runs.answers import stored_answer
 from driver.runs.history import RunHistory, StageJournal
 from driver.runs.inferred import runs_in
-from driver.runs.outcomes import AWAITING_A_PERSON, NEED_A_PERSON
+from driver.runs.outcomes import AWAITING_A_PERSON, NEED_A_PERSON, first_not_passed
 from driver.secrets import mask_found
 from driver.store import rows
 from driver.store.folder import RunFolder, safe_name
@@ -130,7 +130,7 @@ def _jobs_of_a_batch(
 def _as_a_job(end: Ending, stages: list[Ending]) -> Ending:
     """Unlike a job's, a run's ending has neither its tests nor the stage at which it stopped."""
     written = [stage for stage in stages if not stage.is_part]
-    stopped = next((each for each in written if each.outcome not in ("passed", "skipped")), None)
+    stopped = first_not_passed(written)
     end = replace(end, tests=of_several_stages(stage.tests for stage in written))
     end.stage = stopped.name if stopped else None
     if stopped and not end.detail:
