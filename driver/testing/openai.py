@@ -19,6 +19,15 @@ def prompts(request: Json) -> list[str]:
     return [json.dumps(i) if i.get("role") != "user" else text_of(i.get("content")) for i in told]
 
 
+def has_just_spawned(request: Json) -> bool:
+    """Whether the last reply started a subagent, for which the next must wait.
+
+    Codex runs the calls of one reply in any order, so the wait needs a reply of its own.
+    """
+    calls = [item for item in mappings(request.get("input")) if "call_id" in item]
+    return len(calls) > 1 and calls[-2].get("name") == "spawn_agent"
+
+
 def reply(step: steps.KnownStep, request: Json, resets_at: int) -> Reply:
     """The answer to one request. `resets_at` is that of a usage limit."""
     if isinstance(step, steps.HttpError):
@@ -108,8 +117,9 @@ def _items(step: steps.Action, request: Json) -> list[Json]:
             return [call(ASK_TOOL, {"question": step.question})]
         case steps.Delegate():
             task = {"task_name": "helper", "message": step.prompt, "fork_turns": "none"}
-            calls = (_function_call("spawn_agent", task), _function_call("wait_agent", {}))
-            return [{**each, "namespace": "collaboration"} for each in calls]
+            if has_just_spawned(request):
+                return [_function_call("collaboration__wait_agent", {})]
+            return [_function_call("collaboration__spawn_agent", task)]
 
 
 def _message(text: str) -> Json:

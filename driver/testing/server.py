@@ -14,7 +14,7 @@ import platformdirs
 
 from driver.testing import accounts, anthropic, openai
 from driver.testing.script import Cue, next_cue
-from driver.testing.steps import Hang, KnownStep, Step
+from driver.testing.steps import Delegate, Hang, KnownStep, Step
 from driver.testing.wire import WINDOW_S, Reply
 from engines.account import STAND_IN_VARIABLE
 from engines.events import Tokens
@@ -137,7 +137,10 @@ class ScriptedModel:
             self.headers.append(headers)
             if key not in self._cues:
                 self._cues[key] = [Cue(step) for step in self._scripts.get(phrase, ())]
-            cue = next_cue(self._cues[key], str(request.get("model")))
+            if openai.has_just_spawned(request):
+                cue = Cue(Delegate(phrase))  # This is the second half of that step.
+            else:
+                cue = next_cue(self._cues[key], str(request.get("model")))
             reply: Reply = dialect.reply(cue.step, request, cue.resets_at)
             self._tokens += reply.tokens
         if self._subscription and reply.status == 200:

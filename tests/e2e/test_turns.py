@@ -171,7 +171,8 @@ def test_subagent_tokens_are_counted(real):
     with ScriptedModel(script) as model:
         tools = [] if real.is_claude else ["collab_tool_call"]
         result = real.turn(model, message="PARENT", allowed_tools=tools)
-    assert (result.text, len(model.requests)) == ("Parent.", 3)
+    # Codex takes one more request, in which it is told to wait for the subagent.
+    assert (result.text, len(model.requests)) == ("Parent.", 3 if real.is_claude else 4)
     assert counts(result) == model.served
 
 
