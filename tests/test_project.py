@@ -139,6 +139,11 @@ def test_import_is_light():
     assert not {"typer", "rich", "jinja2", "dask", "distributed", "jsonschema"} & set(loaded)
 
 
+def test_the_guardian_needs_only_the_standard_library():
+    only_ours = f"import sys; sys.path.append({str(ROOT)!r}); import driver.process.guardian"
+    subprocess.run([sys.executable, "-I", "-S", "-c", only_ours], check=True)
+
+
 def test_public_names_exist():
     for module in (driver, driver.testing):
         assert all(getattr(module, name) for name in module.__all__)

@@ -28,8 +28,8 @@ from driver.pipeline.sessions import require_files_of_sessions
 from driver.pipeline.validate import validate_as_written, validate_here
 from driver.pipeline.workspace import follow_a_move_with_parts, validate_workspace
 from driver.process.blocking import finish_despite_cancellation, in_a_thread
-from driver.process.child import require_a_plain_host
 from driver.process.sigterm import sigterm_deferred
+from driver.process.supervisor import require_a_plain_host
 from driver.record.base import remember_class
 from driver.runs.history import RunHistory, start_fresh
 from driver.runs.ledger import Ledger

@@ -15,19 +15,9 @@ from typing import Any
 
 from driver.process.forks import closed_in_forks, no_forks
 from driver.shortage import patiently
-from engines.request import ConfigError
 
 UNSEEN = "its exit code was lost, because the program that runs turn-driver reaps its children"
 _REPORT_THE_CODE = 'pipe=$1; shift; "$@"; code=$?; echo "$code" >"/dev/fd/$pipe"; exit "$code"'
-
-
-def require_a_plain_host() -> None:
-    """Raises ConfigError under gevent or eventlet, which take every child's exit code unseen."""
-    if getattr(os.waitpid, "__module__", "").startswith(("gevent", "eventlet")):
-        raise ConfigError(
-            "this program is monkey-patched by gevent or eventlet, which the library cannot run "
-            "under. Use a worker with real threads, or start `turn-driver run --request` from it"
-        )
 
 
 class Child(subprocess.Popen[bytes]):

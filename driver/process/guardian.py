@@ -2,6 +2,9 @@
 
 It waits on a pipe that only the driver holds, in a session of its own. It has descriptors of its
 own too, so a driver that has run out of them can hand a turn over to it.
+
+It starts beside the first CLI, and guards nothing until it is loaded. So this file, and all that it
+imports, use only the standard library.
 """
 
 import json

@@ -91,6 +91,15 @@ class Exit(Struct):
     cancellation: asyncio.CancelledError | None = None
 
 
+def require_a_plain_host() -> None:
+    """Raises ConfigError under gevent or eventlet, which take every child's exit code unseen."""
+    if getattr(os.waitpid, "__module__", "").startswith(("gevent", "eventlet")):
+        raise ConfigError(
+            "this program is monkey-patched by gevent or eventlet, which the library cannot run "
+            "under. Use a worker with real threads, or start `turn-driver run --request` from it"
+        )
+
+
 @contextmanager
 def guarded(marker: str, leftovers: Leftovers) -> Iterator[None]:
     """Whenever the driver dies inside this, the guardian ends the tree and clears up."""

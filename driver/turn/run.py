@@ -14,9 +14,9 @@ from msgspec.structs import replace
 from driver.events import OnEvent
 from driver.private_files import write_private
 from driver.process.blocking import block_on
-from driver.process.child import require_a_plain_host
 from driver.process.leftovers import Leftovers
 from driver.process.sigterm import sigterm_deferred
+from driver.process.supervisor import require_a_plain_host
 from driver.record.result import TurnResult
 from driver.sandbox.terms import Setting
 from driver.secrets import mask_found
