@@ -53,7 +53,7 @@ async def cpu_s(work, count):
 async def table():
     cases = (
         ("A pipeline of 20 stages", stages_s, 20),
-        ("A batch of 500 jobs of one stage, 8 at once", jobs_s, 500),
+        ("A batch of 100 jobs of one stage, 8 at once", jobs_s, 100),
         (f"{RESUMES} resumed turns in a folder of 500 attempts", resumes_s, 500),
     )
     lines = [("Work", "CPU", "With ten times the stages, jobs or attempts")]

@@ -57,8 +57,9 @@ def command_s(argv, **options):
 
 
 def measure(argv, **env):
-    with tempfile.TemporaryDirectory() as folder:
-        return json.loads(subprocess.check_output(argv, cwd=folder, env=environment(folder, **env)))
+    with tempfile.TemporaryDirectory() as home:
+        (project := Path(home, "project")).mkdir()
+        return json.loads(subprocess.check_output(argv, cwd=project, env=environment(home, **env)))
 
 
 def side_by_side(commands, rounds, **env):

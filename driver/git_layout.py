@@ -81,8 +81,10 @@ def run_by_git(folder: Path) -> list[Path]:
 
 def _is_repository(folder: Path) -> bool:
     """A sandbox that was killed can leave an empty `.git` behind, even in /tmp."""
-    entry = folder / ".git"
-    return os.path.exists(entry / "HEAD") or _read(entry).startswith("gitdir:")
+    entry = f"{folder}/.git"  # Every turn asks this of many folders, and a `Path` is slow to make.
+    if os.path.isfile(entry):
+        return _read(Path(entry)).startswith("gitdir:")
+    return os.path.exists(f"{entry}/HEAD")
 
 
 def _linked_git_dirs(git_file: Path) -> list[Path]:

@@ -54,6 +54,12 @@ def real(path: Path) -> Path:
     return Path(os.path.realpath(path))
 
 
+@lru_cache(maxsize=64)
+def paths_below(folder: Path, names: tuple[str, ...]) -> tuple[Path, ...]:
+    """Joins each name to the folder. Every turn needs the same hundreds, which are slow to make."""
+    return tuple(folder / name for name in names)
+
+
 def is_direct(path: Path) -> bool:
     """Whether this absolute path is no link, and has none on the way to it."""
     return real(path) == path

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from driver import config
-from driver.paths import entries_of, real
+from driver.paths import entries_of, paths_below, real
 from driver.programs.environment import cli_home, user_home
 from engines.grant import Hidden, lies_in
 from engines.request import ConfigError
@@ -39,9 +39,9 @@ def usual_paths(env: Mapping[str, str]) -> list[Path]:
         home = user_home(each)
         for account in config.accounts():
             paths += [cli_home(account, each), home / account.home]
-        paths += [home / name for name in _IN_THE_HOME]
+        paths += paths_below(home, _IN_THE_HOME)
         for folder in (each.get("XDG_CONFIG_HOME"), home / ".config"):
-            paths += [Path(folder, name) for name in _IN_THE_CONFIG_FOLDER if folder]
+            paths += paths_below(Path(folder), _IN_THE_CONFIG_FOLDER) if folder else ()
         named: tuple[str, ...] = (
             "XDG_RUNTIME_DIR",
             "SSH_AUTH_SOCK",
@@ -74,7 +74,8 @@ def hidden_among(
             raise ConfigError(f"hide: {path} is a folder that the turn works in")
         for part in around(path, folders):
             found[part] = Hidden(part, os.path.isdir(part), asked_for=True)
-    for path in dict.fromkeys(map(real, usual)):
+    there = filter(os.path.exists, dict.fromkeys(usual))
+    for path in dict.fromkeys(map(real, there)):
         for part in around(path, [*folders, *needed]):
             found.setdefault(part, Hidden(part, os.path.isdir(part)))
     return list(found.values())
@@ -82,9 +83,9 @@ def hidden_among(
 
 def around(path: Path, needed: list[Path]) -> Iterator[Path]:
     """The path itself or, if something needed lies in it, its other parts."""
-    inside = [each for each in needed if lies_in(each, [path])]
-    if path in inside or os.path.islink(path) or not os.path.exists(path):
+    if os.path.islink(path) or not os.path.exists(path) or path in needed:
         return
+    inside = [each for each in needed if lies_in(each, [path])]
     if not inside:
         yield path
         return

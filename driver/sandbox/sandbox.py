@@ -61,6 +61,7 @@ class Sandbox:
         self.proxy = self._proxy()
         self.layout: Layout | None = None
         self._shut: list[Path] = []
+        self._is_cleared = False
         self.caches = self._caches()
         self.grant = grant_of(request, places, occupant.env, self.scratch, self.caches.folders)
         if request.confine:
@@ -121,15 +122,14 @@ class Sandbox:
         The program's own sandbox may need more `mount_points`, and may have `left` others behind.
         A probe writes none of the user's files, so for that alone none is copied.
         """
+        self._is_cleared = False
         mount_points = list(map(self.on_disk, mount_points))
         if self._occupant.runs_commands and (self._request.confine or self._terms.is_inside):
             mount_points += mount_points_of(self.grant)
         leftovers = self.scratch.leftovers(mount_points, list(map(self.on_disk, left)))
         async with AsyncExitStack() as stack:
             stack.enter_context(guarded(marker, leftovers))
-            stack.push_async_callback(finish_despite_cancellation, leftovers.clear)
-            name = f"command-{table.new_marker()}"
-            stack.push_async_callback(finish_despite_cancellation, self.bring_back, name)
+            stack.push_async_callback(self._clear_unless_done, leftovers)
             try:
                 await finish_despite_cancellation(
                     self._make, mount_points, leftovers, only_for_a_probe
@@ -140,8 +140,24 @@ class Sandbox:
                 raise ConfigError(f"the sandbox could not be set up: {error}") from None
             yield leftovers
 
-    def bring_back(self, name: str) -> list[str]:
-        """Call it when the processes are gone. Returns the user's files that were overwritten."""
+    def clear(self, name: str, leftovers: Leftovers) -> list[str]:
+        """Brings the work back, and removes the rest. Call it when the processes are gone.
+
+        It blocks. It returns the user's files that were overwritten, now in `kept/<name>`.
+        """
+        try:
+            overwritten = self._bring_back(name)
+        finally:
+            is_removed = leftovers.clear()
+        self._is_cleared = is_removed
+        return overwritten
+
+    async def _clear_unless_done(self, leftovers: Leftovers) -> None:
+        if not self._is_cleared:
+            name = f"command-{table.new_marker()}"
+            await finish_despite_cancellation(self.clear, name, leftovers)
+
+    def _bring_back(self, name: str) -> list[str]:
         if self.view and self._request.confine and self._request.access == "run":
             git_dir = Path(self.view.folder, ".git")
             if is_plain_folder(git_dir):

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from driver.git_layout import project_folders
-from driver.paths import read_if_regular, real
+from driver.paths import paths_below, read_if_regular, real
 from driver.programs.environment import user_home
 from driver.shortage import unless_short
 
@@ -175,8 +175,10 @@ def _bases(env: Mapping[str, str]) -> dict[str, Path]:
 
 
 def _paths_in(table: dict[str, str], env: Mapping[str, str]) -> list[Path]:
-    bases = _bases(env)
-    return [bases[base] / name for base, names in table.items() for name in names.split()]
+    bases, paths = _bases(env), list[Path]()
+    for base, names in table.items():
+        paths += paths_below(bases[base], tuple(names.split()))
+    return paths
 
 
 def _absolute(paths: Iterable[Path]) -> list[Path]:

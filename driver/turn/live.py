@@ -231,8 +231,8 @@ class LiveTurn(Watcher):
             meta.facts = self._facts()
             sink.note(SideFacts(meta.facts))
         sandbox = self._plan.sandbox
-        overwritten = _or_none(sandbox.bring_back, sink.path.stem)
-        self._leftovers.clear()  # before the snapshot, for which a placeholder would be a change
+        # This comes before the snapshot, for which a placeholder would be a change.
+        overwritten = _or_none(sandbox.clear, sink.path.stem, self._leftovers)
         meta.changed = _or_none(self._tracker.finish)
         if meta.changed:
             sink.note(meta.changed)

@@ -7,9 +7,8 @@ the user's code, so a check that used them would test that code and not the chec
 
 import os
 import re
+from fnmatch import fnmatchcase
 from pathlib import Path
-
-from pathspec import GitIgnoreSpec
 
 from driver.paths import read_if_regular
 
@@ -27,6 +26,7 @@ _BUILD_FILES = (
     *("CMakeCache.txt", "CTestTestfile.cmake", "bazel-*", "*.tsbuildinfo", "*.log"),
     *("*.o", "*.a", "*.so", "*.so.*", "*.dylib", "*.class", "coverage/", "htmlcov/", ".cache/"),
 )
+_BUILT = (*BUILD_FOLDERS, *_BUILD_FILES)
 _MARKS_OF_A_BUILD = ("CMakeCache.txt", "build.ninja", "CACHEDIR.TAG")
 _SECRETS = (
     *(".env", ".env.*", "*.env", ".envrc", ".dev.vars", ".npmrc", ".pypirc", ".netrc"),
@@ -43,12 +43,6 @@ _MANIFESTS = (
     *("environment.y*ml", "package.json", "pnpm-workspace.yaml", "composer.json", "mix.exs"),
 )
 
-_IS_CACHE = GitIgnoreSpec.from_lines(_CACHES)
-_IS_BUILT = GitIgnoreSpec.from_lines((*BUILD_FOLDERS, *_BUILD_FILES))
-_IS_SECRET = GitIgnoreSpec.from_lines(_SECRETS)
-_IS_LOCK_FILE = GitIgnoreSpec.from_lines(_LOCK_FILES)
-_IS_MANIFEST = GitIgnoreSpec.from_lines(_MANIFESTS)
-
 
 def is_dependencies(path: Path) -> bool:
     """Whether it is a folder of installed packages, whatever its name and contents."""
@@ -61,37 +55,43 @@ def is_held_back(path: Path) -> bool:
     """Whether an ignored file or folder of the user's reaches a checkout only by `copy`."""
     if is_dependencies(path):
         return False
-    return is_cache(path) or _IS_SECRET.match_file(_name_of(path)) or _is_build_output(path)
+    return is_cache(path) or _is_named(path, _SECRETS) or _is_build_output(path)
 
 
 def can_be_made_again(path: Path) -> bool:
     """Whether it is installed packages, build output or a cache."""
-    is_built = _IS_BUILT.match_file(_name_of(path)) or path.name.endswith(".egg-info")
+    is_built = _is_named(path, _BUILT) or path.name.endswith(".egg-info")
     return is_built or is_dependencies(path) or is_cache(path)
 
 
 def is_cache(path: Path) -> bool:
     """Whether its tool makes it again unasked."""
-    return _IS_CACHE.match_file(_name_of(path))
+    return _is_named(path, _CACHES)
 
 
 def is_lock_file(path: str) -> bool:
     """Whether a package manager rewrites it as it works."""
-    return _IS_LOCK_FILE.match_file(path)
+    return _matches(os.path.basename(path), _LOCK_FILES)
 
 
 def is_manifest(path: str) -> bool:
     """Whether it says which packages must be installed before the project can run."""
-    return _IS_MANIFEST.match_file(path) or is_lock_file(path)
+    return _matches(os.path.basename(path), _MANIFESTS) or is_lock_file(path)
 
 
-def _name_of(path: Path) -> str:
-    """As the patterns take it."""
-    return f"{path.name}/" if os.path.isdir(path) else path.name
+def _is_named(path: Path, patterns: tuple[str, ...]) -> bool:
+    """As in .gitignore, a pattern that ends in a slash matches only a folder."""
+    if _matches(path.name, patterns):
+        return True
+    return _matches(f"{path.name}/", patterns) and os.path.isdir(path)
+
+
+def _matches(name: str, patterns: tuple[str, ...]) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
 def _is_build_output(path: Path) -> bool:
-    if _IS_BUILT.match_file(_name_of(path)):
+    if _is_named(path, _BUILT):
         return True
     if os.path.isdir(path):
         is_marked = any(os.path.exists(path / mark) for mark in _MARKS_OF_A_BUILD)
