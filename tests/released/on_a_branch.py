@@ -4,7 +4,7 @@ from tests.helpers import cli, make_repository, start, until, write_pipeline
 
 SCRIPT = """
 task = message().split('Task ')[1][0]
-project = os.getcwd().partition('/run/')[0]
+project = os.getcwd().partition('/run/')[0].removesuffix('/repository')
 with open(f'{project}/paid', 'a') as paid: paid.write(task)
 if task == 'c' and os.path.exists(f'{project}/trouble'):
     write('half', 'x'); out(INIT); write(f'{project}/hung', ''); sleep(300)

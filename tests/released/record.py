@@ -10,7 +10,7 @@ import tarfile
 from pathlib import Path
 
 from tests.helpers import FIXTURES, ROOT, cli, start, until, write_fake, write_pipeline
-from tests.released import on_a_branch
+from tests.released import on_a_branch, with_tests
 from tests.released.surface import shown_in, surface
 
 PLACE = Path("/tmp/turn-driver-released")
@@ -61,7 +61,8 @@ def record(kind, state):
 def main(name):
     folder = FIXTURES / name
     folder.mkdir()
-    manual = "\n".join(page.read_text() for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+    pages = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]
+    manual = "\n".join(page.read_text() for page in pages)
     (folder / "manual.txt").write_text("\n".join(shown_in(manual, surface())) + "\n")
     for variable in set(os.environ) - {"PATH", "PYTHONPATH"}:
         del os.environ[variable]
@@ -72,9 +73,10 @@ def main(name):
             for state in EXIT_CODES:
                 project = record(kind, state)
                 archive.add(project, project.name)
-        for state in on_a_branch.STATES:
-            project = on_a_branch.record(PLACE / f"branch-{state}", state)
-            archive.add(project, project.name)
+        for kind, story in (("branch", on_a_branch), ("tests", with_tests)):
+            for state in story.STATES:
+                project = story.record(PLACE / f"{kind}-{state}", state)
+                archive.add(project, project.name)
     shutil.rmtree(PLACE)
 
 

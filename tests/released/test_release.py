@@ -5,8 +5,8 @@ import tarfile
 
 import pytest
 
-from tests.helpers import FIXTURES, cli, git, lines_of
-from tests.released import on_a_branch
+from tests.helpers import FIXTURES, cli, git, lines_of, rows
+from tests.released import on_a_branch, with_tests
 from tests.released.record import COMMANDS, EXIT_CODES
 from tests.released.surface import surface
 from tests.runs.views import status_of
@@ -87,7 +87,27 @@ def test_a_run_on_a_branch_goes_on_and_keeps_what_was_half_done(work, release, s
     cli(*on_a_branch.COMMAND, cwd=project)
     files = git(project / "repository", "ls-tree", "--name-only", "fix").split()
     was_cut_off = state == "cut-off"
-    # The stored script counts its turns outside the checkout only if it runs below `run/`.
-    paid_since = git(project / "repository", "show", "fix:paid") if was_cut_off else ""
+    # The script of 0.2.0 counts its turns inside a checkout that is mounted.
+    counts_inside = was_cut_off and release == "release-0.2.0"
+    paid_since = git(project / "repository", "show", "fix:paid") if counts_inside else ""
     assert (project / "paid").read_text() + paid_since == ("abccd" if was_cut_off else "abcd")
-    assert files == ["a", "b", "c", "d", "file", *(["half", "paid"] if was_cut_off else [])]
+    assert files == ["a", "b", "c", "d", "file", *["half"] * was_cut_off, *["paid"] * counts_inside]
+
+
+@pytest.mark.sandboxed
+@pytest.mark.parametrize("state", with_tests.STATES)
+@pytest.mark.parametrize("release", RELEASES[2:])  # those before compared no tests
+@pytest.mark.sample(1)
+def test_a_task_with_a_changed_test_is_published_and_followed_up(work, release, state):
+    project = unpack(work, release, f"tests-{state}")
+    repository, remote = project / "repository", project / "remote.git"
+    if state == "waiting":
+        assert "test_price" in cli(*with_tests.COMMAND, cwd=repository, code=75).stdout
+        cli("approve", "../run", cwd=repository)
+    result = json.loads(cli(*with_tests.COMMAND, "--publish", "--json", cwd=repository).stdout)
+    assert result["tests"]["edited"] == ["test_price.py"]
+    assert git(remote, "show", "fix:price.py") == "PRICE = 2"
+    assert len(rows(project / "run")) == 1
+    more = ("follow-up", "--message", "Again", "--allow-test-edits", "--publish")
+    cli(*more, *with_tests.OWN_FLAGS, cwd=repository)
+    assert git(remote, "show", "fix:price.py") == "PRICE = 3"
