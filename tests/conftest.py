@@ -7,7 +7,7 @@ import pytest
 from hypothesis import settings
 
 from driver import Stage, TurnRequest, replay, run_stage, run_turn_sync
-from tests.forge.mock import HOST, TOKEN, Forge
+from tests.forge.mock import Forge
 from tests.helpers import REAL, real_path, working_in, write_fake, write_files
 
 settings.register_profile(
@@ -133,14 +133,10 @@ def forge(home, tmp_path, monkeypatch):
     if not shutil.which("gh"):
         pytest.skip("needs gh")
     (folder := tmp_path / "forge").mkdir()
-    socket = home / "forge.sock"
-    write_files(home, {".config/gh/config.yml": f'version: "1"\nhttp_unix_socket: {socket}\n'})
-    variables = {"GH_HOST": HOST, "GH_ENTERPRISE_TOKEN": TOKEN, "GH_TELEMETRY": "false"}
-    for name, value in variables.items():
-        monkeypatch.setenv(name, value)
-    mock = Forge(folder, socket)
-    yield mock
-    mock.close()
+    with Forge(folder) as mock:
+        for name, value in mock.sign_in(home).items():
+            monkeypatch.setenv(name, value)
+        yield mock
 
 
 @pytest.fixture(params=[0, 1], ids=["floor", "current"])

@@ -1,27 +1,12 @@
-"""A stand-in for GitHub that the real `gh` reaches on a Unix socket, with bare repositories."""
+"""The stand-in for GitHub, with the rest of the API that the driver uses, and with faults."""
 
-import json
 import re
-import threading
 import time
-from contextlib import suppress
-from dataclasses import dataclass, field
-from http.server import BaseHTTPRequestHandler
-from socketserver import ThreadingUnixStreamServer
-from urllib.parse import parse_qsl, urlencode, urlsplit
+from dataclasses import dataclass
+from urllib.parse import urlencode
 
+from driver.testing.github import HOST, NOT_FOUND, TOKEN, StandInGitHub
 from tests.helpers import git
-
-HOST, TOKEN = "forge.test", "made-up-forge-token-4711"
-
-
-@dataclass
-class Request:
-    method: str
-    path: str
-    query: dict
-    body: dict
-    at: float = field(default_factory=time.monotonic)
 
 
 @dataclass
@@ -34,41 +19,16 @@ class Fault:
     takes_effect: bool
 
 
-class Forge:
+class Forge(StandInGitHub):
     """Repositories are `acme/NAME`. Every list of checks and threads is shared by all of them."""
 
-    def __init__(self, folder, socket):
-        self.folder, self.page_size = folder, 100
-        self.requests, self.pulls, self.faults = [], [], []
+    def __init__(self, folder):
+        super().__init__(folder)
+        self.page_size = 100
+        self.requests, self.faults = [], []
         self.check_runs, self.statuses, self.threads = [], [], []
         self.logs, self.permissions = {}, {}
         self.on_request = lambda request: None
-        self._server = ThreadingUnixStreamServer(str(socket), Handler)
-        self._server.forge, self._server.daemon_threads = self, True
-        threading.Thread(target=self._server.serve_forever, args=[0.01], daemon=True).start()
-
-    def close(self):
-        self._server.shutdown()
-        self._server.server_close()
-
-    def host(self, repo, host=HOST):
-        """Makes the repository's `origin`, with its branch pushed. Returns the bare repository."""
-        bare = self.bare(repo.name)
-        git(repo, "branch", "-M", "main")
-        git(repo, "clone", "-q", "--bare", ".", bare)
-        git(bare, "config", "receive.autogc", "false")
-        git(repo, "remote", "add", "origin", f"https://{host}/acme/{repo.name}.git")
-        git(repo, "config", f"url.{self.folder}/.insteadOf", f"https://{host}/acme/")
-        git(repo, "fetch", "-q", "origin")
-        return bare
-
-    def bare(self, name):
-        return self.folder / f"{name}.git"
-
-    def tip(self, name, branch):
-        return git(
-            self.bare(name), "for-each-ref", "--format=%(objectname)", f"refs/heads/{branch}"
-        )
 
     def commit(self, name, branch, files):
         """A reviewer pushes a commit. Returns it."""
@@ -80,15 +40,6 @@ class Forge:
         git(clone, "-c", "maintenance.auto=false", "commit", "-qm", "A reviewer's commit")
         git(clone, "push", "-q")
         return git(clone, "rev-parse", "HEAD")
-
-    def add_pull(self, name, branch, base="main", **fields):
-        number = len(self.pulls) + 1
-        pull = {"number": number, "node_id": f"PR_{number}", "repository": name, "state": "open"}
-        pull["html_url"] = f"https://{HOST}/acme/{name}/pull/{number}"
-        pull["head"] = {"ref": branch, "sha": self.tip(name, branch)}
-        pull["base"] = {"ref": base, "sha": self.tip(name, base)}
-        self.pulls.append(pull | {"body": None, "draft": False, "merged_at": None} | fields)
-        return self.pulls[-1]
 
     def add_check(self, name, conclusion="failure", log=None, summary=None):
         """With a log, it is a job of GitHub Actions."""
@@ -122,12 +73,12 @@ class Forge:
     def asked(self, pattern):
         return [each for each in self.requests if re.match(pattern, f"{each.method} {each.path}")]
 
-    def answer(self, request, authorization):
+    def answer(self, request):
         self.requests.append(request)
         self.on_request(request)
         if request.path.startswith("/blobs/"):
             return 200, self.logs[int(request.path.split("/")[2])].encode(), {}
-        if authorization != f"token {TOKEN}":
+        if request.authorization != f"token {TOKEN}":
             return 401, {"message": "Bad credentials"}, {}
         for fault in self.faults:
             if fault.times and re.match(fault.request, f"{request.method} {request.path}"):
@@ -142,13 +93,11 @@ class Forge:
             case "POST", ["api", "graphql"]:
                 return 200, {"data": self._graphql(**request.body)}, {}
             case _, ["repos", _, name, *_] if not self.bare(name).exists():
-                pass
-            case "GET", ["repos", _, name]:
-                return 200, {"full_name": f"acme/{name}"}, {}
+                return NOT_FOUND
             case "GET", ["repos", _, name, "pulls"]:
-                return self._page(request, self._pulls_from(name, request.query["head"]))
+                return self._page(request, self.pulls_from(name, request.query["head"]))
             case "POST", ["repos", "acme", name, "pulls"]:
-                return self._create(name, **request.body)
+                return self._refusal(name, **request.body) or super().answer(request)
             case "PATCH", ["repos", "acme", _, "pulls", number]:
                 if len(request.body["body"]) > 65_536:
                     return invalid(message="body is too long (maximum is 65536 characters)")
@@ -162,24 +111,17 @@ class Forge:
                 return 302, b"", {"Location": f"https://{HOST}/blobs/{number}"}
             case "GET", ["repos", _, _, "collaborators", who, _] if who in self.permissions:
                 return 200, {"permission": self.permissions[who]}, {}
-        return 404, {"message": "Not Found"}, {}
+        return super().answer(request)
 
-    def _pulls_from(self, name, head):
-        own = [pull for pull in reversed(self.pulls) if pull["repository"] == name]
-        found = [pull for pull in own if f"acme:{pull['head']['ref']}" == head]
-        for pull in (pull for pull in found if pull["state"] == "open"):
-            pull["head"]["sha"] = self.tip(name, pull["head"]["ref"])
-        return found
-
-    def _create(self, name, head, base, title, body, draft):
-        if any(pull["state"] == "open" for pull in self._pulls_from(name, f"acme:{head}")):
+    def _refusal(self, name, head, base, title, body, draft):
+        if any(pull["state"] == "open" for pull in self.pulls_from(name, f"acme:{head}")):
             return invalid(message=f"A pull request already exists for acme:{head}.")
         for side, branch in (("head", head), ("base", base)):
             if not self.tip(name, branch):
                 return invalid(field=side, code="invalid")
         if len(body) > 65_536 or not 0 < len(title) <= 256:
             return invalid(message="body or title is too long")
-        return 201, self.add_pull(name, head, base, title=title, body=body, draft=draft), {}
+        return None
 
     def _graphql(self, query, variables):
         if "markPullRequestReadyForReview" in query:
@@ -202,37 +144,3 @@ class Forge:
 
 def invalid(**error):
     return 422, {"message": "Validation Failed", "errors": [error]}, {}
-
-
-class Handler(BaseHTTPRequestHandler):
-    def respond(self):
-        url = urlsplit(self.path)
-        path, query = url.path.removeprefix("/api/v3"), dict(parse_qsl(url.query))
-        request = Request(self.command, path, query, json.loads(self.read_body() or "{}"))
-        status, body, headers = self.server.forge.answer(request, self.headers["Authorization"])
-        kind = "text/plain" if isinstance(body, bytes) else "application/json"
-        body = body if isinstance(body, bytes) else json.dumps(body).encode()
-        with suppress(ConnectionError):  # a test may have killed the caller
-            self.send_response(status)
-            for name, value in {
-                "Content-Type": kind,
-                "Content-Length": len(body),
-                **headers,
-            }.items():
-                self.send_header(name, str(value))
-            self.end_headers()
-            self.wfile.write(body)
-
-    do_GET = do_POST = do_PATCH = respond
-
-    def read_body(self):
-        if self.headers["Transfer-Encoding"] != "chunked":
-            return self.rfile.read(int(self.headers["Content-Length"] or 0))
-        body = b""
-        while size := int(self.rfile.readline(), 16):
-            body += self.rfile.read(size + 2)[:-2]
-        self.rfile.readline()
-        return body
-
-    def log_message(self, *args):
-        pass

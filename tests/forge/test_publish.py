@@ -12,8 +12,9 @@ from driver import Check, ConfigError, open_run
 from driver.forge import api
 from driver.forge.body import BEGIN, END, Description
 from driver.forge.remote import Remote
+from driver.testing.github import TOKEN
 from tests.forge.conftest import Work
-from tests.forge.mock import TOKEN, invalid
+from tests.forge.mock import invalid
 from tests.helpers import cli, contents_of, git, needs, sh, write_files
 from tests.released import on_a_branch
 from tests.released.test_release import unpack

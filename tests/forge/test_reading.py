@@ -9,7 +9,7 @@ from driver.forge.feedback import LOG_CHARS, feedback_on
 from driver.forge.github import github_of
 from driver.forge.programs import ForgeError
 from driver.forge.remote import Project, find_remote, project_at
-from tests.forge.mock import HOST, TOKEN
+from driver.testing.github import HOST, TOKEN
 from tests.helpers import git
 
 

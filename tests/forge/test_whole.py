@@ -13,7 +13,7 @@ import pytest
 
 from driver import Check, Stage, Workspace, open_run, run_pipeline
 from driver.testing import RunCommand, Say, ScriptedModel, WriteFile
-from tests.forge.mock import HOST, TOKEN
+from driver.testing.github import HOST, TOKEN
 from tests.helpers import (
     cli,
     flags_for,
