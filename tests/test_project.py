@@ -188,5 +188,5 @@ def test_installed_elsewhere_the_demo_runs(source, both_real, work):
     pip("install", "-q", *(work.glob("*.whl") if source == "wheel" else [f"git+file://{ROOT}"]))
     command = work / "venv/bin/turn-driver"
     subprocess.run([command, "demo", "--out", "demo"], cwd=work, check=True)
-    subprocess.run([command, "report", "demo/ladder"], cwd=work, check=True)
-    assert "3 stages: 3 passed" in (work / "report.html").read_text()
+    subprocess.run([command, "report", "demo/run"], cwd=work, check=True)
+    assert "1 stage: 1 passed" in (work / "report.html").read_text()

@@ -65,7 +65,9 @@ COMMANDS = {
         _SET_UP, "Try the contract on the installed CLIs. It needs no account.", "claude"
     ),
     "install": About(_SET_UP, "Install a CLI for turn-driver's own use.", "claude --yes"),
-    "demo": About(_SET_UP, "Run both real CLIs on a scripted model. It needs no account.", "--yes"),
+    "demo": About(
+        _SET_UP, "Watch a request become a pull request. It needs no account.", "--engine codex"
+    ),
     "schema": About(
         _SET_UP, "Print the JSON Schema of a request, result, event or pipeline.", "request"
     ),

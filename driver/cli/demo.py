@@ -1,8 +1,12 @@
-"""`turn-driver demo`: real CLIs and real files, with a scripted model in place of the vendors'."""
+"""`turn-driver demo`: one real `task`, with stand-ins for the model and for GitHub."""
 
+import os
+import shlex
 import shutil
 import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import chdir, contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -11,75 +15,63 @@ import typer
 from typer import Option
 
 from driver import config
-from driver.cli.common import FAILED, Yes, print_lines, wait_for
+from driver.cli import demo_story as story
+from driver.cli.commands import Commands
+from driver.cli.common import Yes, wait_for
 from driver.cli.install import ask_and_install
-from driver.cli.progress import Progress
+from driver.cli.report import report
 from driver.errors import BelowFloor, EngineNotFound
+from driver.forge.body import BEGIN, END, describe
+from driver.forge.passed import passed_branch
+from driver.forge.programs import run_program
+from driver.forge.remote import find_remote
 from driver.paths import absolute
-from driver.pipeline.api import run_pipeline
-from driver.programs.environment import without_credentials
 from driver.programs.locate import locate, pinned
-from driver.record.replay import Playback
+from driver.programs.trusted import find_program, trusted_path
 from driver.sandbox.machine import working_sandbox
 from driver.store.folder import RunFolder
-from driver.testing import (
-    HttpError,
-    Refuse,
-    RunCommand,
-    Say,
-    ScriptedModel,
-    Step,
-    UsageLimit,
-    WriteFile,
-)
-from driver.turn.run import run_turn
-from driver.views.runs import read_run
-from driver.views.status import status_lines
+from driver.testing import ScriptedModel
+from driver.testing.github import StandInGitHub
 from driver.views.text import Screen
-from driver.views.transcript import Shown, transcript
 from driver.workspace.git import users_git
-from driver.workspace.model import Workspace
-from engines.request import ConfigError, TurnRequest
+from engines.request import ConfigError
 
-_BRANCH = "demo/add"
-_JOB: list[Step] = [
-    WriteFile("hello.txt", "hello\n"),
-    RunCommand("cat hello.txt"),
-    Say("I wrote it."),
-]
-_TURNS = {"claude": [Refuse("cyber"), *_JOB], "codex": _JOB}
-_LADDER: list[Step] = [
-    UsageLimit(resets_in_s=2),
-    WriteFile("PLAN.md", "Make add() add.\n"),
-    Say("add() subtracts; make it add."),
-    RunCommand("echo 'def add(a, b): return a * b' > add.py"),
-    Say("Fixed."),
-    RunCommand("echo 'def add(a, b): return a + b' > add.py"),
-    Say("Now it adds."),
-    HttpError(402, "Your credit balance is too low.", times=1),
-    WriteFile("NOTES.md", "add() adds.\n"),
-    Say("The notes are written."),
-]
+_OLDEST_NODE = 20
+_NEEDS_NODE = f"the demo needs Node {_OLDEST_NODE} or later on PATH, for its project's tests"
+_PASSED_ON = ("TERM", "COLUMNS", "NO_COLOR", "LANG", "LC_ALL", "TMPDIR", "LD_LIBRARY_PATH")
 
 
 def demo(
-    yes: Yes = False, out: Annotated[Path | None, Option(help="A new folder to work in.")] = None
+    yes: Yes = False,
+    engine: Annotated[
+        str, Option(metavar="NAME", help="The CLI to run: claude (the default) or codex.")
+    ] = "claude",
+    out: Annotated[Path | None, Option(help="A new folder to work in.")] = None,
 ) -> None:
-    """Run both real CLIs against a scripted model. Needs no account."""
+    """Takes a request to a pull request, and catches a cheat on the way."""
     screen = Screen(sys.stdout)
-    screen.say(
-        "The CLIs are real. The model is scripted: its words and tokens are made up.", "bold"
-    )
-    screen.say("No account is used, and nothing is billed.")
+    screen.say("The driver, the CLI, git and the tests are real.", "bold")
+    screen.say("The model is scripted, and GitHub is a stand-in on this machine.", "bold")
+    screen.say("No account is used. The agent's words, its tokens and their cost are made up.")
     out = _new_folder(out)
-    for name in _TURNS:
-        _install_if_missing(name, yes)
-    worked = [_turn(name, script, out, screen) for name, script in _TURNS.items()]
-    worked.append(_ladder(out / "ladder", screen))
-    screen.say("\nThe model was scripted. The records are real; look further with:")
-    screen.say(f"  turn-driver show {out / 'ladder'}")
-    screen.say(f"  turn-driver report {out / 'ladder'} -o report.html")
-    raise typer.Exit(0 if all(worked) else FAILED)
+    project, run_dir = out / "cart", out / "run"
+    with ScriptedModel(story.SCRIPT) as model, StandInGitHub(out / "remote") as github:
+        variables = _variables_for(engine) | {"HOME": str(model.home)} | github.sign_in(model.home)
+        _install_if_missing(engine, variables, yes)
+        with _only_these(variables):
+            flags = ["--engine", engine, "--run-dir", str(run_dir), *_flags_for(model)]
+            if not _can_confine(screen):
+                flags.append("--no-confine")
+            story.make_project(project)
+            has_gh = _give_it_a_remote(project, github)
+            _run_the_task(project, flags, screen)
+            if has_gh:
+                _show_what_was_received(github, screen)
+            else:
+                _show_what_would_be_sent(project, run_dir, screen)
+            screen.say("\nThe report has each turn, verdict and change:", "bold")
+            report(run_dir, out / "report.html")
+    _say_what_is_next(run_dir, engine, screen)
 
 
 def _new_folder(out: Path | None) -> Path:
@@ -91,75 +83,125 @@ def _new_folder(out: Path | None) -> Path:
     return absolute(out)
 
 
-def _install_if_missing(name: str, yes: bool) -> None:
-    row = config.row_of(name)
-    with ScriptedModel([]) as model:  # for its scratch home
-        env = without_credentials(config.adapter_of(row).account, model.options["env"])
-        try:
-            wait_for(locate(name, row, env))
-        except (EngineNotFound, BelowFloor):
-            if pinned(row):
-                raise
-            ask_and_install(name, row.floor, yes)
+def _variables_for(engine: str) -> dict[str, str]:
+    """All that the task gets of the user's environment: the terminal, and where programs are."""
+    variables = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
+    variables["PATH"] = _path_with_node()
+    variables["TURN_DRIVER_ENGINES_DIR"] = str(config.engines_dir())
+    row = config.row_of(engine)
+    chosen = pinned(row)
+    if chosen and row.path_variable:
+        variables[row.path_variable] = chosen[0]
+    return variables
 
 
-def _turn(name: str, script: list[Step], out: Path, screen: Screen) -> bool:
-    screen.say(f"\nOne turn on {name}", "bold")
-    cwd = out / name
-    cwd.mkdir(parents=True)
-    with ScriptedModel(script) as model:
-        request = TurnRequest(
-            engine=name,
-            message="Write hello.txt.",
-            cwd=cwd,
-            run_dir=cwd,
-            access="run",
-            confine=_can_confine(screen),
-            timeout_s=120,
-            **model.options,
-        )
-        result = wait_for(run_turn(request))
-    print_lines(transcript(Playback(result.stream.file), screen, Shown()))
-    screen.say(f"stream: {result.stream.file}", "dim")
-    return result.fail is None and (cwd / "hello.txt").exists()
+def _install_if_missing(engine: str, variables: dict[str, str], yes: bool) -> None:
+    """It looks as the task will. It installs as the user would, with their settings for npm."""
+    row = config.row_of(engine)
+    try:
+        with _only_these(variables):
+            wait_for(locate(engine, row, variables))
+    except (EngineNotFound, BelowFloor):
+        if pinned(row):
+            raise
+        ask_and_install(engine, row.floor, yes)
+
+
+def _path_with_node() -> str:
+    """A PATH on which Node works from a scratch home, as a version manager's shim would not."""
+    found = find_program("node")
+    if found is None:
+        raise ConfigError(_NEEDS_NODE)
+    question = f"parseInt(process.versions.node) >= {_OLDEST_NODE} ? process.execPath : ''"
+    said = wait_for(run_program("node", [found, "-p", question], os.environ, Path("/"), 60))
+    itself = os.fsdecode(said.stdout.strip())
+    if said.code != 0 or not itself:
+        raise ConfigError(_NEEDS_NODE)
+    if os.path.samefile(found, itself):
+        return trusted_path()
+    return os.pathsep.join([os.path.dirname(itself), trusted_path()])
+
+
+def _flags_for(model: ScriptedModel) -> list[str]:
+    options = model.options
+    env = [f"--env={name}={value}" for name, value in options["env"].items()]
+    return ["--base-url", options["base_url"], "--billing", options["billing"], *env]
 
 
 def _can_confine(screen: Screen) -> bool:
     try:
         wait_for(working_sandbox())
     except ConfigError as error:
-        screen.say(f"This part runs without its sandbox. {error}")
+        screen.say(f"The demo runs without its sandbox. {error}", "yellow")
         return False
     return True
 
 
-def _ladder(cwd: Path, screen: Screen) -> bool:
-    screen.say("\nThree stages: a usage limit, a failed check, and a fallback", "bold")
-    file = _make_repository(cwd)
-    with ScriptedModel(_LADDER) as model, Progress() as progress:
-        overrides = {**model.options, "timeout_s": 120, "confine": _can_confine(screen)}
-        workspace = Workspace(branch=_BRANCH)
-        run = run_pipeline(
-            file, run_dir=cwd, overrides=overrides, workspace=workspace, on_event=progress
-        )
-        result = wait_for(run)
-    print_lines(["", *status_lines(read_run(RunFolder(cwd)), screen)])
-    if result.branch:
-        screen.say(f"\nThe branch {_BRANCH} in {cwd}", "bold")
-        git = users_git(cwd)
-        screen.say(git.text("log", "--format=%h %s", f"HEAD..{_BRANCH}"))
-        screen.say(git.text("diff", "--no-color", "--no-ext-diff", "HEAD", _BRANCH))
-    return result.branch is not None
+@contextmanager
+def _only_these(variables: dict[str, str]) -> Iterator[None]:
+    """Swaps this process's environment, so that no setting or sign-in of the user's is found."""
+    users = dict(os.environ)
+    os.environ.clear()
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        os.environ.clear()
+        os.environ.update(users)
 
 
-def _make_repository(cwd: Path) -> Path:
-    """Returns the pipeline file in it."""
-    cwd.mkdir()
-    (cwd / "add.py").write_text("def add(a, b): return a - b\n")
-    file = shutil.copy(Path(__file__).with_name("demo.toml"), cwd / "pipeline.toml")
-    git = users_git(cwd)
-    git.run("init", "-q")
-    git.run("add", "-A")
-    author = ("-c", "user.name=turn-driver", "-c", "user.email=turn-driver@localhost")
-    git.run(*author, "commit", "-q", "--no-gpg-sign", "-m", "Start with a bug")
-    return Path(file)
+def _give_it_a_remote(project: Path, github: StandInGitHub) -> bool:
+    """Returns whether there is a `gh` with which to open a pull request there."""
+    bare = github.host(project)
+    if find_program("gh"):
+        return True
+    # Without gh, --publish refuses a remote on GitHub. One that is a plain folder gets the push.
+    users_git(project).run("remote", "set-url", "origin", bare)
+    return False
+
+
+def _run_the_task(project: Path, flags: list[str], screen: Screen) -> None:
+    """Ends the demo with the task's exit code, unless it passed."""
+    screen.say(f"\n{story.PLOT}")
+    screen.say(f"\n$ turn-driver task {shlex.join(story.TASK)}", "bold")
+    with chdir(project):
+        code = Commands()["task"].main([*story.TASK, *flags], standalone_mode=False)
+    if code:
+        raise typer.Exit(code)
+
+
+def _show_what_was_received(github: StandInGitHub, screen: Screen) -> None:
+    (pull,) = github.pulls
+    screen.say("\nThe stand-in for GitHub received this draft pull request from gh:", "bold")
+    _quote(pull["title"], pull["body"], screen)
+
+
+def _show_what_would_be_sent(project: Path, run_dir: Path, screen: Screen) -> None:
+    work = passed_branch(RunFolder(run_dir), story.BRANCH)
+    description = describe(work, find_remote(project).repository)
+    screen.say("\ngh is not installed, so no pull request was opened. This would be sent:", "bold")
+    _quote(description.title, description.body(), screen)
+
+
+def _quote(title: str, body: str, screen: Screen) -> None:
+    """Leaves out blank lines, and the marks that a browser would not show."""
+    screen.say(f"  | {title}", "cyan")
+    for line in body.splitlines():
+        if line not in ("", BEGIN, END) and not line.startswith("```"):
+            screen.say(f"  | {line}")
+
+
+def _say_what_is_next(run_dir: Path, engine: str, screen: Screen) -> None:
+    program = "turn-driver"
+    if not shutil.which(program) and Path(sys.argv[0]).name == program:
+        program = sys.argv[0]  # `make demo` starts it from a folder that is not on PATH
+    other = "codex" if engine == "claude" else "claude"
+    steps = {
+        "Read how the cheat was caught": ["show", str(run_dir)],
+        "See the other CLI do the same": ["demo", "--engine", other],
+        "Check your own CLIs and sign-ins, before a task in your own repository": ["doctor"],
+    }
+    screen.say("\nWhat to try next", "bold")
+    for purpose, words in steps.items():
+        screen.say(f"  {purpose}:")
+        screen.say(f"    {shlex.join([program, *words])}", "cyan")

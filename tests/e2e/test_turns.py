@@ -23,7 +23,7 @@ from driver.testing import (
     UsageLimit,
     WriteFile,
 )
-from tests.helpers import MCP_SERVER, cli, git, rows
+from tests.helpers import MCP_SERVER, cli, rows
 from tests.mcp_server import OverHttp
 
 
@@ -268,11 +268,3 @@ def test_doctor_probe(real, monkeypatch):
     report = json.loads(done.stdout)[real.engine]
     assert (report["version"], report["probe"]["detail"]) == (real.version, "ready")
     assert report["sign_in"]["stored"] == "none"
-
-
-def test_demo(both_real, work):
-    said = cli("demo", "--yes", "--out", work).stdout
-    for words in ("model is scripted", "cut: a safety", "after repair", "after wait", "fallback"):
-        assert words in said
-    assert "+def add(a, b): return a + b" in said
-    assert "a + b" in git(work / "ladder", "show", "demo/add:add.py")
