@@ -10,6 +10,7 @@ import typer
 from typer.core import TyperCommand
 
 from driver.cli.catalogue import COMMANDS
+from driver.cli.flag_help import in_groups
 
 _VALUE_NAMES = {Path: "PATH", int: "N", float: "N"}
 
@@ -19,15 +20,18 @@ class PlainCommand(TyperCommand):
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
         """Writes one section of the help for each group."""
-        sections: dict[str, list[tuple[str, str]]] = {}
+        arguments: list[tuple[str, str]] = []
+        options: dict[str, tuple[str, str]] = {}  # by each one's longest name
         for param in self.get_params(ctx):
+            words = getattr(param, "help", None) or ""
             if param.param_type_name == "argument":
-                title, name = "Arguments", (param.metavar or str(param.name).upper())
-                name = name.replace("[", "").replace("]", "")
-            else:
-                title, name = getattr(param, "rich_help_panel", None) or "Options", _usage_of(param)
-            if not getattr(param, "hidden", False):
-                sections.setdefault(title, []).append((name, getattr(param, "help", None) or ""))
+                name = param.metavar or str(param.name).upper()
+                arguments.append((name.replace("[", "").replace("]", ""), words))
+            elif not getattr(param, "hidden", False):
+                options[max(param.opts, key=len)] = (_usage_of(param), words)
+        sections = {"Arguments": arguments} if arguments else {}
+        for title, flags in in_groups(str(self.name), list(options)).items():
+            sections[title] = [options[flag] for flag in flags]
         for title, rows in sections.items():
             with formatter.section(title):
                 formatter.write_dl(rows)

@@ -25,7 +25,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Command = TypeVar("Command", bound=Callable[..., None])
-OUTPUT = "Output"  # a group of options in the help
 
 FAILED, REFUSED, BLOCKED, PARKED, INTERRUPTED = 1, 2, 3, 75, 130
 EXIT_CODES = {
@@ -62,13 +61,10 @@ Verbose = Annotated[
         "-v",
         callback=_show_debug_lines,
         help="Log the CLI, the payer, the command line and each decision.",
-        rich_help_panel=OUTPUT,
     ),
 ]
-AsJson = Annotated[bool, Option("--json", help="Print JSON.", rich_help_panel=OUTPUT)]
-AsEvents = Annotated[
-    bool, Option("--events", help="Print what happens as JSON Lines.", rich_help_panel=OUTPUT)
-]
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+AsEvents = Annotated[bool, Option("--events", help="Print what happens as JSON Lines.")]
 Yes = Annotated[bool, Option("--yes", "-y", help="Install without asking.")]
 Values = Annotated[
     list[str] | None,

@@ -11,6 +11,7 @@ from typing import Annotated, Any, get_args, get_origin
 from typer import Argument, Option
 
 from driver.cli.common import Command, add_flags, pairs
+from driver.cli.flag_help import FIELD_HELP
 from driver.userfiles import MAX_FILE_BYTES, decode, read_text
 from engines.fields import Json, mapping
 from engines.request import ConfigError, TurnRequest
@@ -25,18 +26,6 @@ _HOW = {
     "hosts": "Repeatable; '' is none.",
     "env": "NAME=VALUE, or NAME to pass it on.",
 }
-_GROUPS = {
-    "The model": {"engine", "model", "effort", "resume", "allow_model_swap"},
-    "What it is told": {"system_prompt", "output_schema", "images", "project_docs", "settings"},
-    "What it may do": {
-        *("cwd", "access", "confine", "hosts", "show", "hide", "add_dirs", "protect"),
-        *("mcp_servers", "allowed_tools"),
-    },
-    "Asking you": {"questions", "ask_before"},
-    "The CLI and who pays": {"billing", "base_url", "env", "extra_args"},
-    "The tests": {"must_fix", "allow_failing", "allow_test_edits", "test_paths"},
-    "The record": {"run_dir", "label", "attempt", "repair", "track_changes"},
-}
 _VALUES = {
     **dict.fromkeys(("test_paths", "only_paths"), "PATTERN"),
     **dict.fromkeys(("timeout_s", "stall_s", "tool_timeout_s", "max_time_s"), "SECONDS"),
@@ -48,17 +37,15 @@ _VALUES = {
 
 
 def field_flag(field: str, *names: str, how: str = "", of: type[TurnRequest] = TurnRequest) -> Any:
-    """The option for a field. Its help is the first sentence of the field's description."""
+    """The option for a field. Its help is in `FIELD_HELP`, or begins the field's description."""
     info = of.model_fields[field]
     first_sentence = " ".join((info.description or "").split()).partition(". ")[0]
-    words = f"{first_sentence.removesuffix('.').replace('`', '')}. {how}".strip()
+    words = FIELD_HELP.get(field) or first_sentence.removesuffix(".").replace("`", "")
+    words = f"{words}. {how}".strip()
     if isinstance(info.default, int | float) and not isinstance(info.default, bool):
         words += f" Default: {info.default:g}."
-    group = next((title for title, fields in _GROUPS.items() if field in fields), "Limits")
     choices = "|".join(word for word in _parts_of(info.annotation) if isinstance(word, str))
-    return Option(
-        *names, help=words, rich_help_panel=group, metavar=_VALUES.get(field, choices) or None
-    )
+    return Option(*names, help=words, metavar=_VALUES.get(field, choices) or None)
 
 
 def _parts_of(annotation: object) -> list[object]:

@@ -124,7 +124,7 @@ def test_the_help_is_plain_and_in_groups():
         "--access read|edit|run",
         "--timeout-s SECONDS",
         "--cwd PATH",
-        "\nWhat it may do:",
+        "\nWhat the agent may do:",
     ):
         assert words in said
     assert max(map(len, (said + cli("--help").stdout).splitlines())) <= 80
