@@ -46,17 +46,26 @@ from engines.request import ConfigError
 @with_run_flags()
 def batch(
     file: PipelineFile,
-    jobs_file: Annotated[Path, Argument(metavar="JOBS", help="CSV or JSON, with an id.")],
-    out: Annotated[Path, Option(help="The batch's folder.")],
-    jobs: Annotated[int | None, Option(min=1, help="How many at once.")] = None,
-    max_cost_usd: Annotated[float | None, Option(help="A budget over all jobs.")] = None,
-    max_tokens: Annotated[int | None, Option(help="A budget over all jobs.")] = None,
+    jobs_file: Annotated[
+        Path, Argument(metavar="JOBS", help="A CSV or JSON file of jobs, each with an id.")
+    ],
+    out: Annotated[Path, Option(help="Store the batch in this folder.")],
+    jobs: Annotated[int | None, Option(min=1, help="How many jobs run at once.")] = None,
+    max_cost_usd: Annotated[
+        float | None, Option(metavar="DOLLARS", help="A budget for all the jobs together.")
+    ] = None,
+    max_tokens: Annotated[
+        int | None, Option(help="A budget of tokens for all the jobs together.")
+    ] = None,
     retry_failed: Annotated[bool, Option("--retry-failed", help="Redo failed jobs too.")] = False,
     only: Annotated[
         list[str] | None,
-        Option(metavar="failed|ID,ID", help="Run just these jobs, and keep every other row."),
+        Option(metavar="failed|ID,ID", help="Run just these jobs, and keep the others' results."),
     ] = None,
-    dask: Annotated[str | None, Option(metavar="ADDRESS", help="A Dask scheduler.")] = None,
+    dask: Annotated[
+        str | None,
+        Option(metavar="ADDRESS", help="Run the jobs on the cluster of this Dask scheduler."),
+    ] = None,
     values: Values = None,
     **flags: Any,
 ) -> None:

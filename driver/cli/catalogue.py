@@ -7,16 +7,26 @@ VERSION = "0.2.0"
 # `module` is given where it is not the command's own name.
 About = namedtuple("About", ["group", "summary", "example", "module"], defaults=[None])
 
-_WORK, _LOOK, _ACT, _SET_UP = "Run agents", "See what they did", "Act on a run", "Set up"
+_START = "Start here"
+_WORK = "Run more"
+_LOOK = "See what was done"
+_ACT = "Act on a run"
+_SET_UP = "Set up"
 COMMANDS = {
+    "demo": About(
+        _START, "Watch a request become a pull request. It needs no account.", "--engine codex"
+    ),
+    "doctor": About(
+        _START, "Check that each engine can run here, and say who would pay.", "codex --probe"
+    ),
     "task": About(
-        _WORK,
-        "Get one checked change, with repairs and fallbacks.",
-        '"Fix the failing test" --check "pytest -q" --branch fix/test',
+        _START,
+        "Turn a request into a checked change, a branch or a pull request.",
+        '"Fix the crash" --check "pytest -q" --must-fix --branch fix/crash',
     ),
     "run": About(
         _WORK,
-        "Run one turn, and print its answer.",
+        "Send one message, with no checks, and print the answer.",
         '"Explain this project" --engine codex --access read',
     ),
     "stages": About(
@@ -58,16 +68,10 @@ COMMANDS = {
     "prune": About(
         _ACT, "List the old runs that can go, and with --yes remove them.", "--older-than 30d"
     ),
-    "doctor": About(
-        _SET_UP, "Check that each engine can run here, and say who would pay.", "codex --probe"
-    ),
     "selftest": About(
-        _SET_UP, "Try the contract on the installed CLIs. It needs no account.", "claude"
+        _SET_UP, "Test the installed CLIs on a scripted model. It needs no account.", "claude"
     ),
     "install": About(_SET_UP, "Install a CLI for turn-driver's own use.", "claude --yes"),
-    "demo": About(
-        _SET_UP, "Watch a request become a pull request. It needs no account.", "--engine codex"
-    ),
     "schema": About(
         _SET_UP, "Print the JSON Schema of a request, result, event or pipeline.", "request"
     ),
@@ -85,7 +89,7 @@ def overview() -> str:
     """The text of `turn-driver --help`."""
     lines = ["Usage: turn-driver [OPTIONS] COMMAND [ARGS]...", ""]
     lines.append("  Run Claude Code and Codex unattended, and see what they did.")
-    for group in (_WORK, _LOOK, _ACT, _SET_UP):
+    for group in (_START, _WORK, _LOOK, _ACT, _SET_UP):
         lines += ["", f"{group}:"]
         lines += [
             f"  {name:<9} {about.summary}"

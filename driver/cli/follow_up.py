@@ -45,7 +45,8 @@ def follow_up(
         str | None, Option(metavar="TEXT", help="What to change, or - to read it from stdin.")
     ] = None,
     from_pr: Annotated[
-        bool, Option("--from-pr", help="Take the pull request's failed checks and open threads.")
+        bool,
+        Option("--from-pr", help="Deal with the pull request's failed checks and open threads."),
     ] = False,
     merge: Annotated[
         str | None, Option(metavar="REF", help="Merge this in first, such as origin/main.")
@@ -53,10 +54,10 @@ def follow_up(
     every: Annotated[bool, Option("--all", help="Follow up every branch that matches.")] = False,
     check: Annotated[
         list[str] | None,
-        Option(metavar="COMMAND", help="In place of the run's own checks. Repeatable."),
+        Option(metavar="COMMAND", help="Use this in place of the run's checks. Repeatable."),
     ] = None,
     expect_changes: Annotated[
-        bool | None, Option(help="Whether some file must change. Default: on.")
+        bool | None, Option(help="Require a change to some file. Default: on.")
     ] = None,
     must_fix: Annotated[bool | None, field_flag("must_fix", "--must-fix", of=Stage)] = None,
     allow_failing: Annotated[

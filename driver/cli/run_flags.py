@@ -20,11 +20,16 @@ Publish = Annotated[
 ]
 Notify = Annotated[
     str | None,
-    Option(metavar="COMMAND", help="It gets a line of JSON when a run waits, blocks or ends."),
+    Option(
+        metavar="COMMAND", help="Run this with a line of JSON when a run waits, is blocked or ends."
+    ),
 ]
 Rehearse = Annotated[
     Path | None,
-    Option(metavar="SCRIPT.toml", help="Run on the scripted model, in a copy of the folders."),
+    Option(
+        metavar="SCRIPT.toml",
+        help="Try it for free on a scripted model, in a copy of your folders.",
+    ),
 ]
 
 

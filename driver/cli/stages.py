@@ -46,7 +46,7 @@ from driver.views.text import STYLES, Screen
 @with_run_flags()
 def stages(
     file: PipelineFile,
-    run_dir: Annotated[Path | None, Option(help="Where _driver/ goes.")] = None,
+    run_dir: Annotated[Path | None, Option(help="Store the run in this folder.")] = None,
     values: Values = None,
     **flags: Any,
 ) -> None:

@@ -28,17 +28,23 @@ def task(
     message: Message = "-",
     check: Annotated[
         list[str] | None,
-        Option(metavar="COMMAND", help="It must pass. No shell runs it. Repeatable."),
+        Option(
+            metavar="COMMAND",
+            help="A command that the work must pass, run with no shell. Repeatable.",
+        ),
     ] = None,
     check_timeout_s: Annotated[
         float | None, Option(metavar="SECONDS", help="How long a check may take. Default: 1800.")
     ] = None,
     judge: Annotated[
         list[str] | None,
-        Option(metavar="QUESTION", help="What a model must find true of the work."),
+        Option(
+            metavar="QUESTION", help="Have a model judge the work by this question. Repeatable."
+        ),
     ] = None,
     fallback: Annotated[
-        list[str] | None, Option(metavar="ENGINE", help="One that takes over. Repeatable.")
+        list[str] | None,
+        Option(metavar="ENGINE", help="Let this engine take over from one that fails. Repeatable."),
     ] = None,
     attempts: Annotated[int | None, field_flag("attempts", of=Stage)] = None,
     repairs: Annotated[int | None, field_flag("repairs", of=Stage)] = None,
@@ -47,13 +53,12 @@ def task(
         Option(
             metavar="DOLLARS",
             help="A budget for the whole task, on any engine that has a price.",
-            rich_help_panel="Limits",
         ),
     ] = None,
     max_tokens: Annotated[int | None, field_flag("max_tokens", of=Stage)] = None,
     max_time_s: Annotated[float | None, field_flag("max_time_s", of=Stage)] = None,
     expect_changes: Annotated[
-        bool | None, Option(help="Whether some file must change. Default: unless it only reads.")
+        bool | None, Option(help="Require a change to some file. Default: on, if it may write.")
     ] = None,
     only_paths: Annotated[
         list[str] | None, field_flag("only_paths", how="Repeatable.", of=Stage)
@@ -74,14 +79,12 @@ def task(
         Option(
             metavar="PATTERN",
             help="The JUnit XML that the last --check writes, for an unknown runner. Repeatable.",
-            rich_help_panel="The tests",
         ),
     ] = None,
     tests: Annotated[
         bool,
         Option(
-            help="Whether the checks must also hold with the tests as they were.",
-            rich_help_panel="The tests",
+            help="Also run the checks with the old tests, to catch bent ones. Default: on.",
         ),
     ] = True,
     **flags: Any,

@@ -18,21 +18,21 @@ _SHELL_SIGNS = set("();<>|&")
 
 
 def _flag(words: str, metavar: str | None = None) -> Any:
-    return Option(help=words, metavar=metavar, rich_help_panel="The checkout and the branch")
+    return Option(help=words, metavar=metavar)
 
 
 def _workspace_flags(
     branch: Annotated[
-        str | None, _flag("Work in a private checkout, and deliver this branch.", "NAME")
+        str | None, _flag("Work in a private checkout, and commit to this branch.", "NAME")
     ] = None,
     base: Annotated[str | None, _flag("What the branch starts from. Default: HEAD.", "REF")] = None,
     setup: Annotated[
         list[str] | None,
-        _flag("Installs packages, before the first turn and before checks. Repeatable.", "COMMAND"),
+        _flag("Run this to install packages, before work and checks. Repeatable.", "COMMAND"),
     ] = None,
     copy: Annotated[
         list[Path] | None,
-        _flag("An untracked file, folder or pattern for the checkout. Repeatable.", "PATH"),
+        _flag("Copy this untracked path or pattern into the checkout. Repeatable.", "PATH"),
     ] = None,
     subject: Annotated[str | None, _flag("The first line of each commit.", "TEXT")] = None,
     signoff: Annotated[bool | None, _flag("Add a Signed-off-by trailer.")] = None,
