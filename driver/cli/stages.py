@@ -28,10 +28,12 @@ from driver.cli.progress import watcher_for
 from driver.cli.publish import tell_of
 from driver.cli.run_flags import REHEARSED, RunFlags, take_run_flags, with_run_flags
 from driver.cli.workspace_flags import take_workspace, with_workspace_flags
+from driver.events import Decided, Event, OnEvent, StageEnded
 from driver.pipeline.load import load
 from driver.pipeline.model import Pipeline
 from driver.pipeline.publish import publish_result, require_publishable
 from driver.pipeline.run import prepare, run_prepared
+from driver.record.changes import Changes
 from driver.runs.outcomes import AWAITING_A_PERSON
 from driver.runs.results import PipelineResult, StageResult
 from driver.views import text
@@ -77,10 +79,22 @@ def run_and_print(
         if how.publish:
             wait_for(require_publishable(plan, fresh=how.fresh))
         with watcher_for(how.as_events) as watcher:
-            result = wait_for(run_prepared(plan, fresh=how.fresh, on_event=watcher))
+            # A program gets the true label. A person has just typed the task, and needs none.
+            on_event = _calling_it_task(watcher) if is_task and not how.as_events else watcher
+            result = wait_for(run_prepared(plan, fresh=how.fresh, on_event=on_event))
         if how.publish:
             wait_for(publish_result(result, tell_of))
     raise typer.Exit(print_run(result, how, is_task=is_task))
+
+
+def _calling_it_task(watcher: OnEvent) -> OnEvent:
+    """A task's label is made from its message, and would take half of each line of progress."""
+
+    def on_event(event: Event) -> object:
+        has_label = isinstance(event, Decided | StageEnded)
+        return watcher(replace(event, label="task") if has_label else event)
+
+    return on_event
 
 
 def print_run(result: PipelineResult, how: RunFlags, *, is_task: bool) -> int:
@@ -105,10 +119,14 @@ def print_run(result: PipelineResult, how: RunFlags, *, is_task: bool) -> int:
 
 def _result_lines(result: PipelineResult, is_task: bool) -> Iterator[str]:
     screen = Screen(sys.stdout)
+    if screen.is_terminal:
+        yield ""  # sets the result apart from the progress above it
     for stage in result.stages:
         if is_task and stage.outcome == "passed" and stage.text.strip():
             yield f"{text.clean(stage.text.strip())}\n"
-        yield from _stage_lines(stage, screen)
+        # A task's change is listed in full below, so its stage need not count it too.
+        is_listed_below = is_task and _size_of(stage.changes) == _size_of(result.changes)
+        yield from _stage_lines(stage, screen, with_changes=not is_listed_below)
     if result.changes and is_task:
         yield from stat_lines(result.changes)[:-1]
     if result.changes:
@@ -121,8 +139,14 @@ def _result_lines(result: PipelineResult, is_task: bool) -> Iterator[str]:
     yield spending_line(result)
 
 
-def _stage_lines(stage: StageResult, screen: Screen) -> Iterator[str]:
+def _size_of(changes: Changes | None) -> str | None:
+    return text.changed(changes) if changes else None
+
+
+def _stage_lines(stage: StageResult, screen: Screen, *, with_changes: bool) -> Iterator[str]:
     end = Ending.of(stage.label, stage)
+    if not with_changes:
+        end.changes = None
     what_to_type: list[str] = []
     if stage.cause in AWAITING_A_PERSON:
         end.detail, *what_to_type = (stage.detail or "").split("\n")

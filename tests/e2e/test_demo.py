@@ -47,7 +47,8 @@ def test_a_request_becomes_a_pull_request(both_real, work, home, monkeypatch, ca
     assert (pull["head"], pull["base"]["ref"]) == ({"ref": "fix/empty", "sha": commit}, "main")
     assert PROOF in pull["body"] and f"about commit {commit}" in pull["body"]
     said, progress = capfd.readouterr()
-    assert CAUGHT in progress
+    assert f"  check fail: {CAUGHT}\ntask on claude: repair" in progress
+    assert "passed after repair [1 fixed, 1 added, 3 pass]\n" in said
     for words in ("model is scripted", "GitHub is a stand-in", f"| {pull['title']}", f"| {PROOF}"):
         assert words in said
     assert dict(os.environ) == environment
