@@ -107,7 +107,11 @@ def draw_the_status(folder):
     script["(idle)"] = [Say("There is nothing to change.")]
     faults = {3: "key", 5: "import", 9: "key", 12: "idle", 22: "key", 30: "import"}
     jobs = [
-        {"id": f"service-{n:02}", "work": faults.get(n, "sound"), "held": str(n in (17, 33)).lower()}
+        {
+            "id": f"service-{n:02}",
+            "work": faults.get(n, "sound"),
+            "held": str(n in (17, 33)).lower(),
+        }
         for n in range(40)
     ]
     write_files(folder, {"jobs.json": jobs})
