@@ -36,7 +36,7 @@ from driver.views.text import Screen
 from driver.workspace.git import users_git
 from engines.request import ConfigError
 
-_OLDEST_NODE = 20
+_OLDEST_NODE = 18
 _NEEDS_NODE = f"the demo needs Node {_OLDEST_NODE} or later on PATH, for its project's tests"
 _PASSED_ON = ("TERM", "COLUMNS", "NO_COLOR", "LANG", "LC_ALL", "TMPDIR", "LD_LIBRARY_PATH")
 

@@ -80,6 +80,6 @@ def test_on_codex_with_neither_gh_nor_bubblewrap(both_real, work, tmp_path, monk
 
 def test_what_it_refuses(work, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path / "nothing"))
-    assert "Node 20 or later" in cli("demo", "--out", work, code=2).stderr
+    assert "Node 18 or later" in cli("demo", "--out", work, code=2).stderr
     write_files(work, {"mine.txt": "mine"})
     assert "is not empty" in cli("demo", "--out", work, code=2).stderr
