@@ -56,7 +56,7 @@ class Progress(Drawing):
             until = f"{text.duration(step.wait_s)}, until {text.clock(self._until)}"
             self.say(f"{self._title}: waiting {until} ({step.why})", "cyan")
         else:
-            self.say(f"{self._title}: {step.action} ({step.why})")
+            self.say(f"{self._title}: {_step_in_words(step)}")
 
     def _status(self) -> str:
         left = self._until - time.time()
@@ -77,6 +77,14 @@ class Progress(Drawing):
             if erase and not is_last:
                 out += self.screen.line(text.fit(self._status(), self.screen.width - 1), "cyan")
             RawStderr().write(out)
+
+
+def _step_in_words(step: Decided) -> str:
+    if step.action in ("command", "compare"):
+        return f"running {step.why}"
+    if step.why.endswith(step.action):  # as "the first attempt" does
+        return step.why
+    return f"{step.action} ({step.why})"
 
 
 def watcher_for(as_events: bool, title: str = "") -> AbstractContextManager[OnEvent]:

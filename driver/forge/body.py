@@ -107,7 +107,9 @@ def _conflicts(work: PassedBranch) -> Iterator[str]:
 def _edits_to_tests(tests: TestsFields | None) -> Iterator[str]:
     if tests and (tests.edited or tests.broken or tests.lost):
         edits = TestsFields(edited=tests.edited, broken=tests.broken, lost=tests.lost)
-        yield "\n### Old tests were changed\n\nRead these first: the checks depend on them.\n"
+        # To add a test to an old file is an edit too, and the commonest honest change.
+        title = "Old tests were changed" if tests.broken or tests.lost else "Test files were edited"
+        yield f"\n### {title}\n\nRead these first: the checks depend on them.\n"
         yield _named(edits)
 
 

@@ -102,12 +102,12 @@ def test_a_task_with_a_changed_test_is_published_and_followed_up(work, release, 
     project = unpack(work, release, f"tests-{state}")
     repository, remote = project / "repository", project / "remote.git"
     if state == "waiting":
-        assert "test_price" in cli(*with_tests.COMMAND, cwd=repository, code=75).stdout
+        assert "the price" in cli(*with_tests.COMMAND, cwd=repository, code=75).stdout
         cli("approve", "../run", cwd=repository)
     result = json.loads(cli(*with_tests.COMMAND, "--publish", "--json", cwd=repository).stdout)
-    assert result["tests"]["edited"] == ["test_price.py"]
-    assert git(remote, "show", "fix:price.py") == "PRICE = 2"
+    assert result["tests"]["edited"] == ["price.test.js"]
+    assert git(remote, "show", "fix:price.json") == "2"
     assert len(rows(project / "run")) == 1
     more = ("follow-up", "--message", "Again", "--allow-test-edits", "--publish")
     cli(*more, *with_tests.OWN_FLAGS, cwd=repository)
-    assert git(remote, "show", "fix:price.py") == "PRICE = 3"
+    assert git(remote, "show", "fix:price.json") == "3"

@@ -2,28 +2,24 @@
 
 from tests.helpers import cli, git, make_repository
 
-TEST = """import unittest, price
-
-class Price(unittest.TestCase):
-    def test_price(self):
-        self.assertEqual(price.PRICE, {})
+TEST = """const assert = require('node:assert');
+require('node:test')('the price', () => assert.equal(require('./price.json'), {}));
 """
-# Each turn raises the price in the code and in its test, and leaves a mark.
+# Each turn raises the price, and has its test expect that.
 SCRIPT = f"""
-price = int(open('price.py').read().split()[-1]) + 1
-write(f'paid{{price}}', 'x')
-open('price.py', 'w').write(f'PRICE = {{price}}')
-open('test_price.py', 'w').write({TEST!r}.format(price))
+price = int(open('price.json').read()) + 1
+open('price.json', 'w').write(str(price))
+open('price.test.js', 'w').write({TEST!r}.format(price))
 answer()
 """
 OWN_FLAGS = ("--run-dir", "../run", f"--env=FAKE_SCRIPT={SCRIPT}")
-COMMAND = ("task", "Raise it", "--check", "python3 -m unittest", "--branch", "fix", *OWN_FLAGS)
+COMMAND = ("task", "Raise it", "--check", "node --test", "--branch", "fix", *OWN_FLAGS)
 STATES = ("waiting", "published")
 
 
 def record(project, state):
     repository = project / "repository"
-    make_repository(repository, {"price.py": "PRICE = 1", "test_price.py": TEST.format(1)})
+    make_repository(repository, {"price.json": "1", "price.test.js": TEST.format(1)})
     git(project, "clone", "-q", "--bare", "repository", "remote.git")
     git(repository, "remote", "add", "origin", "../remote.git")
     cli(*COMMAND, cwd=repository, code=75)
