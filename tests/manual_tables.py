@@ -9,7 +9,7 @@ import re
 import driver
 from tests.helpers import ROOT
 
-PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
 TABLE = re.compile(r"^(<!-- fields: (\w+) -->\n)(?:\|.*\n)*", re.MULTILINE)
 
 

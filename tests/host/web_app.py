@@ -1,5 +1,5 @@
 """A web application that runs a turn for `/NAME`, and one that outlasts its request for
-`/background`. It ends those when it shuts down, as docs/embedding.md says.
+`/background`. It ends those when it shuts down, as docs/reference/python.md says.
 """
 
 import asyncio
