@@ -9,8 +9,7 @@ import sys
 import tarfile
 from pathlib import Path
 
-from tests.helpers import FIXTURES, cli, start, until, write_fake, write_pipeline
-from tests.manual_tables import PAGES
+from tests.helpers import FIXTURES, ROOT, cli, start, until, write_fake, write_pipeline
 from tests.released import on_a_branch
 from tests.released.surface import shown_in, surface
 
@@ -62,7 +61,7 @@ def record(kind, state):
 def main(name):
     folder = FIXTURES / name
     folder.mkdir()
-    manual = "\n".join(page.read_text() for page in PAGES)
+    manual = "\n".join(page.read_text() for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
     (folder / "manual.txt").write_text("\n".join(shown_in(manual, surface())) + "\n")
     for variable in set(os.environ) - {"PATH", "PYTHONPATH"}:
         del os.environ[variable]
