@@ -116,6 +116,6 @@ def _plan_lines(stage: _PlannedStage) -> list[str]:
         lines.append(f"  parts: {text.one_line(stage.parts)}")
     lines.append(f"  {stage.access} access in {stage.cwd}")
     if not stage.command:
-        lines.append(f"  attempts on each model: {stage.attempts}; repairs in each: {stage.repairs}")
+        lines.append(f"  attempts per model: {stage.attempts}; repairs in each: {stage.repairs}")
     lines += [f"  check: {check}" for check in stage.checks]
     return [*lines, f"  {in_words(stage.will_be, stage.why)}"]
