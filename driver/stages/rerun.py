@@ -12,6 +12,7 @@
 | The round is still open                                 | It is taken up                     |
 | Its answer, an expected file or all its change is gone  | A new round                        |
 | The folder is a new one or a copy, or a part is undone  | Commands and functions run again   |
+| In place, the files are not those that it passed on     | Commands and functions run again   |
 | A check is new or changed                               | That check runs on the old answer  |
 | None of these                                           | The pass is kept                   |
 
@@ -103,6 +104,7 @@ def plan_rerun(
         if gone or remains is Remains.GONE:
             return StartAgain(gone or "what it changed is gone")
         replaced = replaced or remains is Remains.PARTLY_GONE
+        replaced = replaced or workplace.has_changed_since_its_pass(stage)
         return _after_a_pass(stage, state, state.accepted, folder, replaced)
     last = state.tries[-1] if state.tries else None
     unchecked = last.turn if last and last.fail is None else None

@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from driver import Stage
 from driver.workspace import limits
 from tests.helpers import (
+    cli,
     contents_of,
     git,
     hear_ctrl_c,
@@ -231,3 +232,42 @@ def test_a_copy_that_is_cut_short_leaves_no_litter(repo, work, number):
     argv = [sys.executable, "-c", program, "stages", file]
     assert subprocess.run(argv, env=env, preexec_fn=hear_ctrl_c).returncode in (130, -9)
     until(lambda: not os.listdir(work / "tmp"), 20)
+
+
+def test_a_task_whose_check_has_since_been_broken_is_not_kept(agent, repo):
+    def task(message, command, check):
+        script = f"--env=FAKE_SCRIPT={agent.script([command])}"
+        return cli("task", message, "--engine=claude", "--check", check, script, cwd=repo).stderr
+
+    first = ("Fix it.", "echo fixed > a.txt", "grep -q fixed a.txt")
+    task(*first)
+    assert "check pass" not in task(*first)
+    task("Add one.", "touch other", "test -e other")
+    assert "check pass: grep" in task(*first)
+    assert len(agent.messages) == 2
+    (repo / "a.txt").write_text("broken\n")
+    task(*first)
+    assert len(agent.messages) == 3
+    assert (repo / "a.txt").read_text() == "fixed\n"
+
+
+@pytest.mark.parametrize("is_a_ladder", [False, True])
+async def test_only_a_stage_that_none_has_built_upon_is_checked_again(agent, repo, is_a_ladder):
+    is_red = {"command": ["test", "!", "-e", "good"]}
+    stages = [
+        agent.stage("touch wanted", label="red", check=[is_red]),
+        agent.stage("touch good; echo > more", label="green", check=[GOOD]),
+        agent.stage("true", label="review"),
+    ]
+
+    async def run():
+        for some in [[stage] for stage in stages] if is_a_ladder else [stages]:
+            assert (await agent.run(*some)).outcome == "passed"
+        checks = [row["label"] for row in rows(agent.run_dir, "check") if "test " in row["name"]]
+        return len(agent.messages), checks.count("red"), checks.count("green")
+
+    assert await run() == (3, 1, 1)
+    assert await run() == (3, 1, 1)
+    (repo / "a.txt").write_text("edited by a person\n")
+    assert await run() == (3, 1, 2)
+    assert await run() == (3, 1, 2)

@@ -89,6 +89,10 @@ class Workplace(ABC):
     def remains(self, stage: PreparedStage, state: StageState) -> Remains:
         """Looks for the work of a stage that has passed, or of any round in a checkout."""
 
+    def has_changed_since_its_pass(self, stage: PreparedStage) -> bool:
+        """Whether the files that its commands passed on have been changed, by no later stage."""
+        return False
+
     @abstractmethod
     def begin_round(self, stage: PreparedStage, journal: StageJournal, row: StartRow) -> None:
         """Gets the folder ready for a new round, and fills in its row."""

@@ -32,6 +32,7 @@ from driver.stages.workplaces.base import (
     some_of,
     starts_afresh,
 )
+from driver.stages.workplaces.passed_on import PassedOn
 from driver.store.folder import RunFolder
 from driver.store.places import born_at
 from driver.store.rows import ResetRow, StartRow
@@ -63,6 +64,7 @@ class InPlace(Workplace):
         self._trees_now: dict[Path, str] = {}  # by root, until something runs
         self._edits: dict[tuple[str, str], list[Edit]] = {}
         self._run_began_at = time.time()
+        self._passed_on = PassedOn(folder, self._fresh_tree)
 
     def remains(self, stage: PreparedStage, state: StageState) -> Remains:
         spans = _observed(state)
@@ -74,6 +76,11 @@ class InPlace(Workplace):
         except OSError as error:  # in a new clone, the expected files and the checks decide
             log.debug("%s: its work cannot be looked for: %s", stage.stage.label, error)
             return Remains.THERE
+
+    def has_changed_since_its_pass(self, stage: PreparedStage) -> bool:
+        with suppress(OSError):  # as in `remains`
+            return self._passed_on.has_changed(stage)
+        return False
 
     def begin_round(self, stage: PreparedStage, journal: StageJournal, row: StartRow) -> None:
         if journal in self._journals and stage.writes:
@@ -88,6 +95,8 @@ class InPlace(Workplace):
 
     def before_turn(self, stage: PreparedStage, journal: StageJournal, step: Step) -> None:
         self._trees_now.clear()
+        if journal in self._journals:
+            self._passed_on.take_away_earlier(stage)
         if self._reset and starts_afresh(journal.state, step):
             self._undo(stage, [journal])
 
@@ -163,6 +172,9 @@ class InPlace(Workplace):
         has_compared = state.has_baseline or any(each.tests for each in state.proofs.values())
         has_compared = has_compared and not state.accepted
         unpassed.note_its_pass(self._folder, stage.stage.label, has_compared_tests=has_compared)
+        if self._needs_a_note(stage, state):
+            with suppress(OSError):  # the turn's own tracking says what is wrong with git
+                self._passed_on.note(stage)
         return None
 
     def fingerprint(self, stage: PreparedStage, state: StageState) -> object:
@@ -200,17 +212,34 @@ class InPlace(Workplace):
         return f"these files did not arrive in your folder: {some_of(missing)}" if missing else None
 
     def stage_ended(self, stage: PreparedStage, state: StageState) -> None:
+        if _runs_code(stage):
+            self._passed_on.stage_reached(stage)
         if state.spans and stage.writes:
             self._ended.append((stage, state))
 
     def finish(self, outcome: Outcome) -> RunEnded:
         end = RunEnded(outcome=outcome)
+        with suppress(OSError):
+            self._passed_on.put_back()
         spans = [span for _, state in self._ended for span in _observed(state)]
         with suppress(OSError):
             roots = {self._repository(stage).root for stage, _ in self._ended}
             if len(roots) == 1 and all(_observed(state) for _, state in self._ended):
                 end.changes = self._describe(self._ended[0][0], spans)
         return end
+
+    def _needs_a_note(self, stage: PreparedStage, state: StageState) -> bool:
+        """A judge and a part get none, and nor does a folder whose files are not tracked."""
+        label = stage.stage.label
+        if not _runs_code(stage) or all(journal.label != label for journal in self._journals):
+            return False
+        if state.accepted:  # it has only been checked again, and may have been built upon
+            return self._passed_on.has_note(stage)
+        return bool(_observed(state))
+
+    def _fresh_tree(self, stage: PreparedStage) -> str:
+        with open_trees(self._repository(stage), self._folder) as trees:
+            return self._without_records(trees).tree
 
     def _tree_now(self, trees: Trees) -> str:
         root = trees.repository.root
@@ -340,6 +369,10 @@ class InPlace(Workplace):
             found = tracked_folder(stage.cwd, self._folder, also_outside_git=False)
             self._repositories[stage.cwd] = found or Repository(root=stage.cwd)
         return self._repositories[stage.cwd]
+
+
+def _runs_code(stage: PreparedStage) -> bool:
+    return any(check.runs_code for check in stage.checks)
 
 
 def _paths_changed(trees: Trees, state: StageState) -> set[bytes]:
