@@ -191,6 +191,15 @@ def git(folder, *args):
     return subprocess.check_output(["git", "-C", folder, *identity, *args], text=True).strip()
 
 
+def counting_git(folder):
+    """Writes a `git` that notes each command and then runs it. Returns the file of those notes."""
+    log = folder / "commands"
+    script = f'#!/bin/sh\nprintf "%s\\n" "$*" >> {log}\nexec {shutil.which("git")} "$@"\n'
+    write_files(folder, {"git": script})
+    (folder / "git").chmod(0o755)
+    return log
+
+
 def make_repository(folder, files):
     folder.mkdir(parents=True, exist_ok=True)
     write_files(folder, files)

@@ -18,7 +18,7 @@ from driver.pipeline.model import errors_about
 from driver.pipeline.outlook import standing
 from driver.pipeline.upgrade import hash_of_a_job
 from driver.pipeline.validate import validate_as_written, validate_here
-from driver.pipeline.workspace import validate_workspace
+from driver.pipeline.workspace import Seen, validate_workspace
 from driver.stages.identity import Digester
 from driver.stages.kinds.registry import kind_of
 from driver.stages.model import Stage
@@ -67,6 +67,7 @@ def preflight(batch: Batch, jobs: list[Job], source: Path) -> Preflight:
     found = Preflight()
     samples: dict[str, Job] = {}
     branches = _Branches()
+    seen: dict[Path, Seen] = {}
     warnings: dict[str, list[Job]] = {}
     dollar_budget = bool(batch.budget.max_cost_usd or batch.pipeline.budget.max_cost_usd)
     for job in jobs:
@@ -82,7 +83,7 @@ def preflight(batch: Batch, jobs: list[Job], source: Path) -> Preflight:
             for warning in warnings_about(pipeline, stages):
                 warnings.setdefault(warning, []).append(job)
             run_folder, workspace = batch.folder.job(job.id), pipeline.workspace()
-            repository = validate_workspace(pipeline, stages, run_folder)
+            repository = validate_workspace(pipeline, stages, run_folder, seen)
             if repository and workspace.branch:
                 branches.claim(repository, workspace.branch, job)
                 found.repositories.add(repository.root)

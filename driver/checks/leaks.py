@@ -29,7 +29,7 @@ from driver.workspace.additions import (
 )
 from driver.workspace.changes import joined
 from driver.workspace.git import users_git
-from driver.workspace.gitdir import refs_of
+from driver.workspace.refs import refs_of
 from driver.workspace.site import Site
 from driver.workspace.tracker import tracked_folder
 from driver.workspace.trees import Trees, open_trees, shown

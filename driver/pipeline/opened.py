@@ -17,17 +17,24 @@ from driver.stages.kinds.registry import kind_of
 from driver.stages.model import Stage
 from driver.stages.prepare import prepare_stage
 from driver.stages.prepared import PreparedStage
+from driver.workspace.repository import Repository
 
 
 class OpenPipeline:
     """`stages` are its own, with a stand-in for each answer. Making one writes nothing."""
 
-    def __init__(self, pipeline: Pipeline, stages: list[Stage], history: RunHistory) -> None:
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        stages: list[Stage],
+        history: RunHistory,
+        source: Repository | None = None,
+    ) -> None:
         self.history = history
         self.name, self.id = pipeline.name_in(stages[0]), pipeline.id_in(stages[0])
         self.labels = [stage.label for stage in stages]
         self.former_labels = [label for label in self._labels_so_far() if label not in self.labels]
-        self.pipeline, self.workplace = open_workspace(pipeline, stages, history)
+        self.pipeline, self.workplace = open_workspace(pipeline, stages, history, source)
         self.upgrade = Upgrade(history)
         self.results: dict[str, StageResult] = {}
         self._earlier = ""

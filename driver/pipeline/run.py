@@ -49,6 +49,8 @@ from driver.store.lock import Claim, claims, hold
 from driver.store.places import settle_default_run_dir
 from driver.store.rows import EndRow, NotNeededRow
 from driver.store.run_rows import RunBegan, RunEnded, StageReached
+from driver.workspace.known import remembering
+from driver.workspace.repository import Repository
 from driver.workspace.site import Site
 from engines.inputs import PathLike
 from engines.request import ConfigError
@@ -63,6 +65,7 @@ class PipelinePlan(Struct):
     stages: list[Stage]  # with a stand-in for each earlier answer
     folder: RunFolder
     in_default_folder: bool
+    source: Repository | None  # that gets the branch
 
 
 async def prepare(
@@ -76,9 +79,9 @@ async def prepare(
     for warning in await in_a_thread(warnings_about, pipeline, stages) if warn else ():
         log.warning("%s", warning)
     folder = await in_a_thread(folder_for, pipeline, stages, run_dir)
-    await in_a_thread(validate_workspace, pipeline, stages, folder)
+    source = await in_a_thread(validate_workspace, pipeline, stages, folder)
     await validate_here(stages, folder.run_dir)
-    return PipelinePlan(pipeline, stages, folder, not (run_dir or stages[0].run_dir))
+    return PipelinePlan(pipeline, stages, folder, not (run_dir or stages[0].run_dir), source)
 
 
 async def run_prepared(
@@ -110,6 +113,8 @@ async def run_prepared(
                 raise
             folder = folder.for_branch(branch)  # the same stages are running for another branch
             await stack.enter_async_context(hold(folder, claim))
+        if branch:  # in place, an agent may remove the run folder with the objects in it
+            stack.enter_context(remembering(folder))
         try:
             args = (plan, folder, throttle or Throttle(), Listener(on_event), fresh)
             run = await finish_despite_cancellation(_Run, *args)
@@ -134,7 +139,7 @@ class _Run:
         fresh: bool,
     ) -> None:
         self._history = RunHistory(folder, report=True)
-        self._open = opened = OpenPipeline(plan.pipeline, plan.stages, self._history)
+        self._open = opened = OpenPipeline(plan.pipeline, plan.stages, self._history, plan.source)
         pipeline, workplace, history = opened.pipeline, opened.workplace, self._history
         note_run(folder, {stage.cwd for stage in plan.stages if stage.cwd})
         workplace.follow_a_move()

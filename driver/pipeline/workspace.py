@@ -32,6 +32,7 @@ from driver.workspace.checkout import Checkout
 from driver.workspace.copy import root_to_copy
 from driver.workspace.git import OLDEST, OLDEST_FOR_MERGES, GitError, require_version
 from driver.workspace.model import Workspace
+from driver.workspace.refs import BRANCHES, Refs, read_refs
 from driver.workspace.repository import Repository
 from driver.workspace.site import Site, site_of, why_not_mounted
 from driver.workspace.tracker import tracked_folder
@@ -45,25 +46,40 @@ class Base(NamedTuple):
     commit: str
 
 
+class Seen(NamedTuple):
+    """A repository, and its branches at the time."""
+
+    source: Repository
+    refs: Refs
+
+
 def validate_workspace(
-    pipeline: Pipeline, stages: list[Stage], folder: RunFolder
+    pipeline: Pipeline, stages: list[Stage], folder: RunFolder, seen: dict[Path, Seen] | None = None
 ) -> Repository | None:
-    """Returns the repository that gets the branch, if one does. Raises ConfigError. It blocks."""
+    """Returns the repository that gets the branch, if one does. Raises ConfigError. It blocks.
+
+    Pipelines that are validated together share `seen`, so that git is asked once for each `cwd`.
+    """
     workspace = pipeline.workspace()
     if not workspace.branch:
         _validate_in_place(workspace, stages, folder)
         return None
     cwds = [stage.cwd or Path() for stage in stages]
-    source = source_of(cwds[0], folder)
+    seen = {} if seen is None else seen
+    earlier = seen.get(cwds[0])
+    source = earlier.source if earlier else source_of(cwds[0], folder)
     delivered = read_delivery(folder.delivery(pipeline.id_in(stages[0]))).commits
     try:
         if pipeline.harness:
             pipeline.harness.make_room(source.root, workspace.branch)
+            earlier = None  # that may have removed a branch
+        refs = earlier.refs if earlier else read_refs(source, BRANCHES)
+        seen[cwds[0]] = Seen(source, refs)
         own = delivered.get(workspace.branch, [])
         if pipeline.follows and pipeline.follows.replaces:
             own = [*own, pipeline.follows.replaces]
-        Branch(source, workspace.branch).require_free(own)
-        require_a_whole_checkout(source, workspace, cwds)
+        Branch(source, workspace.branch).require_free(refs, own)
+        require_a_whole_checkout(source, base_commit(source, workspace, refs), cwds)
         site = site_of(workspace, source, folder.checkout("any"))
         for stage in stages:
             if _merges_checkouts(stage):
@@ -90,14 +106,18 @@ def planned_base(pipeline: Pipeline, folder: RunFolder, *, fresh: bool) -> Base 
 
 
 def open_workspace(
-    pipeline: Pipeline, stages: list[Stage], history: RunHistory
+    pipeline: Pipeline, stages: list[Stage], history: RunHistory, source: Repository | None
 ) -> tuple[Pipeline, Workplace]:
-    """With a branch, the pipeline that it returns has its paths in the checkout. It blocks."""
+    """With a branch, the pipeline that it returns has its paths in the checkout. It blocks.
+
+    `source` is what `validate_workspace` gave, if that has just been called.
+    """
     workspace, folder, name = pipeline.workspace(), history.folder, pipeline.id_in(stages[0])
     if not workspace.branch:
         journals = [history.journal(stage.label) for stage in stages]
         return pipeline, InPlace(folder, journals, reset=workspace.resets)
-    site = site_of(workspace, source_of(stages[0].cwd or Path(), folder), folder.checkout(name))
+    source = source or source_of(stages[0].cwd or Path(), folder)
+    site = site_of(workspace, source, folder.checkout(name))
     if pipeline.follows:
         return replace(pipeline, site=site), OnFollowedBranch(folder, name, site, pipeline.follows)
     return replace(pipeline, site=site), OnBranch(folder, name, site)

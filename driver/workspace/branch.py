@@ -17,6 +17,7 @@ from driver.workspace import lfs
 from driver.workspace.git import OLDEST, GitError, require_version, revisions, users_git
 from driver.workspace.gitdir import refs_clash
 from driver.workspace.model import Workspace
+from driver.workspace.refs import BRANCHES, Refs, read_refs
 from driver.workspace.repository import Repository
 from driver.workspace.submodules import require_submodules
 from driver.workspace.tracker import tracked_folder
@@ -47,8 +48,10 @@ def source_of(cwd: Path, folder: RunFolder) -> Repository:
     return found
 
 
-def base_commit(source: Repository, workspace: Workspace) -> str:
-    """The commit that `base` names now. Raises ConfigError."""
+def base_commit(source: Repository, workspace: Workspace, refs: Refs | None = None) -> str:
+    """The commit that `base` names now, which `refs` may show. Raises ConfigError."""
+    if refs and refs.checked_out and not workspace.base:
+        return refs.branches[refs.checked_out]
     name = workspace.base or "HEAD"
     commit = users_git(source.root).object_of(f"{name}^{{commit}}")
     if commit:
@@ -58,21 +61,22 @@ def base_commit(source: Repository, workspace: Workspace) -> str:
     raise ConfigError(f"branch: {source.root} has no commit yet; make one to start from")
 
 
-def name_of_base(source: Repository, workspace: Workspace, commit: str) -> str:
+def name_of_base(
+    source: Repository, workspace: Workspace, commit: str, refs: Refs | None = None
+) -> str:
     """What a person would call it: `base`, or else the branch that is checked out at it."""
     if workspace.base:
         return workspace.base
     with suppress(GitError):
-        asked = ("rev-parse", "HEAD", "--abbrev-ref", "HEAD")
-        at, name = users_git(source.root).text(*asked).split("\n")
-        if at == commit:
-            return name
+        refs = refs or read_refs(source, BRANCHES)
+        if refs.checked_out and refs.branches[refs.checked_out] == commit:
+            return refs.checked_out
     return "HEAD"
 
 
-def require_a_whole_checkout(source: Repository, workspace: Workspace, cwds: list[Path]) -> None:
+def require_a_whole_checkout(source: Repository, base: str, cwds: list[Path]) -> None:
     """Raises ConfigError if the checkout would lack something that the work needs."""
-    git, base = users_git(source.root), base_commit(source, workspace)
+    git = users_git(source.root)
     require_submodules(source, base)
     for cwd in set(cwds) - {source.root}:
         if not cwd.is_relative_to(source.root):
@@ -86,8 +90,8 @@ class Branch:
     """One branch of the user's repository."""
 
     def __init__(self, source: Repository, name: str) -> None:
-        self.name, self._root = name, source.root
-        self._ref = f"refs/heads/{name}"
+        self.name, self._source = name, source
+        self._ref = BRANCHES + name
         self._git = users_git(source.root)
         self._common_dir = source.common_dir or source.root / ".git"
 
@@ -100,15 +104,15 @@ class Branch:
         tip = self.tip()
         return tip is not None and self._holds(tip, commit)
 
-    def require_free(self, own: Collection[str]) -> None:
+    def require_free(self, refs: Refs, own: Collection[str]) -> None:
         """Raises ConfigError unless it is new, or holds one of the commits that we delivered."""
         if not _is_a_valid_name(self.name):
             raise ConfigError(f"branch: git does not allow the name {self.name!r}")
-        self._require_free_among(self._namesakes(), own)
+        self._require_free_among(refs.branches, own)
 
-    def require_movable(self, own: Collection[str]) -> None:
+    def require_movable(self, refs: Refs, own: Collection[str]) -> None:
         """Raises ConfigError if new commits could not be delivered without harm."""
-        self._require_movable_among(self._namesakes(), own)
+        self._require_movable_among(refs.branches, own)
 
     def deliver(self, trees: Trees, known: list[str], commit: str, own: Collection[str]) -> None:
         """Points it at the commit. Raises ConfigError if that would lose someone else's work.
@@ -144,17 +148,30 @@ class Branch:
                 "change with `follow-up`"
             )
             raise self._refusal("has had commits since this run delivered it", cure)
-        checked_out = os.fsencode(f"branch {self._ref}")
-        if checked_out in self._git.run("worktree", "list", "--porcelain").splitlines():
+        if (tip or self._may_be_unborn()) and self._is_checked_out():
             raise self._refusal("is checked out, so it cannot be moved", "switch to another there")
         operation = self._operation_on_it()
         if operation:
             raise self._refusal(f"is being {operation}, so it cannot be moved", "finish that first")
 
+    def _is_checked_out(self) -> bool:
+        listed = self._git.run("worktree", "list", "--porcelain").splitlines()
+        return os.fsencode(f"branch {self._ref}") in listed
+
+    def _may_be_unborn(self) -> bool:
+        """A branch that does not exist can still be checked out, as by `git switch --orphan`."""
+        if (self._common_dir / "reftable").exists():  # where only git can read a HEAD
+            return True
+        heads = [read_if_regular(git_dir / "HEAD") for git_dir in self._git_dirs()]
+        return any(not head or os.fsencode(self._ref) in head.split() for head in heads)
+
+    def _git_dirs(self) -> list[Path]:
+        return [self._common_dir, *self._common_dir.glob("worktrees/*")]
+
     def _operation_on_it(self) -> str | None:
         """A rebase or a bisection detaches HEAD, so git lists no worktree as having the branch."""
         names = {os.fsencode(self._ref), os.fsencode(self.name)}
-        for git_dir in (self._common_dir, *self._common_dir.glob("worktrees/*")):
+        for git_dir in self._git_dirs():
             for file, operation in _NAMES_A_BRANCH_IN_USE.items():
                 if names.intersection(read_if_regular(git_dir / file).split()):
                     return operation
@@ -162,8 +179,7 @@ class Branch:
 
     def _namesakes(self) -> dict[str, str]:
         """The branches whose names begin as this one's does, with their commits."""
-        refs = self._git.refs(f"refs/heads/{self.name.split('/')[0]}")
-        return {ref.removeprefix("refs/heads/"): commit for ref, commit in refs.items()}
+        return read_refs(self._source, BRANCHES + self.name.split("/")[0]).branches
 
     def _holds(self, tip: str, commit: str) -> bool:
         try:
@@ -172,7 +188,7 @@ class Branch:
             return False
 
     def _refusal(self, why: str, cure: str = "choose another name") -> ConfigError:
-        return ConfigError(f"branch: {self.name} in {self._root} {why}; {cure}")
+        return ConfigError(f"branch: {self.name} in {self._source.root} {why}; {cure}")
 
 
 def _is_a_valid_name(name: str) -> bool:

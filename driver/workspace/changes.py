@@ -61,7 +61,8 @@ def describe(trees: Trees, span: Span, patch: Path | None = None) -> ChangesFiel
     patch = patch or trees.folder.new_work / "patches" / name
     if not patch.exists():
         trees.write_patch(span.before, span.after, patch)
-    edits, counts = trees.edits_and_counts(span.before, span.after)
+    edits = trees.edits(span.before, span.after)
+    counts = trees.line_counts(span.before, span.after)
     files = [
         FileFields(
             shown(edit.path),

@@ -26,16 +26,17 @@ from driver.store.rows import Checkpoint
 from driver.workspace import lfs
 from driver.workspace.copy import COPY_PREFIX
 from driver.workspace.git import Git, GitError, git_of_checkout
-from driver.workspace.gitdir import Head, borrow_objects, borrowed_mounts, refs_of, write_git_dir
+from driver.workspace.gitdir import Head, borrow_objects, borrowed_mounts, write_git_dir
 from driver.workspace.ignored import ALWAYS_IGNORED, BUILD_FOLDERS
 from driver.workspace.links import links_for_ignored_folders
 from driver.workspace.populate import all_submodules, is_as_committed, populate
+from driver.workspace.refs import Refs, read_refs, refs_of
 from driver.workspace.restore import set_exactly
-from driver.workspace.side_work import keep_side_work
+from driver.workspace.side_work import has_own_objects, keep_side_work
 from driver.workspace.site import Site
 from driver.workspace.snapshot import (
     Snapshot,
-    filtered,
+    filtered_here,
     forget_indexes,
     snapshot_holding,
     take_snapshot,
@@ -80,6 +81,8 @@ class Checkout:
         self._repository = replace(self._source, root=self.path, git_dir=self._git_dir)
         self._layers: list[Mount] = []
         self._submodules: list[Submodule] = []
+        self._refs: Refs | None = None
+        self._last_seen_at: Checkpoint | None = None
 
     def exists(self) -> bool:
         """Whether it has been made, and not yet freed."""
@@ -90,6 +93,10 @@ class Checkout:
         self.bring_back()
         self._borrow_objects()
         remove_abandoned_scratch(self._folder)
+
+    def use_refs(self, refs: Refs | None) -> None:
+        """Gives the user's refs that each new `.git` is to copy. With None they are read anew."""
+        self._refs = refs
 
     def view(self) -> View:
         """How programs are to see it, once it has been put at some state in this run."""
@@ -111,13 +118,14 @@ class Checkout:
         with self._trees() as trees:
             snapshot = take_snapshot(trees, unseen=self._copied)
             head = self._head()
+            self._last_seen_at = Checkpoint(snapshot.tree, head) if head else None
             if head is None or not _is_history_to_keep(trees, self._site, head, start):
                 head = start
             # If the agent committed a filtered file, its contents would stay behind here.
             written = [edit.path for edit in trees.edits(start, snapshot.tree) if edit.after]
             left_out = {
                 *self._left_out(snapshot),
-                *filtered(trees.git, written, self._source.filters),
+                *filtered_here(trees, written, self._source.filters),
             }
             links = links_for_ignored_folders(trees, start, snapshot.tree)
             tree = trees.with_entries(snapshot.tree, dict.fromkeys(links))
@@ -133,6 +141,21 @@ class Checkout:
 
         With `clean_git` it also loses whatever the agent set up in `.git`, but for its side work.
         """
+        self._last_seen_at = None
+        patch = self._restore_or_create(checkpoint, clean_git)
+        self._last_seen_at = checkpoint
+        return patch
+
+    def stay_at(self, checkpoint: Checkpoint) -> str | None:
+        """As `put_at`, where nothing has run in it since the last `look` or `put_at`."""
+        seen = self._last_seen_at
+        is_there = seen and (seen.tree, seen.head) == (checkpoint.tree, checkpoint.head)
+        if not is_there or not self.exists():
+            return self.put_at(checkpoint, clean_git=False)
+        self._supply(self.path, checkpoint.tree)
+        return None
+
+    def _restore_or_create(self, checkpoint: Checkpoint, clean_git: bool) -> str | None:
         if self.exists():
             try:
                 return self._restore(checkpoint, clean_git)
@@ -206,7 +229,8 @@ class Checkout:
     def free(self) -> None:
         """Removes it with its ignored files, and the damaged ones that hold no only copy."""
         self.bring_back()
-        self._keep_side_work(self._head())
+        # Git need not be asked for HEAD where nothing was ever committed.
+        self._keep_side_work(self._head() if has_own_objects(self.path) else None)
         self._discard()
         remove(self.made)
         for damaged in self.path.parent.glob(f"{self.path.name}.damaged-*"):
@@ -221,7 +245,7 @@ class Checkout:
         new = self._unfinished()
         new.mkdir()
         head = Head(self._site.workspace.branch, checkpoint.head)
-        populate(new, self._source, self._folder, head, checkpoint.tree)
+        populate(new, self._source, self._folder, head, checkpoint.tree, self._users_refs())
         self._supply(new, checkpoint.tree)
         new.rename(self.path)
         self._borrow_objects()
@@ -245,12 +269,17 @@ class Checkout:
                 given_up = self._head() if clean_git else None
                 self._keep_side_work(checkpoint.head, given_up)
                 head = Head(self._site.workspace.branch, checkpoint.head)
-                write_git_dir(self._git_dir, self._source, head)
+                write_git_dir(self._git_dir, self._source, head, self._users_refs())
                 self._borrow_objects()
             if rewrite or patches:
                 self._take_index_of(now)
         self._supply(self.path, checkpoint.tree)
         return patches[0] if patches else None
+
+    def _users_refs(self) -> Refs:
+        if self._refs is None:
+            self._refs = read_refs(self._source)
+        return self._refs
 
     def _borrow_objects(self) -> None:
         info = self._git_dir / "objects/info"
@@ -259,8 +288,10 @@ class Checkout:
 
     def _supply(self, root: Path, tree: str) -> None:
         self._submodules = all_submodules(root, self._source, self._folder, tree)
-        with self._trees(root) as trees:
-            self._layers = self.supplies.give(root, self._own_git(trees))
+        self._layers = []
+        if self.supplies.has_any():
+            with self._trees(root) as trees:
+                self._layers = self.supplies.give(root, self._own_git(trees))
 
     def _discard(self) -> None:
         if self.exists():

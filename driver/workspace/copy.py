@@ -16,6 +16,7 @@ from driver.store.folder import RunFolder
 from driver.workspace.git import GitError, users_git
 from driver.workspace.gitdir import Head, write_git_dir
 from driver.workspace.ignored import is_dependencies
+from driver.workspace.refs import read_refs
 from driver.workspace.repository import find_repository
 from driver.workspace.tracker import tracked_folder
 
@@ -80,7 +81,7 @@ def separate_git(original: Path, copy: Path) -> None:
         return
     git = users_git(source.root)
     head = Head(git.head_ref().removeprefix("refs/heads/") or None, git.object_of("HEAD") or None)
-    write_git_dir(entry, source, head)
+    write_git_dir(entry, source, head, read_refs(source))
     for index in (*source.git_dir.glob("index"), *source.git_dir.glob("sharedindex.*")):
         shutil.copy2(index, entry)
 

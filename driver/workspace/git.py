@@ -31,10 +31,11 @@ _FIRST_WITH_CONFIG_ENV = (2, 31)
 
 # Before git 2.36, any value of `core.fsmonitor` but an empty one is a program, even `false`.
 _NEVER_RUN = (f"core.hooksPath={os.devnull}", "core.fsmonitor=")
-# These start no hook, so git need not be asked first which hooks there are.
-_ONLY_READ = {
+# Before one of these, git need not be asked which hooks there are.
+_START_NO_HOOK = {
     *("version", "config", "rev-parse", "rev-list", "for-each-ref", "merge-base", "cat-file"),
-    *("ls-files", "ls-tree", "check-ignore", "check-ref-format"),
+    *("ls-files", "ls-tree", "check-ignore", "check-ref-format", "unpack-objects"),
+    "status",  # which writes no index, as optional locks are off
 }
 _FALSE = "TURN_DRIVER_FALSE"
 _ALWAYS = {
@@ -118,7 +119,7 @@ class Git(Struct, frozen=True):
     def argv(self, *args: str | Path) -> list[str]:
         """The whole command line, with the options that keep every hook from running."""
         options = [word for each in (*_NEVER_RUN, *self.settings) for word in ("-c", each)]
-        if self.reads_users_config and args[0] not in _ONLY_READ:
+        if self.reads_users_config and args[0] not in _START_NO_HOOK:
             options += self._options_against_hooks()
         return [_program(), *options, *map(str, args)]
 

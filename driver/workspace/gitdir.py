@@ -15,7 +15,8 @@ from msgspec import Struct
 from driver.process.leftovers import remove
 from driver.process.view import Mount
 from driver.workspace import lfs
-from driver.workspace.git import quoted, users_git
+from driver.workspace.git import quoted
+from driver.workspace.refs import Refs
 from driver.workspace.repository import Repository
 
 _BORROWED = "borrowed"
@@ -43,24 +44,15 @@ class Head(Struct, frozen=True):
     commit: str | None
 
 
-def refs_of(source: Repository) -> dict[str, str]:
-    """Its branches, remote branches and tags, with their objects. Builds and checks name them."""
-    plain_refs = "--format=%(if)%(symref)%(then)%(else)%(refname) %(objectname)%(end)"
-    kinds = ("refs/heads", "refs/remotes", "refs/tags")
-    lines = users_git(source.root).text("for-each-ref", plain_refs, *kinds).split("\n")
-    return dict(line.split(" ") for line in lines if line)
-
-
-def write_git_dir(git_dir: Path, source: Repository, head: Head) -> None:
+def write_git_dir(git_dir: Path, source: Repository, head: Head, refs: Refs) -> None:
     """Replaces all that is there. It writes no index."""
-    refs = refs_of(source)
     remove(git_dir)
     for name in ("objects/info", "objects/pack", "refs/heads", "refs/tags", "hooks"):
         (git_dir / name).mkdir(parents=True)
     source.write_rules(git_dir, _settings_for(source))
     borrow_objects(git_dir, source.objects)
     own_ref = f"refs/heads/{head.branch}"
-    packed = [f"{name} {ref}\n" for ref, name in refs.items() if not refs_clash(ref, own_ref)]
+    packed = [f"{name} {ref}\n" for ref, name in refs.plain.items() if not refs_clash(ref, own_ref)]
     if packed:
         (git_dir / "packed-refs").write_bytes(os.fsencode("".join(packed)))
     if head.branch and head.commit:

@@ -8,21 +8,27 @@ from msgspec.structs import replace
 from driver.store.folder import RunFolder
 from driver.workspace.git import GitError
 from driver.workspace.gitdir import Head, write_git_dir
+from driver.workspace.refs import Refs, read_refs
 from driver.workspace.repository import Repository, find_repository
 from driver.workspace.snapshot import forget_indexes, take_snapshot
 from driver.workspace.submodules import Submodule, submodules_in
 from driver.workspace.trees import open_trees
 
 
-def populate(root: Path, source: Repository, folder: RunFolder, head: Head, tree: str) -> None:
+def populate(
+    root: Path, source: Repository, folder: RunFolder, head: Head, tree: str, refs: Refs
+) -> None:
     """Fills an empty folder. Its index holds the tree, so that git lists every file of it."""
-    write_git_dir(root / ".git", source, head)
+    write_git_dir(root / ".git", source, head, refs)
     with open_trees(replace(source, root=root), folder) as trees:
-        trees.git.using(GIT_INDEX_FILE=root / ".git/index").run("read-tree", "--reset", "-u", tree)
+        trees.check_out(tree, root / ".git/index")
     for submodule in _submodules_of(root, source, folder, tree):
         if submodule.source and submodule.is_available():
             inner, commit = submodule.source.with_lfs(), submodule.commit
-            populate(root / submodule.path, inner, folder, Head(None, commit), commit)
+            with open_trees(inner, folder) as trees:
+                its_tree = trees.tree_of(commit)
+            place, its_head = root / submodule.path, Head(None, commit)
+            populate(place, inner, folder, its_head, its_tree, read_refs(inner))
 
 
 def all_submodules(root: Path, source: Repository, folder: RunFolder, tree: str) -> list[Submodule]:

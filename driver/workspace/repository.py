@@ -1,7 +1,9 @@
 """What the user's git knows of a folder: where its objects are, and the rules for its files."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -9,7 +11,7 @@ from msgspec.structs import replace
 from driver.git_layout import root_of
 from driver.paths import read_if_regular, real
 from driver.programs.trusted import find_program
-from driver.workspace.git import GitError, config_text, lines, split, users_git
+from driver.workspace.git import Git, GitError, config_text, lines, split, users_git
 from driver.workspace.ignored import ALWAYS_IGNORED
 
 # These decide what counts as a change to a file, and run nothing.
@@ -17,6 +19,8 @@ _FILE_SETTINGS = (
     *("core.autocrlf", "core.eol", "core.filemode", "core.symlinks"),
     *("core.ignorecase", "core.precomposeunicode"),
 )
+# Git names this origin only where it has taken the root's `.git` for the whole git folder.
+_OWN_CONFIG = b"file:.git/config"
 
 
 class Repository(Struct, frozen=True, kw_only=True):
@@ -81,6 +85,14 @@ class Repository(Struct, frozen=True, kw_only=True):
         """Whether a switch is set, in any of the ways that git takes for true."""
         return (self.setting(key) or "").lower() in ("true", "yes", "on", "1")
 
+    def may_have_attributes(self, paths: Iterable[bytes]) -> bool:
+        """Whether any file of attributes could apply to one of these paths, as the folder is."""
+        if self.attributes or self.global_attributes:
+            return True
+        parents = {Path(os.fsdecode(parent)) for parent in set(map(os.path.dirname, paths))}
+        folders = {folder for parent in parents for folder in (parent, *parent.parents)}
+        return any(os.path.lexists(self.root / folder / ".gitattributes") for folder in folders)
+
     def with_lfs(self) -> "Repository":
         """The same, with LFS files read and written as the user's git does, if it does."""
         is_set_up = b"lfs" in self.filters and find_program("git-lfs") is not None
@@ -108,6 +120,12 @@ class Repository(Struct, frozen=True, kw_only=True):
         return [version, ("extensions.objectformat", self.object_format), *settings]
 
 
+class _Layout(NamedTuple):
+    git_dir: Path
+    common_dir: Path
+    object_format: str
+
+
 def find_repository(folder: Path) -> Repository | None:
     """None outside git, and in a folder that the repository ignores."""
     root = root_of(folder)
@@ -116,12 +134,14 @@ def find_repository(folder: Path) -> Repository | None:
     git = users_git(root)
     if folder != root and users_git(folder).run("check-ignore", ".", may_say_no=True):
         return None
-    asked = ("--absolute-git-dir", "--git-common-dir", "--show-object-format")
-    answers = git.text("rev-parse", *asked).split("\n")
-    if len(answers) != len(asked):
-        raise GitError(f"the path of the git folder of {root} holds a line break")
-    git_dir, common_dir, object_format = Path(answers[0]), root / answers[1], answers[2]
-    config = [_key_and_value(item) for item in split(git.run("config", "--list", "-z"))]
+    items = split(git.run("config", "--list", "--show-origin", "-z"))
+    origins, config = items[::2], list(map(_key_and_value, items[1::2]))
+    own = dict(each for origin, each in zip(origins, config, strict=True) if origin == _OWN_CONFIG)
+    if own:
+        git_dir = common_dir = real(root / ".git")
+        object_format = own.get("extensions.objectformat", "sha1")
+    else:
+        git_dir, common_dir, object_format = _ask_for_the_layout(git)
     excludes = _users_file(dict(config).get("core.excludesfile"), "ignore", root)
     attributes = _users_file(dict(config).get("core.attributesfile"), "attributes", root)
     return Repository(
@@ -134,6 +154,15 @@ def find_repository(folder: Path) -> Repository | None:
         attributes=read_if_regular(common_dir / "info/attributes"),
         global_attributes=attributes,
     )
+
+
+def _ask_for_the_layout(git: Git) -> _Layout:
+    """For a worktree or a submodule. Of a repository that git refuses, this raises the reason."""
+    asked = ("--absolute-git-dir", "--git-common-dir", "--show-object-format")
+    answers = git.text("rev-parse", *asked).split("\n")
+    if len(answers) != len(asked):
+        raise GitError(f"the path of the git folder of {git.cwd} holds a line break")
+    return _Layout(Path(answers[0]), git.cwd / answers[1], answers[2])
 
 
 def _key_and_value(item: bytes) -> tuple[str, str]:

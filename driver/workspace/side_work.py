@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from driver.private_files import make_private_folder
 from driver.store.folder import RunFolder
 from driver.workspace.git import GitError, git_of_checkout, revisions, users_git
-from driver.workspace.gitdir import refs_of
+from driver.workspace.refs import refs_of
 from driver.workspace.repository import Repository
 from driver.workspace.trees import Trees, open_trees
 
@@ -40,6 +40,12 @@ def tips_in(root: Path) -> dict[str, str]:
     return tips
 
 
+def has_own_objects(root: Path) -> bool:
+    """Whether git has written any object in this checkout."""
+    objects = root / ".git/objects"
+    return any(objects.glob("[0-9a-f][0-9a-f]/*")) or any(objects.glob("pack/*.pack"))
+
+
 def keep_side_work(root: Path, source: Repository, folder: RunFolder, held: Sequence[str]) -> None:
     """Bundles the commits of the checkout at `root` that would go with its `.git`, and says so.
 
@@ -52,8 +58,7 @@ def keep_side_work(root: Path, source: Repository, folder: RunFolder, held: Sequ
     Raises:
         OSError: The bundle could not be written, so the `.git` must stay.
     """
-    objects = root / ".git/objects"
-    if not any(objects.glob("[0-9a-f][0-9a-f]/*")) and not any(objects.glob("pack/*.pack")):
+    if not has_own_objects(root):
         return  # nothing was ever committed here, which is the usual case
     try:
         tips = tips_in(root)
@@ -63,7 +68,7 @@ def keep_side_work(root: Path, source: Repository, folder: RunFolder, held: Sequ
     # A checkout starts with copies of the user's refs, and those are no work of its own.
     new = set(users_git(source.root).lacking(tips.values()))
     tips = {ref: tip for ref, tip in tips.items() if tip in new}
-    repository = replace(source, more_objects=(*source.more_objects, objects))
+    repository = replace(source, more_objects=(*source.more_objects, root / ".git/objects"))
     with open_trees(repository, folder) as trees:
         tips = {ref: tip for ref, tip in tips.items() if trees.commits_in(tip, [*held, *fetched])}
         if not tips:

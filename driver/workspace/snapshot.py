@@ -73,6 +73,13 @@ def filtered(git: Git, paths: list[bytes], filters: set[bytes], *options: str) -
     return {path for path, name in pairs if name in filters}
 
 
+def filtered_here(trees: Trees, paths: list[bytes], filters: set[bytes]) -> set[bytes]:
+    """The same, by the attributes that are in the folder now."""
+    if not filters or not trees.repository.may_have_attributes(paths):
+        return set()
+    return filtered(trees.git, paths, filters)
+
+
 def forget_indexes(folder: RunFolder, root: Path, but: str | None = None) -> None:
     """Removes what is remembered of this folder's files."""
     for index in folder.work.glob(f"index-{folder_id(root)}.*"):
@@ -118,10 +125,10 @@ class _Taking:
     ) -> dict[bytes, str]:
         """The stamps of the candidates that are not to be read, and of inner repositories."""
         found = {path: limits.look_at(self._root, path) for path in changed + new}
-        git, filters = self._trees.git, self._trees.repository.filters
-        paths = limits.in_crowded_folders(new) | filtered(git, list(found), filters)
+        paths = limits.in_crowded_folders(new)
+        paths |= filtered_here(self._trees, list(found), self._trees.repository.filters)
         # Git holds only a short pointer to an LFS file, so no size is too large for one.
-        in_lfs = filtered(git, list(found), {b"lfs"} if self._runs_lfs else set())
+        in_lfs = filtered_here(self._trees, list(found), {b"lfs"} if self._runs_lfs else set())
         sizes = {}
         for path, seen in found.items():
             if seen is None or path in paths or stat.S_ISDIR(seen.st_mode):
@@ -144,7 +151,7 @@ class _Taking:
         if present:
             options = ("-z", "--add", "--remove", "--replace", "--stdin")
             self._git.run("update-index", *options, stdin=join(present))
-        return self._git.text("write-tree")
+        return self._trees.write_tree(self._index)
 
     def keep_index(self, name: str) -> None:
         """Keeps it for the next snapshot, in place of any that an older user's index began."""

@@ -65,6 +65,10 @@ class Supplies:
         other.made, other.expected = list(self.made), list(self.expected)
         return other
 
+    def has_any(self) -> bool:
+        """Whether there is anything to give."""
+        return bool(self._stacks()) or any(map(os.path.isdir, self.expected))
+
     def give(self, root: Path, git: Git) -> list[Mount]:
         """Adds what this checkout lacks, and returns its layers. `git` must have its index."""
         stacks = self._stacks()

@@ -6,13 +6,15 @@ user holds a lock on the `HEAD` in it, which tells it from one that a killed dri
 """
 
 import fcntl
+import hashlib
+import mmap
 import os
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 from driver.paths import is_direct
 from driver.private_files import make_private_folder, private
@@ -21,6 +23,7 @@ from driver.process.leftovers import remove
 from driver.store.folder import RunFolder
 from driver.workspace import lfs
 from driver.workspace.git import Git, join, private_git, quoted, revisions, split
+from driver.workspace.known import Diff, known_in
 from driver.workspace.repository import Repository
 
 SUBMODULE = b"160000"
@@ -62,13 +65,31 @@ LineCounts = dict[bytes, tuple[int, int]]
 class Trees:
     """Reads and makes trees of one repository. Get one from `open_trees`."""
 
-    def __init__(self, repository: Repository, folder: RunFolder, scratch: Path) -> None:
-        self.repository, self.folder, self.scratch = repository, folder, scratch
-        stored = [folder.work / "objects"] if folder.is_read_only else []
-        alternates = ":".join(map(quoted, filter(os.path.isdir, [*repository.objects, *stored])))
-        self.git = private_git(scratch, repository.root).using(
-            GIT_OBJECT_DIRECTORY=folder.objects, GIT_ALTERNATE_OBJECT_DIRECTORIES=alternates
-        )
+    def __init__(self, repository: Repository, folder: RunFolder, cleanup: ExitStack) -> None:
+        self.repository, self.folder, self._cleanup = repository, folder, cleanup
+        self._known = known_in(folder)
+        self._scratch: Path | None = None
+        self._git: Git | None = None
+
+    @property
+    def scratch(self) -> Path:
+        """The git folder. It is made when it is first needed, as many answers are known."""
+        if self._scratch is None:
+            making = _scratch_git_dir(self.repository, self.folder)
+            self._scratch = self._cleanup.enter_context(making)
+        return self._scratch
+
+    @property
+    def git(self) -> Git:
+        """Git with that folder, which writes its objects to the run's."""
+        if self._git is None:
+            stored = [self.folder.work / "objects"] if self.folder.is_read_only else []
+            others = filter(os.path.isdir, [*self.repository.objects, *stored])
+            self._git = private_git(self.scratch, self.repository.root).using(
+                GIT_OBJECT_DIRECTORY=self.folder.objects,
+                GIT_ALTERNATE_OBJECT_DIRECTORIES=":".join(map(quoted, others)),
+            )
+        return self._git
 
     def new_index(self) -> Path:
         """The name for an index that is thrown away with the rest of the scratch folder."""
@@ -94,27 +115,53 @@ class Trees:
         return folder
 
     def tree_of(self, commit: str) -> str:
-        """The tree of a commit."""
-        return self.git.text("rev-parse", "--verify", f"{commit}^{{tree}}")
+        """The tree of a commit, which is given by its id."""
+        known = self._known.tree_of_commit
+        if commit not in known:
+            known[commit] = self.git.text("rev-parse", "--verify", f"{commit}^{{tree}}")
+        return known[commit]
+
+    def check_out(self, tree: str, index: Path) -> None:
+        """Writes the files of a tree into the empty folder, and a new index that holds them."""
+        self.git.using(GIT_INDEX_FILE=index).run("read-tree", "--reset", "-u", tree)
+        self._known.tree_of_index[_digest_of(index)] = tree
+
+    def write_tree(self, index: Path) -> str:
+        """The tree that an index holds."""
+        known = self._known.tree_of_index
+        tree = known.get(_digest_of(index)) if index.exists() else None
+        if tree is None:
+            tree = self.git.using(GIT_INDEX_FILE=index).text("write-tree")
+            with suppress(FileNotFoundError):  # with no file at all, git writes no index
+                known[_digest_of(index)] = tree
+        return tree
 
     def edits(self, before: str, after: str) -> list[Edit]:
-        """What differs, in the order of the paths. A rename is a deletion and an addition."""
+        """What differs, in the order of the paths. A rename is a deletion and an addition.
+
+        Each side is the id of a tree or of a commit.
+        """
+        tree_of, known = self._known.tree_of_commit, self._known.raw_diffs
+        before, after = tree_of.get(before, before), tree_of.get(after, after)
         if before == after:
             return []
-        return _edits_in(split(self.git.run("diff-tree", *_EACH_FILE, before, after)))
+        if (before, after) not in known:
+            known[before, after] = self.git.run("diff-tree", *_EACH_FILE, before, after)
+        return _edits_in(split(known[before, after]))
 
-    def edits_and_counts(self, before: str, after: str) -> tuple[list[Edit], LineCounts]:
-        """The same, with the lines that each file gained and lost. A binary file has none."""
+    def line_counts(self, before: str, after: str) -> LineCounts:
+        """The lines that each file gained and lost. A binary file has none."""
         if before == after:
-            return [], {}
-        items = split(self.git.run("diff-tree", *_EACH_FILE, "--raw", "--numstat", before, after))
-        where_counts_begin = len(items) // 3 * 2  # an edit takes two items, and a count one
+            return {}
+        diff, known = self._diff(before, after), self._known.line_counts
+        if diff not in known:
+            known[diff] = self.git.run("diff-tree", *_EACH_FILE, "--numstat", before, after)
         counts = {}
-        for item in items[where_counts_begin:]:
+        for item in split(known[diff]):
             added, removed, path = item.split(b"\t", 2)
             if added != b"-":
                 counts[path] = int(added), int(removed)
-        return _edits_in(items[:where_counts_begin]), counts
+        return counts
 
     def entries(self, tree: str) -> dict[bytes, Entry]:
         """Every file of a tree."""
@@ -159,19 +206,47 @@ class Trees:
 
     def write_patch(self, before: str, after: str, file: Path) -> None:
         """One that `git apply` takes, binary files included. It is whole or not there."""
-        partial = self.scratch / "patch"
-        with open(partial, "wb", opener=private) as opened:
-            if before != after:
-                options = ("-r", "-p", "--binary", "--no-renames")
-                self.git.run("diff-tree", *options, before, after, stdout=opened)
+        diff, partial = self._diff(before, after), self.scratch / "patch"
+        earlier = self._known.patches.get(diff)
+        with open(partial, "wb", opener=private) as patch:
+            if earlier and earlier.is_file():
+                with earlier.open("rb") as same:
+                    shutil.copyfileobj(same, patch)
+            elif before != after:
+                self._ask_for_a_patch(diff, patch)
         make_private_folder(file.parent)
         partial.replace(file)
+        self._known.patches[diff] = file
+
+    def _ask_for_a_patch(self, diff: Diff, patch: IO[bytes]) -> None:
+        """The same command counts the lines. It prints those first, and then an empty item."""
+        options = (*_EACH_FILE, "--numstat", "-p", "--binary")
+        with tempfile.TemporaryFile(dir=self.scratch) as output:
+            self.git.run("diff-tree", *options, diff.before, diff.after, stdout=output)
+            if not os.fstat(output.fileno()).st_size:
+                return  # the trees differ only in folders that hold no file
+            with mmap.mmap(output.fileno(), 0, access=mmap.ACCESS_READ) as printed:
+                counts = printed[: printed.find(b"\0\0") + 1]
+            output.seek(len(counts) + 1)
+            shutil.copyfileobj(output, patch)
+        self._known.line_counts[diff] = counts
+
+    def _diff(self, before: str, after: str) -> Diff:
+        paths = [edit.path for edit in self.edits(before, after)]
+        has_rules = self.repository.may_have_attributes(paths)
+        return Diff(before, after, self.repository.root if has_rules else None)
 
 
 @contextmanager
 def open_trees(repository: Repository, folder: RunFolder) -> Iterator[Trees]:
     """Each use has a git folder of its own, so that turns which run at once share no lock."""
     make_private_folder(folder.objects)
+    with ExitStack() as cleanup:
+        yield Trees(repository, folder, cleanup)
+
+
+@contextmanager
+def _scratch_git_dir(repository: Repository, folder: RunFolder) -> Iterator[Path]:
     with ExitStack() as lock, ExitStack() as files:
         scratch = Path(tempfile.mkdtemp(prefix="git-", dir=folder.new_work))
         files.callback(remove, scratch)
@@ -185,7 +260,7 @@ def open_trees(repository: Repository, folder: RunFolder) -> Iterator[Trees]:
             settings += lfs.own_settings(folder.lfs_objects)
         repository.write_rules(scratch, settings)
         (scratch / "global-attributes").write_bytes(repository.global_attributes)
-        yield Trees(repository, folder, scratch)
+        yield scratch
 
 
 def abandoned_scratch(folder: RunFolder) -> list[Path]:
@@ -216,6 +291,11 @@ def index_info(entries: Entries, name_length: int) -> bytes:
 def shown(path: bytes) -> str:
     """A path as records hold it. A byte that is not UTF-8 is written as an escape."""
     return path.decode(errors="backslashreplace")
+
+
+def _digest_of(index: Path) -> bytes:
+    with index.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
 
 
 def _edits_in(items: list[bytes]) -> list[Edit]:

@@ -19,7 +19,8 @@ from driver.store.folder import RunFolder
 from driver.workspace.repository import find_repository
 from driver.workspace.trees import open_trees
 repo, run_dir = map(pathlib.Path, sys.argv[1:])
-with open_trees(find_repository(repo), RunFolder(run_dir)):
+with open_trees(find_repository(repo), RunFolder(run_dir)) as trees:
+    trees.git.run("version")
     os.kill(os.getpid(), 9)
 """
 
@@ -34,8 +35,9 @@ def left_by_a_kill(repo, run_dir):
 async def test_the_next_run_removes_a_dead_drivers_scratch_and_no_other(agent, repo, workspace):
     dead = left_by_a_kill(repo, agent.run_dir)
     with open_trees(find_repository(repo), RunFolder(agent.run_dir)) as live:
+        in_use = live.scratch
         assert (await agent.run(agent.stage("touch one"), **workspace)).outcome == "passed"
-        assert (dead.exists(), live.scratch.exists()) == (False, True)
+        assert (dead.exists(), in_use.exists()) == (False, True)
 
 
 async def test_prune_removes_scratch_from_a_spared_run_and_forgets_a_removed_one(agent, repo):

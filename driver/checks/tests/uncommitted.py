@@ -29,10 +29,13 @@ def refuse_uncommitted_tests(site: Site, test_paths: Sequence[str]) -> None:
     """Raises ConfigError, unless the user has named a base. It blocks."""
     if site.workspace.base:
         return
-    root, tests = site.source.root, TestPaths(test_paths)
+    root = site.source.root
     git = users_git(root)
-    found = []
-    for item in split(git.run(*_STATUS, "--ignore-submodules=all")):
+    uncommitted = split(git.run(*_STATUS, "--ignore-submodules=all"))
+    if not uncommitted:
+        return
+    tests, found = TestPaths(test_paths), []
+    for item in uncommitted:
         path, is_new = os.fsdecode(item[3:]), item.startswith(b"??")
         if is_new and (_IS_NO_WORK.match_file(path) or lies_in(Path(path), list(site.copied))):
             continue

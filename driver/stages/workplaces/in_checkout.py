@@ -72,6 +72,7 @@ class InCheckout(Workplace):
         self._site, self._copied = site, site.copied
         self.checkout = Checkout(site, folder, supplies)
         self._used_in_this_run = False
+        self._is_untouched = False  # nothing has run in it since it was last seen
         self._was_left_to_a_person = False  # by the last run, for an approval
 
     def follow_a_move(self) -> None:
@@ -100,6 +101,7 @@ class InCheckout(Workplace):
         return Remains.GONE
 
     def begin_round(self, stage: PreparedStage, journal: StageJournal, row: StartRow) -> None:
+        self.checkout.use_refs(None)
         row.base = self._next_base(stage)
         fetch_files_of(self._source, row.base)
         self.first_setup(row.base)
@@ -111,10 +113,13 @@ class InCheckout(Workplace):
             row.checkpoint, row.same_work = self._checkpoint_of(row.base), False
         remove(self._folder.ignored_files(journal.label))
         row.saved = self.checkout.put_at(row.checkpoint, clean_git=True)
+        self._is_untouched = True
         if self._was_left_to_a_person:
             self._tell_of(row.saved)
 
     def before_turn(self, stage: PreparedStage, journal: StageJournal, step: Step) -> None:
+        if journal.state.tries:  # hours may have gone by since the last one
+            self._is_untouched = False
         if not self._workspace.resets or not starts_afresh(journal.state, step):
             self.before_checks(stage, journal)
             return
@@ -125,6 +130,7 @@ class InCheckout(Workplace):
     def after_turn(self, journal: StageJournal) -> None:
         if _needs_checkpoint(journal.state) and self.checkout.exists():
             self._save_checkpoint(journal)
+            self._is_untouched = True
 
     def before_checks(self, stage: PreparedStage, journal: StageJournal) -> None:
         state = journal.state
@@ -136,8 +142,11 @@ class InCheckout(Workplace):
             tree = span.after if span else state.checkpoint.tree
             self.checkout.put_at(Checkpoint(tree, state.checkpoint.head), clean_git=False)
             self._save_checkpoint(journal)
+        elif self._is_untouched:
+            self._tell_of(self.checkout.stay_at(state.checkpoint))
         else:
             self._put_back_at(state.checkpoint)
+        self._is_untouched = False
         self._used_in_this_run = True
 
     def first_setup(self, base: str) -> FirstSetup | None:

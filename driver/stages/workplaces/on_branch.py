@@ -20,7 +20,7 @@ from driver.workspace.branch import Branch, base_commit, name_of_base
 from driver.workspace.changes import describe, is_in_any
 from driver.workspace.commits import Finisher
 from driver.workspace.git import GitError, users_git
-from driver.workspace.gitdir import refs_of
+from driver.workspace.refs import Refs, read_refs, refs_of
 from driver.workspace.site import Site
 from driver.workspace.trees import Trees
 from engines.request import ConfigError
@@ -39,6 +39,7 @@ class OnBranch(InCheckout):
         self._own_commits: dict[str, str | None] = {}
         self._agent_has_committed = False
         self._may_deliver = False
+        self._first_refs: Refs | None = None  # the user's, when the first stage began in this run
 
     def remains(self, stage: PreparedStage, state: StageState) -> Remains:
         remains = super().remains(stage, state)
@@ -84,7 +85,8 @@ class OnBranch(InCheckout):
         delivery = self._delivery()
         delivery.changes = delivery.branch = delivery.unchanged = None
         if delivery.base_commit != self._base:
-            delivery.base = name_of_base(self._source, self._workspace, self._base)
+            refs = self._first_refs
+            delivery.base = name_of_base(self._source, self._workspace, self._base, refs)
             delivery.base_commit = self._base
         try:
             with self._trees() as trees:
@@ -176,8 +178,13 @@ class OnBranch(InCheckout):
         return state.base
 
     def _next_base(self, stage: PreparedStage) -> str:
-        self._require_a_way_to_deliver()
-        return self._tip or base_commit(self._source, self._workspace)
+        refs = read_refs(self._source)
+        self._require_a_way_to_deliver(refs)
+        self.checkout.use_refs(refs)
+        if self._tip:
+            return self._tip
+        self._first_refs = refs
+        return base_commit(self._source, self._workspace, refs)
 
     def _free(self) -> None:
         if self._tip and self.checkout.exists() and not self._used_in_this_run:
@@ -187,11 +194,11 @@ class OnBranch(InCheckout):
                 return  # no patch can hold what is left, so the checkout stays
         self.checkout.free()
 
-    def _require_a_way_to_deliver(self) -> None:
+    def _require_a_way_to_deliver(self, refs: Refs | None = None) -> None:
         """Once, before the run's first turn. Raises ConfigError."""
         if not self._may_deliver:
-            delivered = self._delivery().commits
-            self._branch.require_movable(delivered.get(self._branch.name, []))
+            own = self._delivery().commits.get(self._branch.name, [])
+            self._branch.require_movable(refs or read_refs(self._source), own)
             with self._trees() as trees:
                 Finisher(trees, self._workspace).try_signing()
             self._may_deliver = True
