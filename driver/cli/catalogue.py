@@ -2,7 +2,7 @@
 
 from collections import namedtuple
 
-VERSION = "0.2.0"
+VERSION = "0.3.0"
 
 # `module` is given where it is not the command's own name.
 About = namedtuple("About", ["group", "summary", "example", "module"], defaults=[None])

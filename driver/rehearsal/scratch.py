@@ -25,6 +25,8 @@ from driver.process import table
 from driver.process.blocking import block_on
 from driver.process.leftovers import Leftovers
 from driver.process.supervisor import guarded
+from driver.process.view import View
+from driver.programs.environment import inherited
 from driver.rehearsal.copy import FolderCopy
 from driver.rehearsal.script import model_for
 from driver.sandbox.machine import working_sandbox
@@ -74,6 +76,7 @@ class Rehearsal:
             for folder in (cwd, *added):
                 self._copy(folder)
         moved = with_paths_moved(stage, self.path, self._original)
+        moved = moved.model_copy(update={"env": stage.env | self._moved_search_paths(stage)})
         return moved if self.runs_commands else self._without_commands(moved)
 
     def path(self, path: Path) -> Path:
@@ -91,6 +94,13 @@ class Rehearsal:
             git, ref = users_git(root), f"refs/heads/{branch}"
             if git.head_ref() != ref:
                 git.run("branch", "-D", "--", branch, may_say_no=True)
+
+    def _moved_search_paths(self, stage: Stage) -> dict[str, str]:
+        """An active `.venv` is on PATH, and its programs would test the original's code."""
+        given = moved = inherited() | stage.env
+        for original, copy in list(self._copy_of.items()):
+            moved = View(str(copy), str(original), is_mounted=False).environment(moved)
+        return {name: value for name, value in moved.items() if value != given[name]}
 
     def _original(self, path: Path) -> Path:
         for original, copy in list(self._copy_of.items()):

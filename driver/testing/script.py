@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from driver.testing.steps import HttpError, KnownStep, UsageLimit
 
+_NO_STEP_LEFT = "The script has no step left. If a check failed before this, look at that first."
+
 
 @dataclass
 class Cue:
@@ -28,7 +30,7 @@ def next_cue(cues: list[Cue], model: str) -> Cue:
         if times is not None and cue.played >= times:
             del cues[index]
         return cue
-    return Cue(HttpError(400, "The script has no step left for this request."))
+    return Cue(HttpError(400, _NO_STEP_LEFT))
 
 
 def _refuses(cue: Cue, limit: UsageLimit, model: str) -> bool:

@@ -1,6 +1,7 @@
 """`--rehearse` on the real CLIs, with the pipelines in examples/."""
 
 import json
+import os
 import socket
 import sys
 import tempfile
@@ -18,6 +19,7 @@ from tests.helpers import (
     git,
     make_repository,
     needs_bwrap,
+    write_files,
     write_pipeline,
 )
 
@@ -81,6 +83,20 @@ def test_two_engines(both_real, untouched):
         ("codex", "passed"),
     ]
     assert (stage["engine"], changed(result)) == ("codex", ["rehearsed_fix.py"])
+
+
+@needs_bwrap
+@pytest.mark.parametrize("flags", [(), ("--branch=try",)], ids=["in place", "on a branch"])
+@pytest.mark.sample(1)
+def test_an_active_environment_tests_the_copy(claude, home, tmp_path, monkeypatch, flags):
+    make_repository(project := home / "project", {".gitignore": ".venv", "state": "old"})
+    tool = f'#!/bin/sh\ngrep new "{project}/state"\n'
+    write_files(project / ".venv", {"pyvenv.cfg": "", "bin/test-it": tool})
+    (project / ".venv/bin/test-it").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{project}/.venv/bin:{os.environ['PATH']}")
+    (script := tmp_path / "s.toml").write_text('step = [{run = "echo new >state"}, {say = "Ok."}]')
+    done = cli("task", "Go", "--check=test-it", *flags, "--rehearse", script, cwd=project)
+    assert "check pass: test-it" in done.stderr and (project / "state").read_text() == "old"
 
 
 @needs_bwrap
