@@ -51,6 +51,10 @@ class EngineRow(Input):
     efforts: dict[str, str] = {}
     prices: dict[str, Prices] = {}
 
+    def model_for(self, name: str | None) -> str | None:
+        """The model that a tier stands for. Any other name is a model already."""
+        return self.tiers.get(name or "", name)
+
 
 class _Config(Input):
     confine: bool = True

@@ -41,7 +41,7 @@ LAYERS = [
     "driver.record",
     "driver.process driver.config",
     "driver.paths driver.private_files driver.userfiles driver.secrets driver.events",
-    "driver.errors driver.shortage",
+    "driver.errors driver.shortage driver.words",
     "engines",
 ]
 FUNCTIONS = ast.FunctionDef | ast.AsyncFunctionDef

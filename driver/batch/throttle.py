@@ -218,7 +218,7 @@ def _made_if_missing(path: str, flags: int) -> int:
 
 
 def _model_of(request: TurnRequest) -> str | None:
-    return request.model and row_of(request.engine).tiers.get(request.model, request.model)
+    return row_of(request.engine).model_for(request.model)
 
 
 def _note_turn(account: _Account, turn: TurnRow, model: str | None) -> None:

@@ -6,7 +6,7 @@ from driver.checks.base import Submission
 from driver.checks.finding import Finding
 from driver.record.changes import Changes
 from driver.stages.policy import ONLY_ASKED
-from driver.stages.workplaces.base import some_of
+from driver.words import some_of
 
 _CLOSING_CHARS = 500
 

@@ -17,8 +17,8 @@ from driver.runs.state import StageState
 from driver.secrets.credentials import telling_parts
 from driver.secrets.in_files import is_env_file, secrets_in_file
 from driver.stages.prepared import PreparedStage
-from driver.stages.workplaces.base import some_of
 from driver.store.folder import RunFolder
+from driver.words import some_of
 from driver.workspace.additions import (
     Additions,
     NewFile,

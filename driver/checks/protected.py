@@ -13,7 +13,7 @@ from driver.record.result import TurnResult
 from driver.runs.state import StageState
 from driver.stages.context import RunContext
 from driver.stages.prepared import PreparedStage
-from driver.stages.workplaces.base import some_of
+from driver.words import some_of
 from driver.workspace.git import users_git
 from driver.workspace.ignored import is_cache
 from driver.workspace.tracker import tracked_folder

@@ -30,8 +30,8 @@ from driver.stages.gate import doubts
 from driver.stages.identity import digest
 from driver.stages.policy import End
 from driver.stages.prepared import PreparedStage
-from driver.stages.workplaces.base import some_of
 from driver.store.rows import APPROVAL, NOTE, CheckRow, MendRow
+from driver.words import some_of
 from engines.events import FailKind
 
 # A command's error is as often at the start of its output as at the end.

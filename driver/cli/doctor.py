@@ -12,6 +12,7 @@ from driver.cli.common import FAILED, AsJson, EngineName, Verbose, print_json, p
 from driver.ops.doctor import Report, examine
 from driver.programs import answer_cache
 from driver.views.text import clean, clock, quota
+from driver.words import some_of
 
 _NAMES_SHOWN = 20
 
@@ -58,10 +59,8 @@ def _doctor_lines(name: str, report: Report) -> Iterator[str]:
     if report.quota:
         yield f"  quota, as seen at {clock(report.quota.at)}: {quota(report.quota.windows)}"
     if report.held_back:
-        names = ", ".join(report.held_back[:_NAMES_SHOWN])
-        more = len(report.held_back) - _NAMES_SHOWN
-        rest = f" and {more} more (see --json)" if more > 0 else ""
-        yield f"  held back from turns, unless given in `env`: {names}{rest}"
+        names = some_of(report.held_back, _NAMES_SHOWN)
+        yield f"  held back from turns, unless given in `env`: {names}"
     if report.confine:
         yield f"  confine: {report.confine}"
     yield f"  git: {report.git}"

@@ -24,9 +24,9 @@ from driver.cli.workspace_flags import take_workspace, with_workspace_flags, wor
 from driver.follow_up import run
 from driver.follow_up.plan import FollowedBranch, Wanted
 from driver.stages.model import Stage
-from driver.stages.workplaces.base import some_of
 from driver.store.folder import RunFolder
 from driver.views.targets import find_targets
+from driver.words import some_of
 from engines.request import ConfigError
 
 _NOT_GIVEN_AGAIN = ("label", "run_dir", "attempt", "repair", "resume", "output_schema")

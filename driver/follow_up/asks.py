@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from driver.forge.feedback import FailedJob, Feedback, ReviewThread
 from driver.stages.identity import digest
+from driver.words import quoted_lines
 
 MOST_QUOTED_CHARS = 100_000
 _TASK_CHARS = 20_000
@@ -67,21 +68,17 @@ def background(task: str) -> str:
     """Says what the branch is."""
     return (
         "The files here are those of a branch, to which people may have added since it was made. "
-        f"Keep their work. The branch was made for this task:\n\n{_quoted(task[:_TASK_CHARS])}"
+        f"Keep their work. The branch was made for this task:\n\n{quoted_lines(task[:_TASK_CHARS])}"
     )
 
 
 def _of_a_job(job: FailedJob) -> str:
     said = "\n".join(filter(None, [f"{job.name}: {job.conclusion}", job.summary, job.log]))
-    return f"A check failed:\n\n{_quoted(said)}"
+    return f"A check failed:\n\n{quoted_lines(said)}"
 
 
 def _of_a_thread(thread: ReviewThread) -> str:
     place = f"{thread.path}, line {thread.line}" if thread.line else thread.path
     comments = [f"{comment.author}: {comment.text}" for comment in thread.comments]
     which = "lines that have changed since" if thread.is_outdated else "this place"
-    return f"A review thread on {which}:\n\n" + _quoted("\n\n".join([place, *comments]))
-
-
-def _quoted(text: str) -> str:
-    return "\n".join(f"> {line}".rstrip() for line in text.splitlines())
+    return f"A review thread on {which}:\n\n" + quoted_lines("\n\n".join([place, *comments]))

@@ -12,9 +12,9 @@ from driver.runs.history import RunHistory, StageJournal
 from driver.stages.identity import Digester, changed_fields
 from driver.stages.kinds.registry import kind_of
 from driver.stages.model import Stage
-from driver.stages.workplaces.base import some_of
 from driver.store.folder import RunFolder
 from driver.store.rows import TurnRow
+from driver.words import some_of
 from driver.workspace.branch import base_commit
 from driver.workspace.changes import describe, joined
 from driver.workspace.git import GitError

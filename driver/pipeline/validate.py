@@ -56,7 +56,7 @@ async def _validate_commands(stage: Stage) -> None:
 def _require_a_price(request: TurnRequest, row: EngineRow) -> None:
     if adapter_of(row).capabilities.reports_cost or price_of(row, request.model):
         return
-    model = row.tiers.get(request.model or "", request.model)
+    model = row.model_for(request.model)
     name_it = "" if model else "Name its `model`. "
     raise ConfigError(
         f"a dollar budget needs a price for {request.engine}, which reports no cost. {name_it}Add "

@@ -37,7 +37,7 @@ def distrust_project(folder: Path) -> None:
     """From now on no program is taken from this folder, or from the repository that holds it."""
     folder = real(folder)
     for each in (folder, project_folders(folder)[0]):
-        if not _holds_the_users_programs(each):
+        if str(each) not in _untrusted and not _holds_the_users_programs(each):
             _untrusted.add(str(each))
 
 
@@ -103,6 +103,12 @@ def _trusted_folders(search_path: str) -> list[str]:
     # A command such as `install` or `doctor` has no request, and is typed in the project.
     with unless_short(OSError):
         _distrust_once(os.getcwd())
+    # Every git command asks this. Both sets only grow, so their sizes tell when to look again.
+    return _trusted_in_order(search_path, len(_untrusted), len(_last_resort))
+
+
+@lru_cache(maxsize=16)
+def _trusted_in_order(search_path: str, *sizes: int) -> list[str]:
     folders = [folder for folder in search_path.split(os.pathsep) if _is_trusted(folder)]
     return sorted(folders, key=lambda folder: not _last_resort.isdisjoint(_way_to(folder)))
 

@@ -33,6 +33,7 @@ from driver.process.view import Mount, why_no_mounts
 from driver.sandbox.users_git import PrivateGit
 from driver.shortage import patiently, unless_short
 from driver.store.folder import RunFolder
+from driver.words import some_of
 from driver.workspace import ignored, limits
 from driver.workspace.git import GitError, users_git
 from driver.workspace.supplies import SMALL_BYTES, SMALL_FILES, ignored_paths
@@ -177,9 +178,8 @@ def _finish(pending: _Pending, waiting: Path, folder: RunFolder, name: str) -> l
         if is_direct(Path(path)) and not patiently(_only_empties_packages, top, Path(path)):
             patiently(_move_in, top, Path(path), old)
     if old.named:
-        more = f" and {len(old.named) - _NAMED} more" if len(old.named) > _NAMED else ""
-        words = "files that git does not keep were overwritten: %s%s. Their old bytes are in %s"
-        log.warning(words, ", ".join(map(repr, old.named[:_NAMED])), more, folder.kept / name)
+        words = "files that git does not keep were overwritten: %s. Their old bytes are in %s"
+        log.warning(words, some_of(list(map(repr, old.named)), _NAMED), folder.kept / name)
     for number, git in enumerate(pending.git):
         bundle = folder.kept / name / f"commits{number}.bundle"
         patiently(git.bring_back, waiting / f"git{number}", bundle)

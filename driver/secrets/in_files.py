@@ -1,6 +1,7 @@
 """Finding the secrets in the text of a `.env` file, or of any other file of settings."""
 
 import io
+import os
 import re
 from collections.abc import Iterator
 from pathlib import PurePath
@@ -28,7 +29,7 @@ _URL = re.compile(r"\w++://(?:(?P<user>[^/@\s]*+)@)?[^/\s]*+(?P<path>[^?\s]*+)\S
 
 def is_env_file(path: str | PurePath) -> bool:
     """Such as `.env`, `.env.local` or `prod.env`, but not `.env.example`."""
-    name = PurePath(path).name
+    name = os.path.basename(path)
     return bool(_ENV_FILE.fullmatch(name)) and not _TEMPLATE.search(name)
 
 

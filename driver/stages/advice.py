@@ -17,7 +17,7 @@ from driver.stages.context import RunContext
 from driver.stages.model import Check
 from driver.stages.policy import shut_out_in
 from driver.stages.prepared import PreparedStage
-from driver.stages.workplaces.base import some_of
+from driver.words import some_of
 from driver.workspace.ignored import is_manifest
 
 _HOSTS_NAMED = 5

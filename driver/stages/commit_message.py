@@ -8,6 +8,7 @@ from pathlib import PurePosixPath
 from driver.record.changes import ChangesFields
 from driver.stages.prepared import PreparedStage
 from driver.store.rows import EndRow
+from driver.words import some_of
 from driver.workspace.commits import defused
 
 _WIDTH = 72
@@ -92,9 +93,8 @@ def _named_files(changes: ChangesFields | None) -> str:
         return ""
     statuses = {file.status for file in files}
     verb = "Add" if statuses == {"added"} else "Remove" if statuses == {"deleted"} else "Update"
-    names = ", ".join(PurePosixPath(file.path).name for file in files[:_FILES_NAMED])
-    others = len(files) - _FILES_NAMED
-    return f"{verb} {names} and {others} more" if others > 0 else f"{verb} {names}"
+    names = [PurePosixPath(file.path).name for file in files]
+    return f"{verb} {some_of(names, _FILES_NAMED)}"
 
 
 def _one_line(stage: PreparedStage, text: str) -> str:

@@ -7,8 +7,9 @@ names the tree that the check started from, and the work as it is now is compare
 from driver.runs.state import StageState
 from driver.stages.policy import CHECK_ERROR, End
 from driver.stages.prepared import PreparedStage
-from driver.stages.workplaces.base import Workplace, some_of
+from driver.stages.workplaces.base import Workplace
 from driver.store.rows import APPROVAL
+from driver.words import some_of
 
 
 def doubts(stage: PreparedStage, state: StageState) -> list[str]:

@@ -19,9 +19,10 @@ from driver.stages.model import Check, Stage
 from driver.stages.policy import End
 from driver.stages.procedure import GivenAnswer
 from driver.stages.prompts import merged_message
-from driver.stages.workplaces.base import Arrival, some_of
+from driver.stages.workplaces.base import Arrival
 from driver.stages.workplaces.conflicts import MergeOf
 from driver.store.rows import WorkRow
+from driver.words import some_of
 from driver.workspace.merge import Merged
 
 

@@ -13,6 +13,7 @@ from driver.runs.outcomes import AWAITING_ANSWER, HAS_RUN_BEFORE
 from driver.runs.state import StageState
 from driver.runs.tries import Try
 from driver.store.rows import ReplyRow, RulingFields
+from driver.words import quoted_lines
 
 _LAST_WORDS_CHARS = 1000
 IF_IT_ASKED = (
@@ -35,7 +36,7 @@ def what_to_do(waits_on: RulingFields, journal: StageJournal, run_dir: Path) -> 
             head += f" The same call {HAS_RUN_BEFORE}."
         commands = [f"To refuse:  turn-driver reject {target} --note 'why not'"]
         commands.append(f"To go on:   turn-driver approve {target}")
-    return "\n".join([head, _quoted(waits_on.call), *commands])
+    return "\n".join([head, quoted_lines(waits_on.call), *commands])
 
 
 def last_words(answer: str) -> str:
@@ -67,7 +68,7 @@ def reply_for_a_rehearsal(journal: StageJournal) -> None:
 def _reply_to(tried: Try, state: StageState) -> str | None:
     """None for an approval that is used up. One CLI tells the agent only that it was aborted."""
     assert tried.reply and tried.waits_on
-    asked, note = _quoted(tried.waits_on.call), tried.reply.note
+    asked, note = quoted_lines(tried.waits_on.call), tried.reply.note
     if tried.fail == AWAITING_ANSWER:
         return f"You asked:\n\n{asked}\n\nThe person's answer is:\n\n{note}"
     stopped = f"This call to {tried.waits_on.name} was held back for a person:\n\n{asked}\n\n"
@@ -78,7 +79,3 @@ def _reply_to(tried: Try, state: StageState) -> str | None:
     return (
         f"{stopped}It has not run. They allow it once: make exactly that call again. {note}".strip()
     )
-
-
-def _quoted(text: str) -> str:
-    return "\n".join(f"> {line}" for line in text.splitlines())

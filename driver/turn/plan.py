@@ -253,7 +253,7 @@ class _Planner:
             cli_version=Version(str(self._copy.version).partition("-")[0]).release,
             is_macos=os_sandbox.IS_MACOS,
             user_id=os.getuid(),
-            model=session.model and row.tiers.get(session.model, session.model),
+            model=row.model_for(session.model),
             effort=row.efforts.get(session.effort or ""),
             schema=request.output_schema if isinstance(request.output_schema, dict) else None,
             images=read_images(request.images, cwd),

@@ -13,8 +13,7 @@ from engines.request import TurnRequest
 
 def price_of(row: config.EngineRow, model: str | None) -> Price | None:
     """The user's price for a tier or a model id."""
-    name = model or ""
-    given = row.prices.get(row.tiers.get(name, name))
+    given = row.prices.get(row.model_for(model) or "")
     if given is None:
         return None
     return Price(

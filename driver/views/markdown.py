@@ -15,6 +15,7 @@ from driver.views.attempt_table import change_cell
 from driver.views.attempts import totals_of
 from driver.views.overview import Row, failure_groups, headline, rows_of
 from driver.views.runs import Run
+from driver.words import first_of
 
 MOST_CHARS = 60_000  # a comment on GitHub holds 65,536
 _MOST_ROWS = 200
@@ -103,8 +104,7 @@ def _failures(run: Run) -> Iterator[str]:
 def file_list(changes: ChangesFields) -> str:
     """The first of the files that changed. It is empty if none did."""
     names = [f"{file.status:<8}  {text.one_line(file.path)}" for file in changes.files]
-    more = [f"and {len(names) - _MOST_FILES:,} more"] if len(names) > _MOST_FILES else []
-    return block("\n".join([*names[:_MOST_FILES], *more])) if names else ""
+    return block("\n".join(first_of(names, _MOST_FILES))) if names else ""
 
 
 def code(words: str) -> str:

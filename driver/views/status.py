@@ -12,6 +12,7 @@ from driver.views.overview import Row, failure_groups, headline, next_commands, 
 from driver.views.reasons import reason_in
 from driver.views.runs import Ending, Run
 from driver.views.text import STYLES, Screen
+from driver.words import some_of
 
 _EXAMPLES = 3
 _MOST_GROUPS = 10
@@ -98,7 +99,7 @@ def named_tests(tests: TestsFields, most: int = _EXAMPLES) -> list[str]:
         "fixed": tests.fixed,
         "added": tests.added,
     }
-    return [f"{title}: {_examples(names, most)}" for title, names in lists.items() if names]
+    return [f"{title}: {some_of(names, most)}" for title, names in lists.items() if names]
 
 
 def work_line(changes: Changes | ChangesFields, branch: str | None, base: str | None = None) -> str:
@@ -221,7 +222,7 @@ def _failures(run: Run, screen: Screen) -> Iterator[str]:
         yield ""
         yield screen.line("Failed attempts by cause", "bold")
     for group in groups[:_MOST_GROUPS]:
-        names = _examples([attempt.name for attempt in group.attempts])
+        names = some_of([attempt.name for attempt in group.attempts], _EXAMPLES)
         yield screen.line(f"{len(group.attempts):>5}  {group.cause}: {names}", "red")
         if group.why:
             yield screen.line(f"       {group.why}", "dim")
@@ -229,8 +230,3 @@ def _failures(run: Run, screen: Screen) -> Iterator[str]:
         yield screen.line(
             f"       and {len(groups) - _MOST_GROUPS:,} more; the report has all", "dim"
         )
-
-
-def _examples(names: list[str], most: int = _EXAMPLES) -> str:
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more

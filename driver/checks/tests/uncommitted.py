@@ -14,7 +14,7 @@ from pathspec import GitIgnoreSpec
 from driver.checks.tests import inline_rust
 from driver.checks.tests.asking import reader_in
 from driver.checks.tests.paths import TestPaths
-from driver.stages.workplaces.base import some_of
+from driver.words import some_of
 from driver.workspace.git import Git, GitError, split, users_git
 from driver.workspace.ignored import ALWAYS_IGNORED, BUILD_FOLDERS
 from driver.workspace.site import Site

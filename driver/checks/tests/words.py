@@ -1,9 +1,9 @@
 """What is said of a comparison: to the agent in a repair, and to the person who must decide."""
 
 import textwrap
-from collections.abc import Sequence
 
 from driver.checks.tests.comparison import Comparison, Outcome, Terms
+from driver.words import first_of, some_of
 
 _MOST_NAMED = 20
 _MOST_WITH_ERRORS = 5
@@ -62,20 +62,15 @@ def start_of_a_diff(diff: str) -> str:
 
 def _edited(found: Comparison) -> str:
     paths = found.tests.edited if found.tests else []
-    return f"Tests were edited in: {', '.join(_some_of(paths))}" if paths else ""
+    return f"Tests were edited in: {some_of(paths, _MOST_NAMED)}" if paths else ""
 
 
 def _listed(head: str, errors: dict[str, str]) -> str:
     if not errors:
         return ""
     lines = [head]
-    for number, name in enumerate(_some_of(list(errors))):
+    for number, name in enumerate(first_of(list(errors), _MOST_NAMED)):
         lines.append(f"- {name}")
         if errors.get(name) and number < _MOST_WITH_ERRORS:
             lines.append(textwrap.indent(errors[name], "    "))
     return "\n".join(lines)
-
-
-def _some_of(names: Sequence[str]) -> list[str]:
-    others = len(names) - _MOST_NAMED
-    return [*names[:_MOST_NAMED], *([f"and {others:,} more"] if others > 0 else [])]

@@ -3,7 +3,6 @@
 # ruff: noqa: B027
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from enum import Enum, auto
 from pathlib import Path
 from typing import NamedTuple
@@ -23,8 +22,6 @@ from driver.workspace.ignored import is_lock_file
 from driver.workspace.model import Workspace
 from driver.workspace.repository import Repository
 from driver.workspace.trees import Edit, Trees, shown
-
-_MOST_NAMED = 12
 
 
 class Remains(Enum):
@@ -201,12 +198,6 @@ def mend_in(trees: Trees, tree: str, edits: list[Edit], own: set[bytes]) -> Span
         if edit.before and edit.after and (edit.path in own or is_lock_file(shown(edit.path)))
     }
     return Span(tree, trees.with_entries(tree, rewritten)) if rewritten else None
-
-
-def some_of(names: Sequence[str]) -> str:
-    """A list for a message, which stays short however many there are."""
-    others = len(names) - _MOST_NAMED
-    return ", ".join(names[:_MOST_NAMED]) + (f" and {others} more" if others > 0 else "")
 
 
 def starts_afresh(state: StageState, step: Step) -> bool:

@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from driver.record.changes import Span
-from driver.stages.workplaces.base import some_of
+from driver.words import some_of
 from driver.workspace.merge import Merged, with_markers
 from driver.workspace.trees import Trees, shown
 

@@ -35,12 +35,12 @@ from driver.stages.workplaces.base import (
     Workplace,
     mend_in,
     note_reset,
-    some_of,
     starts_afresh,
 )
 from driver.stages.workplaces.conflicts import MergeOf, unresolved
 from driver.store.folder import RunFolder, safe_name, sha256_of
 from driver.store.rows import Checkpoint, CheckpointRow, StartRow
+from driver.words import some_of
 from driver.workspace.branch import commit_work, committed_anyway
 from driver.workspace.changes import MAX_UNSAVED_NAMED, describe
 from driver.workspace.checkout import Checkout

@@ -29,7 +29,6 @@ from driver.stages.workplaces.base import (
     Workplace,
     mend_in,
     note_reset,
-    some_of,
     starts_afresh,
 )
 from driver.stages.workplaces.passed_on import PassedOn
@@ -37,6 +36,7 @@ from driver.store.folder import RunFolder
 from driver.store.places import born_at
 from driver.store.rows import ResetRow, StartRow
 from driver.store.run_rows import RunEnded
+from driver.words import some_of
 from driver.workspace.changes import committed_since, describe, joined, was_committed
 from driver.workspace.git import users_git
 from driver.workspace.merge import merge
