@@ -2,6 +2,9 @@
 
 import ast
 import json
+import os
+import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -16,8 +19,10 @@ import driver.testing
 from driver import replay
 from driver.pipeline.load import load
 from driver.pipeline.upgrade import inputs_hash
+from driver.testing import RunCommand, Say, ScriptedModel, WriteFile
 from tests.conftest import OUTER_ENVIRONMENT
-from tests.helpers import FIXTURES, ROOT, cli, rows
+from tests.helpers import FIXTURES, ROOT, cli, flags_for, make_repository, rows
+from tests.test_docs import PROJECT
 
 # Imports run one way: each part may import only from the rows below its own.
 LAYERS = [
@@ -183,7 +188,7 @@ def test_a_stage_that_passed_in_format_1_is_still_not_paid_for_twice():
 
 @pytest.mark.install
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_installed_elsewhere_the_demo_runs(source, both_real, work):
+def test_installed_elsewhere_the_demo_and_the_readmes_task_run(source, both_real, work, forge):
     def pip(*args):
         subprocess.run([work / "venv/bin/pip", *args], env=OUTER_ENVIRONMENT, cwd=work, check=True)
 
@@ -195,3 +200,15 @@ def test_installed_elsewhere_the_demo_runs(source, both_real, work):
     subprocess.run([command, "demo", "--out", "demo"], cwd=work, check=True)
     subprocess.run([command, "report", "demo/run"], cwd=work, check=True)
     assert "1 stage: 1 passed" in (work / "report.html").read_text()
+
+    pip("install", "-q", "pytest")
+    make_repository(project := work / "stats", PROJECT)
+    forge.host(project)
+    task = shlex.split(re.search("(?m)^turn-driver (task .*)", (ROOT / "README.md").read_text())[1])
+    fix = "sed -i 's/len(numbers)/max(len(numbers), 1)/' stats.py"
+    proof = "from stats import mean\n\ndef test_empty():\n    assert mean([]) == 0\n"
+    env = os.environ | {"PATH": f"{command.parent}:{os.environ['PATH']}"}
+    with ScriptedModel([RunCommand(fix), WriteFile("test_empty.py", proof), Say("Done.")]) as model:
+        subprocess.run([command, *task, *flags_for(model)], cwd=project, env=env, check=True)
+    (pull,) = forge.pulls
+    assert pull["draft"] and "test_empty.py::test_empty" in pull["body"]
