@@ -16,7 +16,7 @@ class Tests(Record):
     __test__ = False  # so that pytest does not collect it from a caller's test file
 
     passed: int | None = None
-    """How many tests pass. `null` if no runner gave a report."""
+    """How many tests pass, added up over the checks. `null` if no runner gave a report."""
     skipped: int | None = None
     """How many were skipped, or are expected to fail. `null` likewise."""
     fixed: list[str] = []

@@ -13,7 +13,7 @@ from pathlib import Path
 from driver.paths import is_direct, read_if_regular, real
 from driver.process.view import moved
 from driver.workspace.copy import left_out, separate_git
-from driver.workspace.ways_back import EDITABLE_INSTALLS
+from driver.workspace.ways_back import EDITABLE_INSTALLS, in_environments
 
 _MAX_SCRIPT_BYTES = 1024 * 1024
 
@@ -37,7 +37,7 @@ class FolderCopy:
                     self._point_again(here / name)
             folders[:] = [name for name in folders if name != ".git"]
             if "pyvenv.cfg" in files:
-                self._move_environment(here)
+                self.move_environment(here)
 
     def _moved(self, text: str) -> str:
         return moved(text, str(self._original), str(self.path))
@@ -62,7 +62,8 @@ class FolderCopy:
             link.unlink()
             link.symlink_to(target)
 
-    def _move_environment(self, prefix: Path) -> None:
+    def move_environment(self, prefix: Path) -> None:
+        """Has a copied Python environment name this copy, where it named the original."""
         for pattern in ("bin/*", *EDITABLE_INSTALLS):
             for file in prefix.glob(pattern):
                 text = _text_of(file)
@@ -72,6 +73,18 @@ class FolderCopy:
         for compiled in prefix.glob("lib*/python*/site-packages/__pycache__/__editable__*"):
             if is_direct(compiled):
                 compiled.unlink()
+
+
+def environments_beside(project: Path, search_path: str) -> list[Path]:
+    """The virtual environments on this PATH that lie outside the project, and run its code."""
+    prefixes = dict.fromkeys(Path(folder).parent for folder in search_path.split(os.pathsep))
+    return [
+        prefix
+        for prefix in prefixes
+        if os.path.isfile(prefix / "pyvenv.cfg")
+        and not real(prefix).is_relative_to(project)
+        and any(in_environments(project, [prefix]))
+    ]
 
 
 def _text_of(file: Path) -> str:

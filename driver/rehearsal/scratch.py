@@ -27,7 +27,7 @@ from driver.process.leftovers import Leftovers
 from driver.process.supervisor import guarded
 from driver.process.view import View
 from driver.programs.environment import inherited
-from driver.rehearsal.copy import FolderCopy
+from driver.rehearsal.copy import FolderCopy, environments_beside
 from driver.rehearsal.script import model_for
 from driver.sandbox.machine import working_sandbox
 from driver.stages.kinds.registry import kind_of
@@ -117,12 +117,20 @@ class Rehearsal:
         original = root_of(folder) or folder
         if self.run_dir.is_relative_to(original):
             raise ConfigError(f"a rehearsal would have to copy all of {original}; name a project")
-        copy = self._copies / str(len(self._copy_of)) / original.name
         try:
-            FolderCopy(original, copy).make()
+            project = self._copy_once(original)
+            for prefix in environments_beside(original, os.environ.get("PATH", "")):
+                project.move_environment(self._copy_once(prefix).path)
         except OSError as error:
             raise ConfigError(f"could not copy {original} for the rehearsal: {error}") from None
-        self._copy_of[original] = copy
+
+    def _copy_once(self, original: Path) -> FolderCopy:
+        new_place = self._copies / str(len(self._copy_of)) / original.name
+        copy = FolderCopy(original, self._copy_of.get(original, new_place))
+        if original not in self._copy_of:
+            copy.make()
+            self._copy_of[original] = copy.path
+        return copy
 
     def _without_commands(self, stage: Stage) -> Stage:
         """With no sandbox, nothing would keep a command from the user's files."""

@@ -52,6 +52,7 @@ class StageState(Struct, frozen=True):
     # changed no file, or a later run has looked and kept the pass.
     passes: dict[str, str | None] = {}
     proofs: dict[str, rows.Proof] = {}  # by digest too, until the stage has passed
+    fixes_shown: frozenset[str] = frozenset()  # by these checks, when it passed as `accepted`
     mends: tuple[rows.MendRow, ...] = ()
     checked_again: bool = False  # after it had failed in other surroundings
     accepted: rows.EndRow | None = None  # with which it passed, even if it is being checked again
@@ -86,6 +87,12 @@ class StageState(Struct, frozen=True):
     def mends_given_up(self) -> str | None:
         """Why the checks run on the turn's own tree again, if they do."""
         return self.mends[-1].given_up if self.mends else None
+
+    def has_shown_a_fix(self, check: str) -> bool:
+        """For `must_fix`. What a check showed of work that has passed still holds."""
+        if self.accepted and check in self.fixes_shown:
+            return True
+        return check in self.proofs and self.proofs[check].shows_a_fix
 
     def proofs_of(self, checks: list[str]) -> list[rows.Proof]:
         """What these checks have shown of the tests."""
@@ -363,7 +370,8 @@ def _ended(state: StageState, row: rows.EndRow) -> StageState:
     state = replace(state, end=row, identity=row.identity or state.identity)
     if row.outcome != "passed":
         return state
-    return replace(state, accepted=row, proofs={}, folder_replaced=False)
+    shown = frozenset(filter(state.has_shown_a_fix, [*state.proofs, *state.fixes_shown]))
+    return replace(state, accepted=row, proofs={}, fixes_shown=shown, folder_replaced=False)
 
 
 def _upgraded(state: StageState, row: rows.UpgradeRow) -> StageState:

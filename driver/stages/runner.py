@@ -206,7 +206,7 @@ class StageRunner:
             end = await checks.run(self._allowance)
         state = journal.state
         if state.tries[-1].check == "fail" and state.folder_replaced:
-            await self._start_again(StartAgain("the work is no longer in the working folder"))
+            await self._start_again(StartAgain("a check fails on the files as they are now"))
         elif state.tries[-1].check == "fail" and state.checked_again:
             await self._start_again(StartAgain("the last run's work still fails", same_work=True))
         return end and await self._with_its_true_cause(end)

@@ -26,6 +26,10 @@ from engines.request import ConfigError
 
 _PLAIN_NAME = re.compile(r"\w[\w-]*(/[\w-]+)*", re.ASCII)
 # The files in a worktree's git folder that name the branches to which git will come back.
+_IF_IT_EXISTS = (
+    "choose another name. A task with another message is another run; to add to a branch that one "
+    "delivered, use `follow-up`"
+)
 _NAMES_A_BRANCH_IN_USE = {
     "rebase-merge/head-name": "rebased",
     "rebase-merge/update-refs": "rebased",
@@ -137,7 +141,7 @@ class Branch:
                 raise self._refusal(f"cannot stand beside the branch {other}")
         tip = branches.get(self.name)
         if tip and not any(self._holds(tip, commit) for commit in own):
-            raise self._refusal("exists, and is not this run's")
+            raise self._refusal("exists, and is not this run's", _IF_IT_EXISTS)
 
     def _require_movable_among(self, branches: dict[str, str], own: Collection[str]) -> None:
         self._require_free_among(branches, own)

@@ -191,6 +191,16 @@ async def test_must_fix_wants_a_test_that_needs_the_new_code(start, work):
     assert result.tests.fixed == result.tests.added == ["tests/new.sh"] and result.branch == "b"
 
 
+async def test_a_fix_that_was_shown_stands_when_a_check_is_added(start, work):
+    agent = start(TINY)
+    checks = [tiny_check(work)]
+    for added in ([], [{"command": ["sh", "-c", "true"]}], [{"command": ["sh", "-c", ":"]}]):
+        checks += added
+        result = await agent.run(agent.stage(TINY.fix, check=checks, must_fix=True), branch="b")
+        assert (result.outcome, result.tests.fixed) == ("passed", ["tests/add.sh"])
+    assert len(agent.messages) == 1
+
+
 async def test_allow_failing_excuses_only_what_failed_before(start, work):
     agent = start(TINY)
     given = {"check": [tiny_check(work)], "attempts": 1}

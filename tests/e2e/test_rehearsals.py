@@ -87,13 +87,15 @@ def test_two_engines(both_real, untouched):
 
 @needs_bwrap
 @pytest.mark.parametrize("flags", [(), ("--branch=try",)], ids=["in place", "on a branch"])
-@pytest.mark.sample(1)
-def test_an_active_environment_tests_the_copy(claude, home, tmp_path, monkeypatch, flags):
+@pytest.mark.parametrize("place", ["project/.venv", "venv"])
+@pytest.mark.sample(2)
+def test_an_active_environment_tests_the_copy(claude, home, tmp_path, monkeypatch, flags, place):
     make_repository(project := home / "project", {".gitignore": ".venv", "state": "old"})
-    tool = f'#!/bin/sh\ngrep new "{project}/state"\n'
-    write_files(project / ".venv", {"pyvenv.cfg": "", "bin/test-it": tool})
-    (project / ".venv/bin/test-it").chmod(0o755)
-    monkeypatch.setenv("PATH", f"{project}/.venv/bin:{os.environ['PATH']}")
+    venv, editable = home / place, "lib/python3/site-packages/project.pth"
+    tool = f'#!/bin/sh\ngrep new "$(cat {venv}/{editable})/state"\n'
+    write_files(venv, {"pyvenv.cfg": "", editable: str(project), "bin/test-it": tool})
+    (venv / "bin/test-it").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{venv}/bin:{os.environ['PATH']}")
     (script := tmp_path / "s.toml").write_text('step = [{run = "echo new >state"}, {say = "Ok."}]')
     done = cli("task", "Go", "--check=test-it", *flags, "--rehearse", script, cwd=project)
     assert "check pass: test-it" in done.stderr and (project / "state").read_text() == "old"

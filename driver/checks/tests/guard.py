@@ -193,8 +193,9 @@ class TestGuard:
         self, planned: PlannedCheck, found: Finding, current: Run, trees: _Trees
     ) -> Finding:
         proof = found.proof or Proof()
-        if (proof.tests and proof.tests.fixed) or self._has_shown_a_fix():
-            return self._with_must_fix(planned, found, shows_a_fix=True)
+        shows_a_fix = bool(proof.tests and proof.tests.fixed)
+        if shows_a_fix or self._has_shown_a_fix():
+            return self._with_must_fix(planned, found, shows_a_fix=shows_a_fix)
         mixed = trees.survey.with_new_tests
         if current.report is None:
             tree = mixed or trees.old
@@ -223,8 +224,7 @@ class TestGuard:
         return found._replace(proof=proof)
 
     def _has_shown_a_fix(self) -> bool:
-        proofs = self._journal.state.proofs_of(self._stage.all_checks)
-        return any(proof.shows_a_fix for proof in proofs)
+        return any(map(self._journal.state.has_shown_a_fix, self._stage.all_checks))
 
     def _finding(self, found: Finding, runs: Runs) -> Finding:
         mask, comparison = self._stage.secrets.mask, compare(runs, self._terms)
