@@ -1,7 +1,6 @@
 """A loopback server that plays a script to the real CLIs, in place of either vendor's API."""
 
 import json
-import shutil
 import tempfile
 import threading
 from collections.abc import Mapping, Sequence
@@ -12,6 +11,7 @@ from typing import Any, Self
 
 import platformdirs
 
+from driver.process.leftovers import remove
 from driver.testing import accounts, anthropic, openai
 from driver.testing.script import Cue, next_cue
 from driver.testing.steps import Delegate, Hang, KnownStep, Step
@@ -93,7 +93,8 @@ class ScriptedModel:
         self._closing.set()
         self._server.shutdown()
         self._server.server_close()
-        shutil.rmtree(self.home, ignore_errors=True)
+        with suppress(OSError):
+            remove(self.home)  # A layer leaves folders that even their owner cannot list.
 
     @property
     def options(self) -> dict[str, Any]:

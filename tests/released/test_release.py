@@ -1,7 +1,7 @@
 """What a release offered still works, and what it stored goes on without being paid for again."""
 
 import json
-import tarfile
+import subprocess
 
 import pytest
 
@@ -32,10 +32,12 @@ def test_all_that_its_manual_shows_is_still_there(release):
     assert shown - imports - now <= CHANGED_DEFAULTS
 
 
+def extract(archive, folder, *names):
+    subprocess.run(["tar", "--no-same-owner", "-xzf", archive, "-C", folder, *names], check=True)
+
+
 def unpack(work, release, name):
-    with tarfile.open(FIXTURES / release / "runs.tar.gz") as archive:
-        members = [member for member in archive if member.name.split("/")[0] == name]
-        archive.extractall(work, members, filter="data")
+    extract(FIXTURES / release / "runs.tar.gz", work, name)
     return work / name
 
 

@@ -1,7 +1,6 @@
 """A stored run is upgraded only by a run, one whole row at a time, and only where it matches."""
 
 import asyncio
-import tarfile
 from contextlib import suppress
 from itertools import count
 
@@ -13,7 +12,7 @@ from driver.store import journal
 from tests.helpers import cli, contents_of, rows
 from tests.released import masked_values, on_a_branch
 from tests.released.record import COMMANDS, EXIT_CODES
-from tests.released.test_release import RELEASES, STILL_TO_PAY, calls_in, unpack
+from tests.released.test_release import RELEASES, STILL_TO_PAY, calls_in, extract, unpack
 
 OUTCOMES = {"judging": "parked", "cut-off": "not_run", "waiting": "parked", "delivered": "passed"}
 STORED = [(each, kind, state) for each in RELEASES for kind in COMMANDS for state in EXIT_CODES]
@@ -100,8 +99,7 @@ def test_a_dry_run_and_the_views_write_nothing(work, release, kind, state):
 def test_a_value_that_was_masked_is_paid_for_only_if_it_changed(
     work, monkeypatch, place, value, turns
 ):
-    with tarfile.open(masked_values.ARCHIVE) as archive:
-        archive.extractall(work, filter="data")
+    extract(masked_values.ARCHIVE, work)
     monkeypatch.setenv("ISSUE_KEY", value)
     for _ in range(2):
         assert go_on(work / place, "pipeline") == "passed"
