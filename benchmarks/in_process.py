@@ -3,14 +3,12 @@
 import asyncio
 import json
 import os
-import re
 import statistics
 import subprocess
 import time
 from contextlib import ExitStack, suppress
-from pathlib import Path
 
-from benchmarks.rig import FEEDER, command_s
+from benchmarks.rig import FEEDER, command_s, peak_mb
 from driver import TurnRequest, run_turn
 from driver.process import table
 from driver.process.tree import Tree
@@ -93,8 +91,7 @@ def _run(*args):
     with subprocess.Popen([*COMMAND, *map(str, args)], stdout=subprocess.DEVNULL) as process:
         while process.poll() is None:
             with suppress(OSError, TypeError):
-                status = Path(f"/proc/{process.pid}/status").read_text()
-                peak = int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 1024
+                peak = peak_mb(process.pid)
             time.sleep(0.01)
     assert process.returncode == 0
     return time.perf_counter() - began, peak

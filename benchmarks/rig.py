@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import statistics
 import subprocess
 import sys
@@ -54,6 +55,11 @@ def seconds(work, *args, **options):
 def command_s(argv, **options):
     """The wall time of a command, which must succeed."""
     return seconds(subprocess.run, argv, capture_output=True, check=True, **options)
+
+
+def peak_mb(pid="self"):
+    """A process's own peak of memory. `getrusage` would give its parent's, if that is higher."""
+    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
 
 
 def measure(argv, **env):

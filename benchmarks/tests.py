@@ -1,14 +1,13 @@
 """What guarding the tests costs: runs of the suite, and the comparison of large reports."""
 
 import json
-import resource
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.rig import HERE, TURN_DRIVER
+from benchmarks.rig import HERE, TURN_DRIVER, peak_mb
 from driver.checks.tests.asking import Run
 from driver.checks.tests.comparison import Outcome, Runs, Terms, compare
 from driver.checks.tests.runners import pytest
@@ -68,7 +67,7 @@ def compare_reports(before, after):
         TESTS,
         100,
     )
-    print(json.dumps([seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024]))
+    print(json.dumps([seconds, peak_mb()]))
 
 
 def large_reports():
