@@ -13,6 +13,7 @@ from driver.testing.accounts import API_KEY
 from driver.turn.plan import make_plan
 from tests.helpers import (
     MCP_SERVER,
+    REAL,
     cli,
     contents_of,
     git,
@@ -265,6 +266,10 @@ def test_a_machine_that_cannot_mount_still_keeps_the_home(real, home, project, m
         fields = {"cwd": project, "access": "run", "env": env}
         with pytest.raises(ConfigError, match="network of their own"):
             real.turn(model, **fields, hosts=["example.invalid"])
+        if (real.engine, real.version) == REAL[2]:  # Codex's floor, which needs the launcher
+            with pytest.raises(ConfigError, match="only one file"):
+                real.turn(model, **fields, hosts=[])
+            return
         assert real.turn(model, **fields, hosts=[]).write_boundary == "enforced"
     assert (project / "ran").exists() and git(project, "branch", "-l", "wip")
     assert "LEAK" not in json.dumps(model.requests)
