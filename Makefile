@@ -65,7 +65,8 @@ check-lowest: .venv/dev
 	$(BIN)/pip install -q uv
 	$(BIN)/uv venv -q --clear --python $(PYTHON) .peers/lowest
 	$(BIN)/uv pip install -q --python .peers/lowest --resolution lowest-direct -e ".[dask,tools]"
-	$(BIN)/uv pip install -q --python .peers/lowest hypothesis pytest pytest-asyncio pytest-xdist
+	$(BIN)/uv pip install -q --python .peers/lowest hypothesis pytest pytest-asyncio pytest-xdist \
+		gevent gunicorn uvicorn-worker uvloop
 	.peers/lowest/bin/pytest -q -n 4 -m "not real and not browser and not soak and not harbor"
 
 .venv/installed: pyproject.toml
