@@ -26,6 +26,7 @@ _SEARCH_PATHS = (
     *("NODE_PATH", "PYTHONPATH"),
 )
 _CHECKOUTS = "_checkouts"
+_ROOT = Path("/")  # Every folder lies in it, so to search it last would undo the order.
 
 _untrusted: set[str] = set()
 # Where an agent may write the home or the whole system, distrusting that could leave no program
@@ -48,7 +49,7 @@ def distrust_folders_of(request: TurnRequest) -> None:
     for folder in (cwd, *(absolute(path, cwd) for path in request.add_dirs)):
         if not _holds_the_users_programs(folder):
             _untrusted.add(str(folder))
-        elif request.access != "read":
+        elif request.access != "read" and folder != _ROOT:
             _last_resort.add(str(folder))
 
 

@@ -117,8 +117,8 @@ def test_install_uses_neither_the_projects_npm_nor_its_node(repo, home, mark, mo
     assert not mark.exists()
 
 
-def test_where_the_agent_may_write_the_home_its_programs_come_last(request_for, home, monkeypatch):
-    monkeypatch.setattr(trusted, "_last_resort", set())  # another test may have worked in /
+def test_where_the_agent_may_write_the_home_its_programs_come_last(request_for, home):
+    trusted.distrust_folders_of(request_for("", cwd="/", access="edit"))  # as a batch's plan may
     env = {"PATH": f"{home}/.local/bin:/usr/bin"}
     trusted.distrust_folders_of(request_for("", cwd=home, access="read"))
     assert trusted.trusted_path(env) == env["PATH"]
