@@ -14,6 +14,7 @@ import pytest
 
 from driver import replay
 from driver.process.view import why_no_mounts
+from driver.testing.server import flags_for as flags_for
 from tests import fake_cli, warm_command
 
 ROOT = Path(__file__).parents[1]
@@ -209,15 +210,6 @@ def make_repository(folder, files):
     git(folder, "config", "user.email", "test@example.invalid")
     git(folder, "add", "-A")
     git(folder, "commit", "-q", "--allow-empty", "-m", "Start")
-
-
-def flags_for(model):
-    """The flags of `run` that stand for a scripted model's options."""
-    options = model.options
-    flags = [f"--env={name}={value}" for name, value in options["env"].items()]
-    if options["base_url"]:
-        flags += ["--base-url", options["base_url"]]
-    return [*flags, "--billing", options["billing"]]
 
 
 def contents_of(folder, *, with_git=False):

@@ -32,6 +32,7 @@ from driver.sandbox.machine import working_sandbox
 from driver.store.folder import RunFolder
 from driver.testing import ScriptedModel
 from driver.testing.github import StandInGitHub
+from driver.testing.server import flags_for
 from driver.views.text import Screen
 from driver.workspace.git import users_git
 from engines.request import ConfigError
@@ -59,7 +60,7 @@ def demo(
         variables = _variables_for(engine) | {"HOME": str(model.home)} | github.sign_in(model.home)
         _install_if_missing(engine, variables, yes)
         with _only_these(variables):
-            flags = ["--engine", engine, "--run-dir", str(run_dir), *_flags_for(model)]
+            flags = ["--engine", engine, "--run-dir", str(run_dir), *flags_for(model)]
             if not _can_confine(screen):
                 flags.append("--no-confine")
             story.make_project(project)
@@ -120,12 +121,6 @@ def _path_with_node() -> str:
     if os.path.samefile(found, itself):
         return trusted_path()
     return os.pathsep.join([os.path.dirname(itself), trusted_path()])
-
-
-def _flags_for(model: ScriptedModel) -> list[str]:
-    options = model.options
-    env = [f"--env={name}={value}" for name, value in options["env"].items()]
-    return ["--base-url", options["base_url"], "--billing", options["billing"], *env]
 
 
 def _can_confine(screen: Screen) -> bool:
@@ -195,7 +190,7 @@ def _say_what_is_next(run_dir: Path, engine: str, screen: Screen) -> None:
     program = "turn-driver"
     if not shutil.which(program) and Path(sys.argv[0]).name == program:
         program = sys.argv[0]  # `make demo` starts it from a folder that is not on PATH
-    other = "codex" if engine == "claude" else "claude"
+    other = next(name for name in config.table() if name != engine)
     steps = {
         "Read how the cheat was caught": ["show", str(run_dir)],
         "See the other CLI do the same": ["demo", "--engine", other],

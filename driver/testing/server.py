@@ -160,6 +160,15 @@ class ScriptedModel:
         return ""
 
 
+def flags_for(model: ScriptedModel) -> list[str]:
+    """The flags of `run` that stand for a scripted model's options."""
+    options = model.options
+    flags = [f"--env={name}={value}" for name, value in options["env"].items()]
+    if options["base_url"]:
+        flags += ["--base-url", options["base_url"]]
+    return [*flags, "--billing", options["billing"]]
+
+
 class _Server(ThreadingHTTPServer):
     request_queue_size = 256
     model: ScriptedModel
